@@ -1,0 +1,5 @@
+import sys
+
+from unity_gym_ppo.cli.main import main
+
+sys.exit(main())

@@ -1,0 +1,1 @@
+"""The training loop, experience storage, PPO, and saving and loading."""

@@ -1,0 +1,146 @@
+"""On-policy experience from a ragged stream, in flat arrays."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from unity_gym_ppo.envs.roster import Roll, grown
+from unity_gym_ppo.envs.spaces import MASK_KEY
+from unity_gym_ppo.unity.reports import Reports
+
+_NONE = -1
+_GROWTH = 1.5
+
+
+class Experience:
+    """A row per report, in order of arrival, so each observation is stored once.
+
+    A decision's row is *open* until its agent reports again. It then gets that report's reward, a link to that
+    report's row, and a place in the agent's current *segment*. A segment is *finished* by an ending, a cut, or
+    reaching ``time_horizon``. Updates use finished segments only; the rest stays for a later one.
+
+    Args:
+        sensor_keys: The key of each sensor.
+        action_size: The columns of an action: continuous actions plus branches.
+        expected_rows: About how many rows an update uses.
+    """
+
+    def __init__(self, sensor_keys: Sequence[str], action_size: int, expected_rows: int) -> None:
+        self._sensor_keys = list(sensor_keys)
+        self._capacity = int(_GROWTH * expected_rows)
+        self.size = 0
+        #: The sensors and, with discrete actions, the mask. Allocated from the first reports.
+        self.observations: dict[str, np.ndarray] = {}
+        self.columns = {
+            "actions": self._allocate((action_size,), np.float32),
+            "log_probs": self._allocate((action_size,), np.float32),
+            "rewards": self._allocate((), np.float32),
+            "group_rewards": self._allocate((), np.float32),
+            "terminated": self._allocate((), bool),
+            "next_row": self._allocate((), np.intp),
+            "segment": self._allocate((), np.int64),
+        }
+        #: The rows in finished segments.
+        self.n_finished = 0
+        # By roster slot.
+        self._open_row = np.empty(0, np.intp)
+        self._segment = np.empty(0, np.int64)
+        self._segment_length = np.empty(0, np.int64)
+        self._n_segments = 0
+
+    def add(self, reports: Reports, roll: Roll, n_slots: int, time_horizon: int) -> np.ndarray:
+        """Store an exchange. Returns the rows of the decisions that it answers, in the order of ``roll.answers``."""
+        if n_slots > len(self._open_row):
+            self._add_slots(n_slots)
+        first_row = self._append(reports)
+
+        answers, n_ended = roll.answers, len(roll.episodes)
+        slots = roll.slots[answers]
+        closed, columns = self._open_row[slots], self.columns
+        columns["rewards"][closed] = reports.rewards[answers]
+        columns["group_rewards"][closed] = reports.group_rewards[answers]
+        columns["next_row"][closed] = first_row + answers
+        columns["segment"][closed] = self._segment[slots]
+        self._segment_length[slots] += 1
+        finished = self._segment_length[slots] >= time_horizon
+        if n_ended:
+            columns["terminated"][closed[:n_ended]] = ~reports.interrupted[answers[:n_ended]]
+            self._open_row[slots[:n_ended]] = _NONE
+            finished[:n_ended] = True
+        if finished.any():
+            self._finish(slots[finished])
+        self._open_row[roll.slots[reports.n_ended :]] = np.arange(first_row + reports.n_ended, self.size)
+        return closed
+
+    def record_actions(self, slots: np.ndarray, actions: np.ndarray, log_probs: np.ndarray) -> None:
+        rows = self._open_row[slots]
+        self.columns["actions"][rows], self.columns["log_probs"][rows] = actions, log_probs
+
+    def cut(self) -> None:
+        """Finish every segment. An open decision is never trained on; its observation only bootstraps the rest."""
+        self._finish(np.arange(len(self._segment)))
+        self._open_row[:] = _NONE
+
+    def finished_segments(self) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the finished rows, segment after segment and each in time order, and the segments' lengths."""
+        segment = self.columns["segment"][: self.size]
+        rows = np.flatnonzero((segment != _NONE) & ~np.isin(segment, self._segment))
+        rows = rows[segment[rows].argsort(kind="stable")]
+        return rows, np.unique(segment[rows], return_counts=True)[1]
+
+    def discard_finished(self) -> None:
+        keep = np.isin(self.columns["segment"][: self.size], self._segment)
+        is_open = self._open_row != _NONE
+        keep[self._open_row[is_open]] = True
+        kept, new_row = np.flatnonzero(keep), np.cumsum(keep) - 1
+        for column in (*self.observations.values(), *self.columns.values()):
+            column[: len(kept)] = column[kept]
+        links = self.columns["next_row"][: len(kept)]
+        links[links != _NONE] = new_row[links[links != _NONE]]
+        self._open_row[is_open] = new_row[self._open_row[is_open]]
+        self.size, self.n_finished = len(kept), 0
+
+    def _allocate(self, shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+        return np.zeros((self._capacity, *shape), dtype)  # Pages that are never written take no memory.
+
+    def _append(self, reports: Reports) -> int:
+        arrived = dict(zip(self._sensor_keys, reports.observations, strict=True))
+        if reports.masks.shape[1]:
+            arrived[MASK_KEY] = reports.masks
+        if not self.observations:
+            self.observations = {
+                key: self._allocate(values.shape[1:], _stored_type(values)) for key, values in arrived.items()
+            }
+        rows = slice(self.size, self.size + len(reports))
+        if rows.stop > self._capacity:
+            self._grow(int(_GROWTH * rows.stop))
+        for key, values in arrived.items():
+            self.observations[key][rows] = values
+        self.columns["next_row"][rows] = self.columns["segment"][rows] = _NONE
+        self.columns["terminated"][rows] = False
+        self.size = rows.stop
+        return rows.start
+
+    def _grow(self, capacity: int) -> None:
+        self._capacity = capacity
+        for table in (self.observations, self.columns):
+            for key, column in table.items():
+                table[key] = self._allocate(column.shape[1:], column.dtype)
+                table[key][: self.size] = column[: self.size]
+
+    def _add_slots(self, n_slots: int) -> None:
+        added = np.arange(len(self._open_row), n_slots)
+        self._open_row = grown(self._open_row, n_slots, _NONE)
+        self._segment, self._segment_length = grown(self._segment, n_slots), grown(self._segment_length, n_slots)
+        self._finish(added)
+
+    def _finish(self, slots: np.ndarray) -> None:
+        self.n_finished += int(self._segment_length[slots].sum())
+        self._segment_length[slots] = 0
+        self._segment[slots] = np.arange(self._n_segments, self._n_segments + len(slots))
+        self._n_segments += len(slots)
+
+
+def _stored_type(values: np.ndarray) -> Any:
+    return np.float32 if values.dtype.kind == "f" else values.dtype

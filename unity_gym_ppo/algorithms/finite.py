@@ -1,0 +1,42 @@
+"""Keeping NaN and infinity out of weights and checkpoints."""
+
+import copy
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from stable_baselines3.common.policies import BasePolicy
+
+
+def first_non_finite(state: Any, path: str = "") -> str | None:
+    """The path of the first tensor in nested dicts that holds a NaN or an infinity."""
+    if isinstance(state, torch.Tensor):
+        return None if torch.isfinite(state).all() else path
+    if isinstance(state, Mapping):
+        return next(
+            filter(None, (first_non_finite(part, f"{path}/{key}".lstrip("/")) for key, part in state.items())), None
+        )
+    return None
+
+
+@contextmanager
+def all_or_nothing(policy: BasePolicy) -> Iterator[None]:
+    """Undo an update that fails or leaves a non-finite number. Checking once at its end spares a wait per minibatch."""
+
+    def state() -> dict[str, Any]:
+        return {"policy": policy.state_dict(), "optimizer": policy.optimizer.state_dict()}
+
+    before = copy.deepcopy(state())
+    try:
+        yield
+        if (damaged := first_non_finite(state())) is not None:
+            raise FloatingPointError(
+                f"An update made {damaged} NaN or infinite, and was undone: the model is as it was before, and can be "
+                "saved. The game's reports were finite, so likely causes are huge rewards or observations (scale them, or "
+                "set normalize), too high a learning rate (max_grad_norm helps), or a custom loss or layer."
+            )
+    except BaseException:
+        policy.load_state_dict(before["policy"])
+        policy.optimizer.load_state_dict(before["optimizer"])
+        raise

@@ -1,0 +1,34 @@
+"""Choosing where and on how many threads a network runs."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+
+# Below this many multiplications in a minibatch, handing work to other threads costs more than it saves.
+_WORK_FOR_THREADS = 30_000_000
+# And below this many, a GPU loses more on each small acting pass than it wins in the updates.
+_WORK_FOR_GPU = 1_000_000_000
+
+
+def _work(network: torch.nn.Module, batch_size: int) -> int:
+    return batch_size * sum(parameter.numel() for parameter in network.parameters())
+
+
+def is_small(network: torch.nn.Module, batch_size: int) -> bool:
+    return _work(network, batch_size) < _WORK_FOR_THREADS
+
+
+def choose_device(network: torch.nn.Module, batch_size: int) -> torch.device:
+    return torch.device("cuda" if _work(network, batch_size) >= _WORK_FOR_GPU and torch.cuda.is_available() else "cpu")
+
+
+@contextmanager
+def torch_threads(count: int) -> Iterator[None]:
+    """Use ``count`` threads for a while. Torch's idle threads spin, which takes cores from the players."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)

@@ -1,0 +1,50 @@
+"""The one loop between a stream and its learners."""
+
+from collections.abc import Mapping
+from typing import Protocol
+
+from mlagents_envs.base_env import ActionTuple
+
+from unity_gym_ppo.envs.stream import Stream
+from unity_gym_ppo.unity.reports import Reports
+
+
+class Learner(Protocol):
+    """Trains one behavior. It is handed reports and returns actions; it never touches the stream."""
+
+    finished: bool
+
+    def observe(self, reports: Reports) -> None:
+        """Take in an exchange, and learn if it is time to."""
+
+    def act(self) -> ActionTuple:
+        """Answer the decisions of the exchange observed last."""
+
+    def cut(self) -> None:
+        """Give up on the open decisions, whose outcome will never be reported."""
+
+
+class TrainingLoop:
+    """Drives a learner per behavior. It can be run again, and then goes on from the exchange at which it stopped."""
+
+    def __init__(self, stream: Stream, learners: Mapping[str, Learner]) -> None:
+        self.stream, self.learners = stream, learners
+        self._clock: int | None = None  # The stream's clock at the exchange observed last.
+
+    def run(self) -> None:
+        stream = self.stream
+        while not all(learner.finished for learner in self.learners.values()):
+            if stream.clock == self._clock and stream.reports is not None:
+                asking = [
+                    name for name, reports in stream.reports.items() if reports.n_deciding and name in self.learners
+                ]
+                exchange = stream.step({name: self.learners[name].act() for name in asking})
+            else:
+                # This is the start, or somebody else has moved the stream, such as an evaluation in a callback.
+                for learner in self.learners.values():
+                    learner.cut()
+                exchange = stream.reset()
+            self._clock = stream.clock
+            for name, reports in exchange.items():
+                if name in self.learners:
+                    self.learners[name].observe(reports)

@@ -1,0 +1,127 @@
+"""An on-policy model's side of the training loop."""
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+from mlagents_envs.base_env import ActionTuple
+from stable_baselines3.common.callbacks import BaseCallback
+
+from unity_gym_ppo.algorithms.experience import Experience
+from unity_gym_ppo.algorithms.steps import StepGrouper
+from unity_gym_ppo.envs.roster import Roll, Roster
+from unity_gym_ppo.envs.spaces import MASK_KEY
+from unity_gym_ppo.envs.stream import Stream
+from unity_gym_ppo.networks.distribution import to_env_actions
+from unity_gym_ppo.unity.reports import Reports
+
+if TYPE_CHECKING:
+    from unity_gym_ppo.algorithms.ppo import UnityPPO
+
+
+class OnPolicyLearner:
+    """Acts, stores experience, calls the callbacks, and has the model update when its buffer is full."""
+
+    def __init__(self, model: "UnityPPO", stream: Stream) -> None:
+        self._model, self._stream, self._policy = model, stream, model.policy
+        self._sensor_keys = list(model.policy.inputs.shapes)
+        spec = model.policy.action_spec
+        self.experience = Experience(
+            self._sensor_keys, spec.continuous_size + spec.discrete_size, model._rows_per_update
+        )
+        self._roster = Roster()
+        self._steps = StepGrouper(model.n_envs, self._sensor_keys, model.policy.action_layout)
+        self.finished = True
+
+    def start(self, callback: BaseCallback, log_interval: int | None) -> None:
+        """Begin a call of ``learn``."""
+        self._callback, self._log_interval = callback, log_interval
+        self._device = self._policy.device
+        self._iteration = 0
+        self.finished = self._model.num_timesteps >= self._model._total_timesteps
+        if not self.finished:
+            self._start_rollout()
+
+    def observe(self, reports: Reports) -> None:
+        model = self._model
+        roll = self._roster.admit(reports)
+        closed = self.experience.add(reports, roll, self._roster.n_slots, model.time_horizon)
+        self._reports, self._deciding_slots = reports, roll.slots[reports.n_ended :]
+        if self.finished:
+            return
+        if model._normalizer_stage == "empty" and reports.n_deciding:
+            self._policy.inputs.update_statistics(self._sensors(reports), slice(reports.n_ended, None))
+            model._normalizer_stage = "primed"
+        for step in self._completed_steps(reports, roll, closed):
+            self._count_step(step)
+            if self.finished:
+                return
+        if self.experience.n_finished > model._rows_per_update:
+            self._update()
+
+    def act(self) -> ActionTuple:
+        reports, spec = self._reports, self._policy.action_spec
+        arrays = self._sensors(reports)
+        if spec.discrete_branches:
+            arrays[MASK_KEY] = reports.masks
+        with torch.inference_mode():
+            tensors = {key: _tensor(values[reports.n_ended :], self._device) for key, values in arrays.items()}
+            distribution = self._policy.get_distribution(tensors)
+            samples = distribution.sample()
+            actions, log_probs = samples.cpu().numpy(), distribution.log_prob_parts(samples).cpu().numpy()
+        if not np.isfinite(log_probs).all():
+            raise FloatingPointError(
+                "The policy's output is NaN or infinite. Its observations reach "
+                f"{max(np.abs(values).max(initial=0) for values in reports.observations):g}; scale them down in the "
+                "game if that is huge, and otherwise check any custom layers."
+            )
+        self.experience.record_actions(self._deciding_slots, actions, log_probs)
+        return to_env_actions(actions, spec)
+
+    def cut(self) -> None:
+        self.experience.cut()
+        self._roster.clear()
+
+    def _sensors(self, reports: Reports) -> dict[str, np.ndarray]:
+        return dict(zip(self._sensor_keys, reports.observations, strict=True))
+
+    def _completed_steps(self, reports: Reports, roll: Roll, closed: np.ndarray) -> Iterable[dict[str, Any]]:
+        if (step := self._stream.last_step) is not None:
+            return [step]
+        self._steps.add(
+            reports, roll, to_env_actions(self.experience.columns["actions"][closed], self._policy.action_spec)
+        )
+        return self._steps.whole_steps()
+
+    def _count_step(self, step: dict[str, Any]) -> None:
+        model = self._model
+        model.num_timesteps += model.n_envs
+        model._lifetime_steps += model.n_envs
+        if step["dones"].any():
+            model._update_info_buffer(step["infos"], step["dones"])
+            model._log.add_episodes(info["episode"] for info in step["infos"] if "episode" in info)
+        self._callback.update_locals(step)
+        self.finished = not self._callback.on_step()
+        if model.summary_freq and model.num_timesteps % model.summary_freq < model.n_envs:
+            model.dump_logs(self._iteration)
+
+    def _start_rollout(self) -> None:
+        self._policy.set_training_mode(False)
+        self._callback.on_rollout_start()
+
+    def _update(self) -> None:
+        model = self._model
+        self._callback.on_rollout_end()
+        model.train()
+        self.experience.discard_finished()
+        self._iteration += 1
+        if not model.summary_freq and self._log_interval and self._iteration % self._log_interval == 0:
+            model.dump_logs(self._iteration)
+        self.finished = model.num_timesteps >= model._total_timesteps
+        if not self.finished:
+            self._start_rollout()
+
+
+def _tensor(values: np.ndarray, device: torch.device) -> torch.Tensor:
+    return torch.from_numpy(values.astype(np.float32) if values.dtype == np.float64 else values).to(device)

@@ -1,0 +1,92 @@
+"""What of a model goes into its zip, and how it comes back."""
+
+from collections import deque
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from stable_baselines3.common.utils import check_for_correct_spaces
+
+from unity_gym_ppo._arguments import check_choice
+from unity_gym_ppo.algorithms.archive import Location, read_archive, write_archive
+from unity_gym_ppo.algorithms.encoding import decode, encode, is_plain
+from unity_gym_ppo.algorithms.schedules import SampledSchedule
+from unity_gym_ppo.config.settings import PPOSettings
+
+if TYPE_CHECKING:
+    from unity_gym_ppo.algorithms.ppo import UnityPPO
+
+ModelT = TypeVar("ModelT", bound="UnityPPO")
+
+# These name the keys of the file, so renaming one takes a new format version.
+_ESSENTIAL = ("observation_space", "action_space", "n_envs", "policy_class", "policy_kwargs")
+_SETTINGS = (*PPOSettings.model_fields, "seed", "verbose", "tensorboard_log", "_stats_window_size")
+_PROGRESS = ("num_timesteps", "_total_timesteps", "_lifetime_steps", "_n_updates", "_normalizer_stage")
+_HISTORIES = ("ep_info_buffer", "ep_success_buffer")
+_VARIABLES, _OPTIMIZER = "pytorch_variables", "policy.optimizer"
+
+
+def save_model(model: "UnityPPO", location: Location, exclude: Iterable[str], include: Iterable[str]) -> None:
+    attributes = vars(model)
+    # A subclass's plain attributes are saved too, as in SB3.
+    added = [name for name, value in attributes.items() if name not in model._own_attributes and is_plain(value)]
+    exclude, include = {*exclude, *model._excluded_save_params()} - {*include}, list(include)
+    for name in include:
+        if name not in attributes or not is_plain(attributes[name]):
+            raise ValueError(
+                f"Cannot include {name!r}: only attributes made of numbers, text, lists and dicts are saved."
+            )
+    names = [*_ESSENTIAL, *(name for name in (*_SETTINGS, *_PROGRESS, *added, *include) if name not in exclude)]
+    values = {name: attributes[name] for name in names}
+    values.update({name: SampledSchedule.of(values[name]) for name in _SETTINGS if callable(values.get(name))})
+    histories = {name: [entry for entry in attributes[name] or () if is_plain(entry)] for name in _HISTORIES}
+    data = {"attributes": values, "histories": histories, "shuffler": model._shuffler.bit_generator.state}
+    tensors: dict[str, Any] = {
+        name: state for name, state in model.get_parameters().items() if name == "policy" or name not in exclude
+    }
+    tensors[_VARIABLES] = {"generator": model.policy.generator.get_state()}
+    write_archive(location, encode(data), tensors)
+
+
+def load_model(
+    model_class: type[ModelT],
+    location: Location,
+    env: Any,
+    device: Any,
+    custom_objects: Mapping[str, Any],
+    changes: Mapping[str, Any],
+) -> ModelT:
+    data, tensors = read_archive(location)
+    if missing := sorted(
+        ({"policy", _VARIABLES} - tensors.keys()) | ({"attributes", "histories", "shuffler"} - data.keys())
+    ):
+        raise ValueError(f"{location} is damaged: it lacks {', '.join(missing)}.")
+    stored = data["attributes"]
+    for name in changes:
+        check_choice("setting", name, dict.fromkeys([*_SETTINGS, *stored]))
+    # As in SB3, a custom object that is named like an attribute replaces it.
+    replaced = {**{name: value for name, value in custom_objects.items() if name in stored}, **changes}
+    if "n_steps" in replaced or "buffer_size" in replaced:
+        replaced = {"n_steps": None, "buffer_size": None, **replaced}
+    attributes = {
+        name: decode(value, custom_objects) for name, value in stored.items() if name not in replaced
+    } | replaced
+
+    model = model_class(policy=attributes["policy_class"], env=env, device=device, _init_setup_model=False)
+    if model.env is not None:
+        check_for_correct_spaces(model.env, attributes["observation_space"], attributes["action_space"])
+        attributes["n_envs"] = model.n_envs
+    vars(model).update(attributes)
+    model._setup_model()
+
+    variables = tensors.pop(_VARIABLES)
+    try:
+        model.set_parameters({_OPTIMIZER: model.policy.optimizer.state_dict(), **tensors})
+    except (RuntimeError, ValueError) as error:
+        raise ValueError(f"The weights in {location} do not fit the network that its settings build: {error}") from None
+    model._normalizer_stage = attributes.get("_normalizer_stage", model._normalizer_stage)
+    if "seed" not in replaced:
+        model.policy.generator.set_state(variables["generator"])
+        model._shuffler.bit_generator.state = data["shuffler"]
+    for name in _HISTORIES:
+        setattr(model, name, deque(decode(data["histories"][name], {}), maxlen=model._stats_window_size))
+    return model

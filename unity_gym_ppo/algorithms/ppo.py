@@ -1,0 +1,437 @@
+"""ML-Agents' PPO behind SB3's API."""
+
+import os
+import secrets
+from collections import defaultdict, deque
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from time import time_ns
+from typing import Any, ClassVar, TypeVar
+
+import numpy as np
+import torch
+from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
+from stable_baselines3.common.policies import BasePolicy
+from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback
+from stable_baselines3.common.utils import configure_logger, explained_variance, get_system_info, update_learning_rate
+from torch import Tensor
+
+from unity_gym_ppo._arguments import check_choice, check_integer
+from unity_gym_ppo.algorithms.archive import Location
+from unity_gym_ppo.algorithms.finite import all_or_nothing
+from unity_gym_ppo.algorithms.hardware import choose_device, is_small, torch_threads
+from unity_gym_ppo.algorithms.loop import TrainingLoop
+from unity_gym_ppo.algorithms.on_policy_learner import OnPolicyLearner
+from unity_gym_ppo.algorithms.persistence import load_model, save_model
+from unity_gym_ppo.algorithms.ppo_loss import approximate_kl, clipped_policy_loss, clipped_value_loss
+from unity_gym_ppo.algorithms.rollout import Minibatch, Rollout
+from unity_gym_ppo.algorithms.schedules import LINEAR_ENDS, scheduled_value
+from unity_gym_ppo.algorithms.steps import close_progress_bars
+from unity_gym_ppo.algorithms.training_log import TrainingLog
+from unity_gym_ppo.config.run_config import read_config
+from unity_gym_ppo.config.settings import EXTRINSIC, FOLLOWS_CLIP_RANGE, PPOSettings, Schedule
+from unity_gym_ppo.config.validation import validate
+from unity_gym_ppo.envs.behaviors import without_team
+from unity_gym_ppo.envs.lockstep import stream_of, unity_env_in
+from unity_gym_ppo.export.exporter import export_onnx
+from unity_gym_ppo.networks.layers import seeded_initialization
+from unity_gym_ppo.networks.policy import UnityPolicy
+from unity_gym_ppo.rewards.streams import build_signals, read_streams
+
+SelfUnityPPO = TypeVar("SelfUnityPPO", bound="UnityPPO")
+_DEFAULT_BUFFER_SIZE = 10_240
+
+
+class UnityPPO(OnPolicyAlgorithm):
+    """PPO with ML-Agents' network and numerics, for Unity games and any other env. To change the loss, override `compute_loss`.
+
+    Args:
+        policy: `UnityPolicy` or a subclass. ``"MlpPolicy"``, ``"CnnPolicy"`` and ``"MultiInputPolicy"`` all name it.
+        env: A `UnityVecEnv`, any other ``VecEnv``, a Gymnasium env, or the id of one.
+        learning_rate: A number, or a function of the share of training that remains.
+        buffer_size: An update starts when finished segments hold more transitions than this, over all agents. 10,240
+            by default.
+        n_steps: Another way to set ``buffer_size``, as ``n_steps * num_envs``.
+        batch_size: The transitions in a minibatch.
+        n_epochs: The passes over the buffer in an update.
+        time_horizon: The steps after which an agent's segment is cut and bootstrapped.
+        gamma: The discount of the extrinsic stream.
+        gae_lambda: ML-Agents' ``lambd``.
+        clip_range: ML-Agents' ``epsilon``; a number or a function.
+        clip_range_vf: How far values may move in an update: a number, a function, None for no limit, or
+            ``"clip_range"`` to follow that.
+        ent_coef: ML-Agents' ``beta``; a number or a function.
+        vf_coef: The weight of the value loss.
+        normalize_advantage: Standardize the advantages, once over the whole buffer.
+        max_grad_norm: Clip the gradient to this norm.
+        target_kl: End an update early when the policy has moved 1.5 times this far.
+        learning_rate_schedule: ``"constant"``, or ``"linear"`` for a decay to 1e-10.
+        clip_range_schedule: Likewise, to 0.1.
+        ent_coef_schedule: Likewise, to 1e-5.
+        max_steps: The length of the schedules, counted over all calls of `learn`. By default, the total of each call.
+        reward_signals: Settings by stream name: ``gamma``, ``strength``, ``bootstrap_endings``, and for a
+            `RewardSignal` of your own, ``signal_class`` and its arguments. By default, the extrinsic stream alone.
+        summary_freq: Write the logs every this many steps, instead of after updates.
+        stats_window_size: The episodes that ``rollout/`` statistics average over.
+        tensorboard_log: The folder for TensorBoard's files.
+        policy_kwargs: The policy's arguments.
+        verbose: 1 prints the logs.
+        seed: Fixes the whole run, the env included.
+        device: A torch device. ``"auto"`` takes a GPU only for a network large enough to gain from it.
+    """
+
+    policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = dict.fromkeys(
+        ("MlpPolicy", "CnnPolicy", "MultiInputPolicy"), UnityPolicy
+    )
+    policy: UnityPolicy
+
+    def __init__(
+        self,
+        policy: str | type[UnityPolicy],
+        env: GymEnv | str | None,
+        learning_rate: float | Schedule = 3e-4,
+        *,
+        buffer_size: int | None = None,
+        n_steps: int | None = None,
+        batch_size: int = 1024,
+        n_epochs: int = 3,
+        time_horizon: int = 64,
+        gamma: float = 0.99,
+        gae_lambda: float = 0.95,
+        clip_range: float | Schedule = 0.2,
+        clip_range_vf: float | Schedule | str | None = FOLLOWS_CLIP_RANGE,
+        ent_coef: float | Schedule = 5e-3,
+        vf_coef: float = 0.5,
+        normalize_advantage: bool = True,
+        max_grad_norm: float | None = None,
+        target_kl: float | None = None,
+        learning_rate_schedule: str = "constant",
+        clip_range_schedule: str = "constant",
+        ent_coef_schedule: str = "constant",
+        max_steps: int | None = None,
+        reward_signals: Mapping[str, Mapping[str, Any]] | None = None,
+        summary_freq: int | None = None,
+        stats_window_size: int = 100,
+        tensorboard_log: str | None = None,
+        policy_kwargs: dict[str, Any] | None = None,
+        verbose: int = 0,
+        seed: int | None = None,
+        device: torch.device | str = "auto",
+        _init_setup_model: bool = True,
+    ) -> None:
+        from_subclass = set(vars(self))
+        if isinstance(policy, str):
+            check_choice("policy", policy, self.policy_aliases)
+            policy = self.policy_aliases[policy]  # type: ignore[assignment]
+        if not (isinstance(policy, type) and issubclass(policy, UnityPolicy)):
+            raise TypeError(
+                f"policy must be UnityPolicy, a subclass, or one of {list(self.policy_aliases)}, not {policy!r}."
+            )
+        # SB3's types rule out None and schedules for some of these, though it only stores them.
+        inherited: dict[str, Any] = {
+            "policy": policy,
+            "env": env,
+            "n_steps": n_steps,
+            "ent_coef": ent_coef,
+            "max_grad_norm": max_grad_norm,
+        }
+        super().__init__(
+            **inherited,
+            learning_rate=learning_rate,
+            gamma=gamma,
+            gae_lambda=gae_lambda,
+            vf_coef=vf_coef,
+            use_sde=False,
+            sde_sample_freq=-1,
+            stats_window_size=stats_window_size,
+            tensorboard_log=tensorboard_log,
+            policy_kwargs=policy_kwargs,
+            verbose=verbose,
+            seed=seed,
+            device="cpu" if device == "auto" else device,
+            _init_setup_model=False,
+        )
+        self.buffer_size, self.batch_size, self.n_epochs, self.time_horizon = (
+            buffer_size,
+            batch_size,
+            n_epochs,
+            time_horizon,
+        )
+        self.clip_range, self.clip_range_vf = clip_range, clip_range_vf
+        self.normalize_advantage, self.target_kl = normalize_advantage, target_kl
+        self.learning_rate_schedule = learning_rate_schedule
+        self.clip_range_schedule, self.ent_coef_schedule = clip_range_schedule, ent_coef_schedule
+        self.max_steps, self.summary_freq = max_steps, summary_freq
+        self.reward_signals = {EXTRINSIC: {}} if reward_signals is None else reward_signals
+        self._chooses_device = device == "auto"
+        self._lifetime_steps = 0  # Unlike `num_timesteps`, never reset.
+        self._normalizer_stage = "empty"  # Then "primed" from the first reports, then "trained".
+        self._log = TrainingLog()
+        self._threads_for_update = 1
+        self._training: tuple[TrainingLoop, OnPolicyLearner] | None = None
+        self._own_attributes = {*vars(self), "_own_attributes"} - from_subclass
+        if _init_setup_model:
+            if env is None:
+                raise ValueError("UnityPPO needs an env. To use a saved model without one, call UnityPPO.load.")
+            self._setup_model()
+
+    @classmethod
+    def from_config(
+        cls: type[SelfUnityPPO], path: str | os.PathLike[str], env: GymEnv | str, **overrides: Any
+    ) -> SelfUnityPPO:
+        """Build a model from the settings that an ML-Agents YAML file has for the env's behavior.
+
+        Args:
+            path: The file. Only ``behaviors`` and ``default_settings`` concern a model.
+            env: As for the constructor.
+            overrides: Constructor arguments, which win over the file. ``policy_kwargs`` are merged with its own.
+        """
+        unity = unity_env_in(env)
+        arguments = read_config(path).behavior(unity and without_team(unity.behavior)).ppo_arguments()
+        policy_kwargs = {**arguments["policy_kwargs"], **(overrides.pop("policy_kwargs", None) or {})}
+        if "n_steps" in overrides:
+            del arguments["buffer_size"]
+        return cls(**{"policy": UnityPolicy, "env": env, **arguments, "policy_kwargs": policy_kwargs, **overrides})
+
+    def learn(
+        self: SelfUnityPPO,
+        total_timesteps: int,
+        callback: MaybeCallback = None,
+        log_interval: int = 1,
+        tb_log_name: str = "UnityPPO",
+        reset_num_timesteps: bool = True,
+        progress_bar: bool = False,
+    ) -> SelfUnityPPO:
+        """Train, as in SB3, up to the first update at or after ``total_timesteps`` transitions."""
+        if self.env is None:
+            raise ValueError("This model has no env to learn in. Pass env to load, or call set_env.")
+        self._check_settings()
+        self._start_counting(total_timesteps, reset_num_timesteps, tb_log_name)
+        if reset_num_timesteps or self._training is None:
+            stream, behavior = stream_of(self.env)
+            learner = OnPolicyLearner(self, stream)
+            self._training = TrainingLoop(stream, {behavior: learner}), learner
+        loop, learner = self._training
+        callback = self._init_callback(callback, progress_bar)
+        known = {"self": self, "env": self.env, "total_timesteps": self._total_timesteps, "tb_log_name": tb_log_name}
+        callback.on_training_start(
+            {**known, "log_interval": log_interval, "reset_num_timesteps": reset_num_timesteps}, {}
+        )
+        self._threads_for_update = 1 if is_small(self.policy, self.batch_size) else torch.get_num_threads()
+        try:
+            with torch_threads(1):
+                learner.start(callback, log_interval)
+                loop.run()
+        except BaseException:
+            self._training = None  # An exchange may be half stored, so a later call starts from a reset.
+            close_progress_bars(callback)
+            raise
+        if self.summary_freq and self.num_timesteps % self.summary_freq >= self.n_envs:
+            self.dump_logs()
+        callback.on_training_end()
+        return self
+
+    def train(self) -> None:
+        """Update on the finished segments. `learn` calls this whenever the buffer is full."""
+        assert self._training is not None
+        experience, policy = self._training[1].experience, self.policy
+        self._current_progress_remaining = self._remaining()
+        coefficients = self._coefficients()
+        update_learning_rate(policy.optimizer, coefficients["learning_rate"])
+        streams = read_streams(self.reward_signals, self.gamma)
+        with torch_threads(self._threads_for_update), all_or_nothing(policy):
+            rollout = Rollout(experience, policy, streams, self.signals, self.gae_lambda)
+            policy.set_training_mode(True)
+            statistics = self._optimize(rollout, coefficients)
+            # Only now, so that the update saw what the actor saw. The priming rows are among these.
+            policy.inputs.update_statistics(
+                experience.observations, rollout.rows, restart=self._normalizer_stage == "primed"
+            )
+        self._normalizer_stage = "trained"
+        self._n_updates += self.n_epochs
+        self._record_update(rollout, {**statistics, **coefficients})
+
+    def compute_loss(self, batch: Minibatch, coefficients: Mapping[str, float]) -> tuple[Tensor, dict[str, Tensor]]:
+        """The loss of one minibatch.
+
+        Args:
+            batch: The transitions.
+            coefficients: The present ``learning_rate``, ``clip_range``, ``ent_coef`` and, unless off, ``clip_range_vf``.
+
+        Returns:
+            The loss, and tensors whose means are logged under ``train/``. ``target_kl`` reads ``approx_kl``.
+        """
+        distribution, values = self.policy._evaluate(batch.observations)
+        log_ratios = distribution.log_prob_parts(batch.actions) - batch.old_log_probs
+        policy_loss = clipped_policy_loss(log_ratios, batch.advantages, coefficients["clip_range"])
+        value_loss = clipped_value_loss(values, batch.old_values, batch.returns, coefficients.get("clip_range_vf"))
+        entropy_loss = -distribution.entropy().mean()
+        loss = policy_loss + self.vf_coef * value_loss + coefficients["ent_coef"] * entropy_loss
+        log_ratios = log_ratios.detach()
+        return loss, {
+            "policy_gradient_loss": policy_loss,
+            "value_loss": value_loss,
+            "entropy_loss": entropy_loss,
+            "approx_kl": approximate_kl(log_ratios),
+            "clip_fraction": log_ratios.expm1().abs() > coefficients["clip_range"],
+        }
+
+    def _optimize(self, rollout: Rollout, coefficients: Mapping[str, float]) -> dict[str, float]:
+        optimizer, history = self.policy.optimizer, defaultdict(list)
+        for batch in rollout.minibatches(self.batch_size, self.n_epochs, self.normalize_advantage, self._shuffler):
+            loss, statistics = self.compute_loss(batch, coefficients)
+            for name, value in {**statistics, "loss": loss}.items():
+                history[name].append(value.detach().flatten())
+            if self.target_kl is not None and statistics["approx_kl"].mean() > 1.5 * self.target_kl:
+                break
+            optimizer.zero_grad()
+            loss.backward()
+            if self.max_grad_norm is not None:
+                torch.nn.utils.clip_grad_norm_(self.policy.parameters(), self.max_grad_norm)
+            optimizer.step()
+        return {name: torch.cat(values).float().mean().item() for name, values in history.items()}
+
+    def dump_logs(self, iteration: int = 0) -> None:
+        self._log.write(self.logger, self._training[0].stream.collect_stats() if self._training else {})
+        super().dump_logs(iteration)
+
+    def export_onnx(self, path: str | os.PathLike[str]) -> Path:
+        """Write the actor as a model that Unity runs. Returns the file's path."""
+        return export_onnx(self, path)
+
+    def save(self, path: Location, exclude: Iterable[str] | None = None, include: Iterable[str] | None = None) -> None:
+        """Write a zip with all that training needs to go on. A failure leaves an earlier file as it was."""
+        save_model(self, path, exclude or (), include or ())
+
+    @classmethod
+    def load(
+        cls: type[SelfUnityPPO],
+        path: Location,
+        env: GymEnv | None = None,
+        device: torch.device | str = "auto",
+        custom_objects: dict[str, Any] | None = None,
+        print_system_info: bool = False,
+        force_reset: bool = True,
+        **kwargs: Any,
+    ) -> SelfUnityPPO:
+        """Read a zip from `save`, running no code from it.
+
+        Args:
+            path: The file, with or without ``.zip``.
+            env: An env with the same spaces and any number of rows. Not needed for ``predict``.
+            device: As for the constructor.
+            custom_objects: By name, your classes that are not imported from the same module as when saving, or
+                replacements for saved settings.
+            print_system_info: Print this system's versions.
+            force_reset: Unused: open episodes are not saved, so training always starts from a reset.
+            kwargs: Settings to change.
+        """
+        if print_system_info:
+            get_system_info()
+        return load_model(cls, path, env, device, custom_objects or {}, kwargs)
+
+    def set_parameters(
+        self, load_path_or_dict: Any, exact_match: bool = True, device: torch.device | str = "auto"
+    ) -> None:
+        super().set_parameters(load_path_or_dict, exact_match, device="cpu" if device == "auto" else device)
+        self._normalizer_stage = "trained" if self.policy.inputs.has_statistics else "empty"
+
+    def set_env(self, env: GymEnv, force_reset: bool = True) -> None:
+        """Go on in another env with the same spaces. Unlike in SB3, it may have another number of rows."""
+        env, previous_rows = self._wrap_env(env, self.verbose), self.n_envs
+        self.n_envs, keeps_episodes = env.num_envs, env is self.env and not force_reset
+        try:
+            super().set_env(env, force_reset)
+        except ValueError:
+            self.n_envs = previous_rows
+            raise
+        if not keeps_episodes:
+            self._training = None
+
+    def collect_rollouts(self, *args: Any, **kwargs: Any) -> bool:
+        raise NotImplementedError(
+            "UnityPPO collects inside learn. Use a callback's on_rollout_start and on_rollout_end."
+        )
+
+    @property
+    def lr_schedule(self) -> Schedule:
+        return lambda remaining: scheduled_value(
+            "learning_rate", self.learning_rate, self.learning_rate_schedule, remaining
+        )
+
+    @lr_schedule.setter
+    def lr_schedule(self, schedule: Schedule) -> None:
+        self.learning_rate, self.learning_rate_schedule = schedule, "constant"
+
+    def _setup_model(self) -> None:
+        self._check_settings()
+        if self.seed is not None:
+            check_integer("seed", self.seed, 0, 2**32 - 1)
+        self.set_random_seed(self.seed)
+        seeds = (
+            np.random.SeedSequence(secrets.randbits(64) if self.seed is None else self.seed).generate_state(3).tolist()
+        )
+        self._shuffler = np.random.default_rng(seeds[0])
+        streams = read_streams(self.reward_signals, self.gamma)
+        arguments = {"streams": list(streams), "seed": seeds[1], **self.policy_kwargs}
+        policy = self.policy_class(self.observation_space, self.action_space, self.lr_schedule, **arguments)
+        assert isinstance(policy, UnityPolicy)
+        with seeded_initialization(seeds[2]):
+            signals = build_signals(streams, self.observation_space, self.action_space)
+        if self._chooses_device:
+            self.device = choose_device(policy, self.batch_size)
+        self.policy, self.signals = policy.to(self.device), signals.to(self.device)
+
+    def _check_settings(self) -> None:
+        """Settings are plain attributes, as in SB3, so they are checked again whenever they come into use."""
+        vars(self).update(validate(PPOSettings, {name: getattr(self, name) for name in PPOSettings.model_fields}))
+        if self.n_steps is not None and self.buffer_size is not None:
+            raise ValueError(f"Pass n_steps ({self.n_steps}) or buffer_size ({self.buffer_size}), not both.")
+        for name in LINEAR_ENDS:
+            if callable(getattr(self, name)) and getattr(self, f"{name}_schedule") != "constant":
+                raise ValueError(f"{name} is a function, so it cannot also have {name}_schedule='linear'.")
+
+    @property
+    def _rows_per_update(self) -> int:
+        return self.n_steps * self.n_envs if self.n_steps else self.buffer_size or _DEFAULT_BUFFER_SIZE
+
+    def _start_counting(self, total_timesteps: float, restart: bool, tb_log_name: str) -> None:
+        """SB3's ``_setup_learn`` without its reset, which would tie training to the env's fixed rows."""
+        if not isinstance(total_timesteps, int | float | np.number) or not 0 <= total_timesteps < np.inf:
+            raise ValueError(f"total_timesteps must be a number of at least 0, not {total_timesteps!r}.")
+        if restart or self.ep_info_buffer is None:
+            self.ep_info_buffer = deque(maxlen=self._stats_window_size)
+            self.ep_success_buffer = deque(maxlen=self._stats_window_size)
+        if restart:
+            self.num_timesteps, self._log = 0, TrainingLog()
+        self.start_time, self._num_timesteps_at_start = time_ns(), self.num_timesteps
+        self._total_timesteps = self.num_timesteps + int(total_timesteps)
+        if not self._custom_logger:
+            self._logger = configure_logger(self.verbose, self.tensorboard_log, tb_log_name, restart)
+
+    def _remaining(self) -> float:
+        done = self._lifetime_steps / self.max_steps if self.max_steps else self.num_timesteps / self._total_timesteps
+        return max(0.0, 1 - done)
+
+    def _coefficients(self) -> dict[str, float]:
+        remaining = self._current_progress_remaining
+        values = {
+            name: scheduled_value(name, getattr(self, name), getattr(self, f"{name}_schedule"), remaining)
+            for name in LINEAR_ENDS
+        }
+        if isinstance(self.clip_range_vf, str):
+            values["clip_range_vf"] = values["clip_range"]
+        elif self.clip_range_vf is not None:
+            values["clip_range_vf"] = scheduled_value("clip_range_vf", self.clip_range_vf, "constant", remaining)
+        return values
+
+    def _record_update(self, rollout: Rollout, statistics: dict[str, float]) -> None:
+        statistics["explained_variance"] = explained_variance(rollout.values.ravel(), rollout.returns.ravel())
+        if isinstance(log_std := getattr(self.policy.action_head, "log_std", None), Tensor):
+            statistics["std"] = log_std.exp().mean().item()
+        self._log.add_update(self.logger, statistics)
+        self._log.add_streams(self.policy.streams, rollout)
+        self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
+
+    def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
+        return ["policy", "policy.optimizer", *(["signals"] if self.signals.state_dict() else [])], []

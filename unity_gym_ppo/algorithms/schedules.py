@@ -1,0 +1,35 @@
+"""Hyper-parameters that change as training goes on."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from unity_gym_ppo.config.settings import Schedule
+
+#: Where each linear schedule ends, as in ML-Agents.
+LINEAR_ENDS = {"learning_rate": 1e-10, "clip_range": 0.1, "ent_coef": 1e-5}
+_SAMPLES = 1001
+
+
+def scheduled_value(name: str, setting: float | Schedule, kind: str, remaining: float) -> float:
+    """A setting's value when the share ``remaining`` of training is left."""
+    if callable(setting):
+        return float(setting(remaining))
+    if kind == "constant":
+        return setting
+    end = min(setting, LINEAR_ENDS[name])  # A value that starts below the usual end must not rise.
+    return end + (setting - end) * remaining
+
+
+class SampledSchedule:
+    """A user's schedule as a table, which can be saved without its code."""
+
+    def __init__(self, values: Sequence[float]) -> None:
+        self.values = [float(value) for value in values]
+
+    @staticmethod
+    def of(schedule: Schedule) -> "SampledSchedule":
+        return SampledSchedule([schedule(remaining) for remaining in np.linspace(0, 1, _SAMPLES).tolist()])
+
+    def __call__(self, remaining: float) -> float:
+        return float(np.interp(remaining, np.linspace(0, 1, len(self.values)), self.values))

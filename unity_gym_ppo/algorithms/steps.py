@@ -1,0 +1,55 @@
+"""SB3's notion of a step, on a stream that has none."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from mlagents_envs.base_env import ActionTuple
+from stable_baselines3.common.callbacks import BaseCallback, ProgressBarCallback
+
+from unity_gym_ppo.envs.roster import Roll
+from unity_gym_ppo.envs.spaces import ActionLayout
+from unity_gym_ppo.unity.reports import Reports
+
+
+def close_progress_bars(callback: BaseCallback) -> None:
+    """A bar that an error leaves open keeps hold of the terminal, and blocks the next one."""
+    if isinstance(callback, ProgressBarCallback):
+        callback.on_training_end()
+    for child in getattr(callback, "callbacks", ()):
+        close_progress_bars(child)
+
+
+class StepGrouper:
+    """Groups completed transitions into steps of ``size``, since SB3's callbacks count a call as ``num_envs`` steps."""
+
+    def __init__(self, size: int, sensor_keys: Sequence[str], layout: ActionLayout) -> None:
+        self._size, self._sensor_keys, self._layout = size, sensor_keys, layout
+        self._pending: list[list[np.ndarray]] = []  # Columns: rewards, dones, both kinds of action, each sensor.
+        self._infos: list[dict[str, Any]] = []
+
+    def add(self, reports: Reports, roll: Roll, actions: ActionTuple) -> None:
+        """Queue the transitions that ``reports`` completes, given the actions that began them."""
+        answers = roll.answers
+        earned = (reports.rewards + reports.group_rewards)[answers]
+        sensors = [values[answers] for values in reports.observations]
+        self._pending.append([earned, answers < reports.n_ended, actions.continuous, actions.discrete, *sensors])
+        for episode, report in zip(roll.episodes, answers, strict=False):
+            self._infos.append({"episode": episode, "TimeLimit.truncated": bool(reports.interrupted[report])})
+        self._infos += [{} for _ in range(len(answers) - len(roll.episodes))]
+
+    def whole_steps(self) -> Iterator[dict[str, Any]]:
+        """Each full group, under the names that SB3's callbacks know."""
+        size = self._size
+        while len(self._infos) >= size:
+            columns = [np.concatenate(parts) for parts in zip(*self._pending, strict=True)]
+            infos, self._infos = self._infos[:size], self._infos[size:]
+            self._pending = [[column[size:] for column in columns]]
+            rewards, dones, continuous, discrete, *sensors = (column[:size] for column in columns)
+            yield {
+                "rewards": rewards,
+                "dones": dones,
+                "infos": infos,
+                "actions": self._layout.to_space(ActionTuple(continuous, discrete)),
+                "new_obs": dict(zip(self._sensor_keys, sensors, strict=True)),
+            }

@@ -1,0 +1,69 @@
+"""What goes to TensorBoard beside SB3's own tags."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+from stable_baselines3.common.logger import Logger
+
+from unity_gym_ppo.algorithms.rollout import Rollout
+from unity_gym_ppo.unity.builtin_channels import Aggregation, Stat
+
+# SB3's tag -> ML-Agents' tag for the same number.
+_MLAGENTS_TAGS = {
+    "train/policy_gradient_loss": "Losses/Policy Loss",
+    "train/value_loss": "Losses/Value Loss",
+    "train/learning_rate": "Policy/Learning Rate",
+    "train/clip_range": "Policy/Epsilon",
+    "train/ent_coef": "Policy/Beta",
+}
+# The console's table would only repeat these, and it raises when two long tags shorten to the same text.
+_NOT_ON_CONSOLE = ("stdout", "log")
+
+
+class TrainingLog:
+    """Keeps ML-Agents' statistics, which are means since the previous summary."""
+
+    def __init__(self) -> None:
+        self._sums: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(2))  # total, count
+        self._unpaid_episodes = 0
+
+    def add(self, tag: str, total: float, count: int = 1) -> None:
+        self._sums[tag] += total, count
+
+    def add_episodes(self, episodes: Iterable[Mapping[str, Any]]) -> None:
+        for episode in episodes:
+            self.add("Environment/Cumulative Reward", episode["r"])
+            self.add("Environment/Episode Length", episode["l"])
+            self._unpaid_episodes += 1
+
+    def add_update(self, logger: Logger, statistics: Mapping[str, float]) -> None:
+        for name, value in statistics.items():
+            logger.record(tag := f"train/{name}", value)
+            if tag in _MLAGENTS_TAGS:
+                self.add(_MLAGENTS_TAGS[tag], value)
+        if "entropy_loss" in statistics:
+            self.add("Policy/Entropy", -statistics["entropy_loss"])
+
+    def add_streams(self, names: Iterable[str], rollout: Rollout) -> None:
+        for index, name in enumerate(names):
+            title = name.capitalize()
+            self.add(f"Policy/{title} Value Estimate", rollout.values[:, index].sum(), len(rollout.values))
+            # Per episode, as in ML-Agents: everything paid, over the episodes that ended meanwhile.
+            self.add(f"Policy/{title} Reward", rollout.rewards[:, index].sum(), self._unpaid_episodes)
+        self._unpaid_episodes = 0
+
+    def write(self, logger: Logger, game_stats: Mapping[str, Stat]) -> None:
+        for tag in [tag for tag, (_, count) in self._sums.items() if count]:
+            total, count = self._sums.pop(tag)
+            logger.record(tag, float(total / count), exclude=_NOT_ON_CONSOLE)
+        for tag, stat in game_stats.items():
+            logger.record(tag, stat.value, exclude=_NOT_ON_CONSOLE)
+            finite = (
+                [value for value in stat.recent if np.isfinite(value)]
+                if stat.aggregation == Aggregation.HISTOGRAM
+                else []
+            )
+            if finite:
+                logger.record(f"{tag}_hist", np.array(finite), exclude=(*_NOT_ON_CONSOLE, "csv", "json"))

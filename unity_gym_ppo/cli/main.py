@@ -1,0 +1,40 @@
+"""Arguments in, messages out."""
+
+import argparse
+import io
+import sys
+import warnings
+from collections.abc import Sequence
+
+from mlagents_envs.exception import UnityException
+
+from unity_gym_ppo import __version__
+from unity_gym_ppo.cli import train
+
+# What a user can cause, and so gets a message without a traceback.
+_USER_ERRORS = (UnityException, ValueError, OSError, FloatingPointError)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(prog="unity-gym-ppo", description="Train Unity ML-Agents games.")
+    parser.add_argument("--version", action="version", version=__version__)
+    commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
+    train.add_command(commands)
+    options = parser.parse_args(arguments)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(
+            errors="backslashreplace"
+        )  # A Windows console may lack the letters of a behavior's name.
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "rich is experimental")
+            warnings.showwarning = lambda message, *_, **__: print(f"warning: {message}", file=sys.stderr)
+            options.run(options)
+    except _USER_ERRORS as error:
+        if options.debug:
+            raise
+        print(f"error: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    return 0

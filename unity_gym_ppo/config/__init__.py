@@ -1,0 +1,1 @@
+"""Typed settings, and ML-Agents' YAML into them."""

@@ -1,0 +1,1 @@
+"""The stream of reports, its sources, and the fixed-row faces over it."""

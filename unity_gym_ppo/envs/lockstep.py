@@ -1,0 +1,130 @@
+"""Any ``VecEnv`` as a stream, with a row as an agent."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+from mlagents_envs.base_env import ActionTuple, BehaviorSpec, DimensionProperty, ObservationSpec, ObservationType
+from stable_baselines3.common.vec_env import VecEnv
+
+from unity_gym_ppo.envs.spaces import DECIDING_KEY, MASK_KEY, ActionLayout, observation_parts, sensor_spaces
+from unity_gym_ppo.envs.stream import Stream
+from unity_gym_ppo.envs.vec_env import UnityVecEnv
+from unity_gym_ppo.unity.builtin_channels import Stat
+from unity_gym_ppo.unity.health import HealthCheck
+from unity_gym_ppo.unity.reports import Reports
+
+
+def unity_env_in(env: object) -> UnityVecEnv | None:
+    """The `UnityVecEnv` under any wrappers, if there is one."""
+    inner = getattr(env, "unwrapped", None)
+    return inner if isinstance(inner, UnityVecEnv) else None
+
+
+def stream_of(env: VecEnv) -> tuple[Stream, str]:
+    """The stream to train on, and the name of the env's behavior in it."""
+    if isinstance(env, UnityVecEnv):
+        return env._pool, env.behavior
+    stream = LockstepStream(env)
+    return stream, stream.behavior
+
+
+class LockstepStream(Stream):
+    """Steps an env through its ``step``, so every wrapper takes effect."""
+
+    def __init__(self, env: VecEnv) -> None:
+        super().__init__()
+        self._env = env
+        self._unity = unity_env_in(env)
+        self.behavior = self._unity.behavior if self._unity else "env"
+        self._layout = ActionLayout(env.action_space)
+        self._sensors = sensor_spaces(env.observation_space)
+        self._last_step: dict[str, Any] | None = None
+        described = [
+            ObservationSpec(space.shape, (DimensionProperty.UNSPECIFIED,), ObservationType.DEFAULT, key)
+            for key, space in self._sensors.items()
+        ]
+        self._health = HealthCheck(self.behavior, BehaviorSpec(described, self._layout.spec), watch_cameras=False)
+
+    @property
+    def last_step(self) -> dict[str, Any] | None:
+        return self._last_step
+
+    def reset(self) -> dict[str, Reports]:
+        self._advance_clock()
+        self._last_step = None
+        rows = np.arange(self._env.num_envs)
+        return self._publish(self._decisions(self._env.reset(), np.zeros(len(rows))))
+
+    def step(self, actions: Mapping[str, ActionTuple]) -> dict[str, Reports]:
+        self._advance_clock()
+        env_actions = self._layout.to_space(actions[self.behavior])
+        if isinstance(self._layout.space, spaces.Dict):  # DummyVecEnv takes its actions row by row.
+            env_actions = [dict(zip(env_actions, row, strict=True)) for row in zip(*env_actions.values(), strict=True)]
+        observations, rewards, dones, infos = self._env.step(env_actions)
+        self._last_step = {
+            "new_obs": observations,
+            "actions": env_actions,
+            "rewards": rewards,
+            "dones": dones,
+            "infos": infos,
+        }
+        reports = self._decisions(observations, np.where(dones, 0, rewards))
+        if dones.any():
+            reports = Reports.join([self._endings(np.flatnonzero(dones), rewards, infos, reports), reports])
+        return self._publish(reports)
+
+    def collect_stats(self) -> dict[str, Stat]:
+        return self._unity._pool.collect_stats() if self._unity else {}
+
+    def _publish(self, reports: Reports) -> dict[str, Reports]:
+        self._health(reports)
+        self.reports = {self.behavior: reports}
+        return self.reports
+
+    def _decisions(self, observations: Any, rewards: np.ndarray) -> Reports:
+        parts = observation_parts(observations)
+        if DECIDING_KEY in parts and not np.all(parts[DECIDING_KEY]):
+            raise ValueError(
+                f"{type(self._env).__name__} wraps a game whose agents do not all decide together, and would pass on "
+                "idle rows as if they were real. Give UnityPPO the UnityVecEnv itself; to normalize observations, use "
+                "policy_kwargs={'normalize': True}."
+            )
+        masks = np.asarray(parts[MASK_KEY], bool) if MASK_KEY in parts else None
+        sensors = [np.asarray(parts[key]) for key in self._sensors]
+        return self._reports(np.arange(self._env.num_envs), sensors, rewards, masks, None)
+
+    def _endings(self, rows: np.ndarray, rewards: np.ndarray, infos: Any, decisions: Reports) -> Reports:
+        finals = [infos[row].get("terminal_observation") for row in rows]
+        # As in SB3, an ending without its observation cannot be bootstrapped, whatever its cause.
+        truncated = [
+            final is not None and infos[row].get("TimeLimit.truncated", False)
+            for row, final in zip(rows, finals, strict=True)
+        ]
+        sensors = [column[rows] for column in decisions.observations]
+        for place, final in enumerate(finals):
+            if final is not None:
+                for key, column in zip(self._sensors, sensors, strict=True):
+                    column[place] = observation_parts(final)[key]
+        return self._reports(rows, sensors, rewards[rows], None, np.array(truncated, bool))
+
+    def _reports(
+        self,
+        rows: np.ndarray,
+        sensors: list[np.ndarray],
+        rewards: np.ndarray,
+        masks: np.ndarray | None,
+        interrupted: np.ndarray | None,
+    ) -> Reports:
+        count = len(rows)
+        return Reports(
+            agents=rows,
+            observations=sensors,
+            rewards=rewards.astype(np.float32),
+            group_ids=np.zeros(count, np.int32),
+            group_rewards=np.zeros(count, np.float32),
+            masks=np.ones((count, sum(self._layout.branches)), bool) if masks is None else masks,
+            interrupted=np.zeros(count, bool) if interrupted is None else interrupted,
+            n_ended=0 if interrupted is None else count,
+        )

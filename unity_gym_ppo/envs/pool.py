@@ -1,0 +1,203 @@
+"""Several players as one stream."""
+
+import contextlib
+import secrets
+import zlib
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from mlagents_envs.base_env import ActionTuple, BehaviorSpec
+from mlagents_envs.exception import UnityEnvironmentException
+
+from unity_gym_ppo._arguments import check_choice, check_integer
+from unity_gym_ppo.envs.sources import Source, resolve_source
+from unity_gym_ppo.envs.stream import Stream
+from unity_gym_ppo.unity.builtin_channels import FloatPropertiesChannel, ParametersChannel, Stat, StatsChannel
+from unity_gym_ppo.unity.health import HealthCheck
+from unity_gym_ppo.unity.player import Player
+from unity_gym_ppo.unity.reports import Reports, agent_keys, sensor_key
+from unity_gym_ppo.unity.side_channel import Switchboard
+from unity_gym_ppo.unity.wire_player import LaunchOptions
+
+_SEEDS = 2**31  # Unity's seed is an int32.
+
+
+class PlayerPool(Stream):
+    """Steps its players together. Their reports are joined in a fixed order, so timing never changes a run.
+
+    Args:
+        source: What to play.
+        n_players: How many copies of it.
+        seed: The first player's seed, or None for a random one. The others count up from it.
+        side_channels: Further channels. Every player gets every message.
+        options: How players are started.
+    """
+
+    def __init__(
+        self, source: Source, n_players: int, seed: int | None, side_channels: Iterable[Any], options: LaunchOptions
+    ) -> None:
+        super().__init__()
+        self._maker = resolve_source(source, n_players, options)
+        self.n_players, self._options = n_players, options
+        self.specs: dict[str, BehaviorSpec] = {}
+        self.float_properties = FloatPropertiesChannel()
+        self._stats, self._parameters = StatsChannel(), ParametersChannel()
+        self._parameter_values: dict[str, Any] = {}
+        self._switchboard = Switchboard([self.float_properties, self._stats, *side_channels])
+        self._setup_data = b""  # What the channels said before play began, which restarted players must hear too.
+        self._health: dict[str, HealthCheck] = {}
+        self._latest: list[dict[str, Reports]] = [{} for _ in range(n_players)]
+        self._has_played = self._is_fresh = self._closed = False
+        self.players: list[Player] = []
+        self._next_seed: int | None = None
+        self.seed(seed)
+        self._start_players()
+
+    def seed(self, seed: int | None) -> list[int]:
+        """Seed the next reset, which restarts the players for it. Returns their seeds."""
+        if seed is not None:
+            check_integer("seed", seed, 0)
+        self._next_seed = secrets.randbelow(_SEEDS) if seed is None else int(seed)
+        return [(self._next_seed + index) % _SEEDS for index in range(self.n_players)]
+
+    def set_parameters(self, values: Mapping[str, Any]) -> None:
+        self.require_side_channels("environment parameters")
+        for key, value in values.items():
+            ParametersChannel().set(key, value, seed=0)  # Refuse a wrong value now, not in the middle of a step.
+        self._parameter_values.update(values)
+        self._unsent_parameters.update(values)
+
+    def require_side_channels(self, purpose: str) -> None:
+        if not self.players[0].has_side_channels:
+            raise ValueError(f"A BaseEnv owns its side channels, so {purpose} must go through one given to it.")
+
+    def check_float_order(self, behavior: str) -> None:
+        """Refuse a float order for a sensor that no image sensor answers to."""
+        sensors = enumerate(self.specs[behavior].observation_specs)
+        images = [name for i, sensor in sensors if len(sensor.shape) == 3 for name in (sensor_key(i), sensor.name)]
+        for name in self._options.float_order:
+            check_choice("image sensor in float_order:", name, images)
+
+    def reset(self) -> dict[str, Reports]:
+        self._require_open()
+        if (
+            self._next_seed is not None
+            and self._maker.can_restart
+            and (self._has_played or self._next_seed != self._seed)
+        ):
+            self._stop_players()
+            self._start_players()
+        self._next_seed = None
+        has_news = self._unsent_parameters or any(channel.message_queue for channel in self._switchboard.channels)
+        if self._is_fresh and self.reports is not None and not has_news:
+            # Resetting twice would make a run depend on how often the env was reset before it.
+            self.clock += 1
+            return self.reports
+        self._advance_clock()
+        for player, side_data in zip(self.players, self._side_data(), strict=True):
+            player.send_reset(side_data)
+        self._is_fresh = True
+        return self._receive(range(self.n_players))
+
+    def step(self, actions: Mapping[str, ActionTuple]) -> dict[str, Reports]:
+        self._require_open()
+        if self.reports is None:
+            raise UnityEnvironmentException("Call reset() first: the players have not started, or a step failed.")
+        self._advance_clock()
+        self._has_played, self._is_fresh = True, False
+        taken = dict.fromkeys(actions, 0)
+        for player, latest, side_data in zip(self.players, self._latest, self._side_data(), strict=True):
+            own = {}
+            for name in actions.keys() & latest.keys():
+                rows = slice(taken[name], taken[name] + latest[name].n_deciding)
+                own[name], taken[name] = (
+                    ActionTuple(actions[name].continuous[rows], actions[name].discrete[rows]),
+                    rows.stop,
+                )
+            player.send_actions(own, side_data)
+        return self._receive(range(self.n_players))
+
+    def step_idle_players(self, behavior: str) -> dict[str, Reports] | None:
+        """Step only the players in which no agent of ``behavior`` is asking; their other behaviors act with zeros.
+
+        Returns:
+            Those players' new reports, or None if every player is asking.
+        """
+        idle = [i for i, latest in enumerate(self._latest) if behavior not in latest or not latest[behavior].n_deciding]
+        if not idle:
+            return None
+        self._advance_clock()
+        for index in idle:
+            self.players[index].send_actions({}, b"")
+        self._receive(idle)
+        return _join([self._latest[index] for index in idle])
+
+    def collect_stats(self) -> dict[str, Stat]:
+        return self._stats.collect()
+
+    def close(self) -> None:
+        self._closed = True
+        self._advance_clock()
+        self._stop_players()
+
+    def _require_open(self) -> None:
+        if self._closed:
+            raise UnityEnvironmentException("This env has been closed.")
+
+    def _start_players(self) -> None:
+        seeds = self.seed(self._next_seed)
+        self._seed, self._next_seed = self._next_seed, None
+        self._player_seeds = seeds
+        self._unsent_parameters = dict(self._parameter_values)
+        self._replay = self._setup_data
+        self._has_played = self._is_fresh = False
+        self._advance_clock()
+        self.players = []
+        try:
+            for index, seed in enumerate(seeds):
+                self.players.append(self._maker.start(index, seed))
+        except BaseException:
+            self.close()
+            raise
+
+    def _stop_players(self) -> None:
+        with contextlib.ExitStack() as stack:  # Each is closed, even if another's close raises.
+            for player in self.players:
+                stack.callback(player.close)
+
+    def _side_data(self) -> list[bytes]:
+        shared = self._switchboard.outgoing()
+        if not self._has_played:
+            self._setup_data += shared
+        shared, self._replay = self._replay + shared, b""
+        if not self._unsent_parameters:
+            return [shared] * self.n_players
+        parameters, self._unsent_parameters = self._unsent_parameters, {}
+        return [shared + self._encode_parameters(parameters, seed) for seed in self._player_seeds]
+
+    def _encode_parameters(self, parameters: Mapping[str, Any], player_seed: int) -> bytes:
+        for key, value in parameters.items():
+            # No two samplers share a seed, in one player or across them.
+            self._parameters.set(key, value, seed=zlib.crc32(f"{player_seed}/{key}".encode()) % _SEEDS)
+        return Switchboard([self._parameters]).outgoing()
+
+    def _receive(self, indices: Iterable[int]) -> dict[str, Reports]:
+        for index in indices:
+            player = self.players[index]
+            self._latest[index], side_data = player.receive()
+            self._switchboard.deliver(side_data)
+            for name, reports in self._latest[index].items():
+                reports.agents = agent_keys(index, reports.agents)
+                if name not in self.specs:
+                    self.specs[name] = player.specs[name]
+                    self._health[name] = HealthCheck(name, player.specs[name])
+                self._health[name](reports)
+        self.reports = _join(self._latest)
+        return self.reports
+
+
+def _join(exchanges: Sequence[dict[str, Reports]]) -> dict[str, Reports]:
+    if len(exchanges) == 1:
+        return exchanges[0]
+    names = sorted({name for exchange in exchanges for name in exchange})
+    return {name: Reports.join([exchange[name] for exchange in exchanges if name in exchange]) for name in names}

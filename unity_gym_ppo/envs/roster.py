@@ -1,0 +1,92 @@
+"""Who is in the middle of an episode."""
+
+import time
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from unity_gym_ppo.unity.reports import Reports
+
+_VACANT = -1
+
+
+class Roll(NamedTuple):
+    """Where a batch of reports belongs. A slot that an ending frees may go to a decision of the same batch."""
+
+    #: int [N]: each report's slot. -1 for the ending of an agent that has no decision open.
+    slots: np.ndarray
+    #: int [K], rising: the reports that answer an open decision. The other decisions start an episode.
+    answers: np.ndarray
+    #: Monitor's summary for each ending among ``answers``, where they come first.
+    episodes: list[dict[str, Any]]
+
+
+def grown(array: np.ndarray, length: int, fill: Any = 0) -> np.ndarray:
+    """``array``, padded along its first axis to at least ``length``."""
+    if len(array) >= length:
+        return array
+    return np.concatenate([array, np.full((length - len(array), *array.shape[1:]), fill, array.dtype)])
+
+
+class Roster:
+    """Gives each agent a small, reusable slot number from its episode's first decision to its ending.
+
+    Whoever keeps something per agent keeps it in an array over slots, so ever-new ids cost no memory.
+    """
+
+    def __init__(self) -> None:
+        self._agents = np.empty(0, np.int64)
+        self._returns = np.empty(0, np.float64)
+        self._lengths = np.empty(0, np.int64)
+        self._by_agent = np.empty(0, np.intp)  # Sorts `_agents`.
+        self._started = time.time()
+
+    @property
+    def n_slots(self) -> int:
+        return len(self._agents)
+
+    def clear(self) -> None:
+        self._agents[:] = _VACANT
+
+    def admit(self, reports: Reports) -> Roll:
+        n_ended = reports.n_ended
+        slots = self.find(reports.agents)
+        ending = slots[:n_ended][slots[:n_ended] != _VACANT]
+        if len(ending):
+            self._agents[ending] = _VACANT
+            # An agent that ends and decides in one batch has begun another episode.
+            deciding = slots[n_ended:]
+            deciding[self._agents[deciding] == _VACANT] = _VACANT
+        answers = np.flatnonzero(slots != _VACANT)
+        # A first decision's reward was earned by no action, so it counts nowhere.
+        self._returns[slots[answers]] += (reports.rewards + reports.group_rewards)[answers]
+        self._lengths[slots[answers]] += 1
+        episodes = self._summarize(ending)
+        if len(ending) or len(answers) < len(slots):
+            self._seat(reports.agents[n_ended:], slots[n_ended:])
+        return Roll(slots, answers, episodes)
+
+    def find(self, agents: np.ndarray) -> np.ndarray:
+        if not self.n_slots:
+            return np.full(len(agents), _VACANT)
+        slots = self._by_agent.take(self._agents.searchsorted(agents, sorter=self._by_agent), mode="clip")
+        slots[self._agents[slots] != agents] = _VACANT
+        return slots
+
+    def _summarize(self, slots: np.ndarray) -> list[dict[str, Any]]:
+        if not len(slots):
+            return []
+        elapsed = round(time.time() - self._started, 6)
+        totals = zip(self._returns[slots].round(6).tolist(), self._lengths[slots].tolist(), strict=True)
+        return [{"r": total, "l": length, "t": elapsed} for total, length in totals]
+
+    def _seat(self, agents: np.ndarray, slots: np.ndarray) -> None:
+        """Fill in the vacant entries of ``slots``."""
+        newcomers = np.flatnonzero(slots == _VACANT)
+        needed = np.count_nonzero(self._agents != _VACANT) + len(newcomers)
+        self._agents = grown(self._agents, needed, _VACANT)
+        self._returns, self._lengths = grown(self._returns, needed), grown(self._lengths, needed)
+        slots[newcomers] = free = np.flatnonzero(self._agents == _VACANT)[: len(newcomers)]
+        self._agents[free] = agents[newcomers]
+        self._returns[free] = self._lengths[free] = 0
+        self._by_agent = self._agents.argsort()

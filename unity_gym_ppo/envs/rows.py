@@ -1,0 +1,129 @@
+"""A fixed table of rows over a ragged stream."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+from mlagents_envs.exception import UnityEnvironmentException
+
+from unity_gym_ppo.envs.roster import Roster, grown
+from unity_gym_ppo.envs.spaces import DECIDING_KEY, MASK_KEY, sensor_spaces
+from unity_gym_ppo.unity.reports import Reports, ids_of, players_of
+
+
+@dataclass
+class Outcome:
+    """What happened in each row during one step, which may take several exchanges."""
+
+    rewards: np.ndarray
+    dones: np.ndarray
+    infos: list[dict[str, Any]]
+
+
+class RowTable:
+    """Keeps each agent in one row for the length of an episode.
+
+    Args:
+        space: The observation space of one row.
+        n_players: Each player has a block of rows.
+        rows_per_player: The size of that block.
+    """
+
+    def __init__(self, space: spaces.Dict, n_players: int, rows_per_player: int) -> None:
+        self._rows_per_player = rows_per_player
+        self._n_rows = n = n_players * rows_per_player
+        self._sensor_keys = list(sensor_spaces(space))
+        self._table = {key: np.zeros((n, *(part.shape or ())), part.dtype) for key, part in space.items()}
+        self._roster = Roster()
+        self._row_of_slot = np.empty(0, np.intp)
+        self._occupied = np.zeros(n, bool)
+        self._last_agent = np.full(n, -1, np.int64)
+        self._vacant_since = np.zeros(n, np.int64)
+        self._endings = 0
+
+    def clear(self) -> None:
+        self._roster.clear()
+        self._vacate(np.arange(self._n_rows))
+        self._vacant_since[:] = 0
+        self._last_agent[:] = -1
+
+    def observations(self) -> dict[str, np.ndarray]:
+        return {key: column.copy() for key, column in self._table.items()}
+
+    @property
+    def masks(self) -> np.ndarray | None:
+        return self._table[MASK_KEY].astype(bool) if MASK_KEY in self._table else None
+
+    def deciding_rows(self, reports: Reports) -> np.ndarray:
+        """The row of each decision in the reports that wait for an answer."""
+        return self._row_of_slot[self._roster.find(reports.agents[reports.n_ended :])]
+
+    def begin_step(self) -> Outcome:
+        self._table[DECIDING_KEY][:] = 0
+        return Outcome(
+            np.zeros(self._n_rows, np.float32), np.zeros(self._n_rows, bool), [{} for _ in range(self._n_rows)]
+        )
+
+    def apply(self, reports: Reports, outcome: Outcome) -> None:
+        roll = self._roster.admit(reports)
+        self._row_of_slot = grown(self._row_of_slot, self._roster.n_slots)
+        answered = self._row_of_slot[roll.slots[roll.answers]]
+        outcome.rewards[answered] += (reports.rewards + reports.group_rewards)[roll.answers]
+
+        ended = answered[: len(roll.episodes)]
+        self._write(ended, reports, roll.answers[: len(ended)])
+        for row, report, episode in zip(ended, roll.answers, roll.episodes, strict=False):
+            outcome.infos[row] = {
+                "terminal_observation": {key: column[row].copy() for key, column in self._table.items()},
+                "TimeLimit.truncated": bool(reports.interrupted[report]),
+                "episode": episode,
+                "agent_id": int(ids_of(reports.agents)[report]),
+            }
+        outcome.dones[ended] = True
+        self._vacate(ended)
+
+        decisions = np.arange(reports.n_ended, len(reports))
+        if len(decisions) > len(answered) - len(ended):
+            newcomers = np.setdiff1d(decisions, roll.answers)
+            self._row_of_slot[roll.slots[newcomers]] = self._seat(reports.agents[newcomers])
+        self._write(self._row_of_slot[roll.slots[decisions]], reports, decisions)
+
+    def _write(self, rows: np.ndarray, reports: Reports, chosen: np.ndarray) -> None:
+        for key, values in zip(self._sensor_keys, reports.observations, strict=True):
+            self._table[key][rows] = values[chosen]
+        if MASK_KEY in self._table:
+            self._table[MASK_KEY][rows] = reports.masks[chosen]
+        self._table[DECIDING_KEY][rows] = 1
+
+    def _vacate(self, rows: np.ndarray) -> None:
+        for key, column in self._table.items():
+            column[rows] = key == MASK_KEY  # Some policy will still sample from an empty row.
+        self._occupied[rows] = False
+        self._endings += 1
+        self._vacant_since[rows] = self._endings
+
+    def _seat(self, agents: np.ndarray) -> np.ndarray:
+        rows = np.empty(len(agents), np.intp)
+        players = players_of(agents)
+        for player in np.unique(players):
+            rows[players == player] = self._seat_in_block(agents[players == player], int(player))
+        self._occupied[rows], self._last_agent[rows] = True, agents
+        return rows
+
+    def _seat_in_block(self, agents: np.ndarray, player: int) -> np.ndarray:
+        block = np.arange(player * self._rows_per_player, (player + 1) * self._rows_per_player)
+        vacant = block[~self._occupied[block]]
+        if len(agents) > len(vacant):
+            raise UnityEnvironmentException(
+                f"Player {player} has {len(block) - len(vacant) + len(agents)} agents at once, but there are rows for "
+                f"{len(block)}. Pass max_agents with the most that the game can have."
+            )
+        # Longest vacant first, since `evaluate_policy` waits for episodes from every row.
+        chosen = vacant[np.argsort(self._vacant_since[vacant], kind="stable")[: len(agents)]]
+        # Among those, an agent that comes back gets its own row again.
+        _, returning, own = np.intersect1d(agents, self._last_agent[chosen], return_indices=True)
+        rows = np.full(len(agents), -1)
+        rows[returning] = chosen[own]
+        rows[rows < 0] = np.delete(chosen, own)
+        return rows

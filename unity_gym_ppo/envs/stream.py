@@ -1,0 +1,41 @@
+"""What the training loop reads from."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any
+
+from mlagents_envs.base_env import ActionTuple
+
+from unity_gym_ppo.unity.builtin_channels import Stat
+from unity_gym_ppo.unity.reports import Reports
+
+
+class Stream(ABC):
+    """A source of ragged reports, by behavior."""
+
+    def __init__(self) -> None:
+        #: The exchange that waits for an answer. None before the first reset, and after a step that failed.
+        self.reports: dict[str, Reports] | None = None
+        #: Counts resets and steps, so that a reader can tell when somebody else has moved the stream.
+        self.clock = 0
+
+    @abstractmethod
+    def reset(self) -> dict[str, Reports]:
+        """Restart every episode."""
+
+    @abstractmethod
+    def step(self, actions: Mapping[str, ActionTuple]) -> dict[str, Reports]:
+        """Answer the decisions in ``reports``, in their order. Continuous actions span -1 to 1."""
+
+    def collect_stats(self) -> dict[str, Stat]:
+        """What the game recorded since the previous call."""
+        return {}
+
+    @property
+    def last_step(self) -> dict[str, Any] | None:
+        """For a source that steps as SB3 does, the latest step under the names that SB3's callbacks know."""
+        return None
+
+    def _advance_clock(self) -> None:
+        self.reports = None
+        self.clock += 1

@@ -1,0 +1,232 @@
+"""A Unity game as a Stable-Baselines3 ``VecEnv``."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from mlagents_envs.base_env import BehaviorSpec
+from mlagents_envs.exception import UnityEnvironmentException
+from stable_baselines3.common.monitor import Monitor
+from stable_baselines3.common.vec_env.base_vec_env import VecEnv, VecEnvIndices, VecEnvStepReturn
+
+from unity_gym_ppo._arguments import check_choice, check_integer
+from unity_gym_ppo.envs.behaviors import wait_for_behavior
+from unity_gym_ppo.envs.pool import PlayerPool
+from unity_gym_ppo.envs.rows import Outcome, RowTable
+from unity_gym_ppo.envs.sources import Source
+from unity_gym_ppo.envs.spaces import ActionLayout, action_space_of, observation_space_of
+from unity_gym_ppo.unity.builtin_channels import EngineChannel
+from unity_gym_ppo.unity.reports import Reports, players_of
+from unity_gym_ppo.unity.wire_player import LaunchOptions
+
+
+class UnityVecEnv(VecEnv):
+    """One behavior of a Unity game, with a row per agent.
+
+    A step lasts until some agent of every player asks for a decision. Rows whose agent is not asking have
+    ``deciding`` 0, and their actions are ignored. Other behaviors act with zeros.
+
+    Args:
+        source: A build's path; None for the Editor; ``"scene:NAME"`` or ``"player:NAME"`` for a simulated scene in
+            this process or over the wire; or an ``mlagents_envs`` ``BaseEnv``, or a function that makes one.
+        behavior: The behavior's name, with or without ``?team=N``. Needed when the game has several.
+        n_players: How many copies of the game run at once.
+        seed: The first player's seed; the others count up from it. None picks one at random.
+        max_agents: The rows per player. By default, as many as ask at the first reset.
+        time_scale: How much faster than real time the game runs.
+        no_graphics: Run without a window. Cameras then see nothing.
+        environment_parameters: Values for ``set_environment_parameters``, in place before the first episode.
+        side_channels: Your own channels.
+        env_args: Command-line arguments for the game.
+        num_areas: How many training areas a ``TrainingAreaReplicator`` makes.
+        timeout: The seconds to wait for a player to connect or answer. A connected Editor has no limit.
+        base_port: The first player's port; the others count up from it. By default, free ports; 5004 for the Editor.
+        host: The address to listen on, in place of the loopbacks. The protocol has no authentication.
+        log_folder: Where to keep the players' logs.
+        float_order: ``"chw"`` or ``"hwc"`` by sensor name or key, for an uncompressed image sensor that does not
+            write its floats as its package version does.
+        width: The window's width.
+        height: The window's height.
+        quality_level: Unity's quality level.
+        target_frame_rate: The frames per second that Unity aims at; -1 for no limit.
+        capture_frame_rate: The frames per second of game time; 0 follows the real clock.
+        render_mode: ``"rgb_array"`` or None.
+    """
+
+    def __init__(
+        self,
+        source: Source,
+        *,
+        behavior: str | None = None,
+        n_players: int = 1,
+        seed: int | None = None,
+        max_agents: int | None = None,
+        time_scale: float = 20,
+        no_graphics: bool = False,
+        environment_parameters: Mapping[str, Any] | None = None,
+        side_channels: Iterable[Any] = (),
+        env_args: Sequence[str] = (),
+        num_areas: int = 1,
+        timeout: float = 60,
+        base_port: int | None = None,
+        host: str | None = None,
+        log_folder: str | os.PathLike[str] | None = None,
+        float_order: Mapping[str, str] | None = None,
+        width: int = 84,
+        height: int = 84,
+        quality_level: int = 5,
+        target_frame_rate: int = -1,
+        capture_frame_rate: int = 60,
+        render_mode: str | None = "rgb_array",
+    ) -> None:
+        check_choice("render_mode", render_mode, ("rgb_array", None))
+        if max_agents is not None:
+            check_integer("max_agents", max_agents, 1)
+        engine = EngineChannel()
+        engine.configure(
+            width=width,
+            height=height,
+            quality_level=quality_level,
+            time_scale=time_scale,
+            target_frame_rate=target_frame_rate,
+            capture_frame_rate=capture_frame_rate,
+        )
+        options = LaunchOptions(
+            no_graphics, base_port, host, timeout, num_areas, env_args, log_folder, float_order or {}
+        )
+        side_channels = list(side_channels)
+        self._pool = PlayerPool(source, n_players, seed, [engine, *side_channels], options)
+        try:
+            if side_channels:
+                self._pool.require_side_channels("your side channels")
+            if environment_parameters:
+                self.set_environment_parameters(environment_parameters)
+            self._pool.reset()
+            self.behavior = wait_for_behavior(self._pool, behavior)
+            self._pool.check_float_order(self.behavior)
+            while self._pool.step_idle_players(self.behavior) is not None:
+                pass
+        except BaseException:
+            self._pool.close()
+            raise
+        waiting = self._waiting_reports
+        rows_per_player = max_agents or int(np.bincount(players_of(waiting.agents[waiting.n_ended :])).max())
+        observation_space = observation_space_of(self.behavior_spec)
+        self._action_layout = ActionLayout(action_space_of(self.behavior_spec.action_spec))
+        self._rows = RowTable(observation_space, n_players, rows_per_player)
+        self._rows_clock: int | None = None  # The pool's clock when the rows last agreed with it.
+        self.num_envs, self.render_mode = n_players * rows_per_player, render_mode
+        super().__init__(self.num_envs, observation_space, self._action_layout.space)
+
+    @property
+    def behavior_spec(self) -> BehaviorSpec:
+        """The behavior's sensors, in the order of the observation keys, and its actions."""
+        return self._pool.specs[self.behavior]
+
+    @property
+    def float_properties(self) -> dict[str, float]:
+        """The latest value of each float property, whichever side set it."""
+        return dict(self._pool.float_properties.values)
+
+    def set_environment_parameters(self, parameters: Mapping[str, Any] | None = None, /, **more: Any) -> None:
+        """Send numbers, or samplers written as in ML-Agents' YAML, to every player with the next step or reset."""
+        self._pool.set_parameters({**(parameters or {}), **more})
+
+    def set_float_properties(self, properties: Mapping[str, float] | None = None, /, **more: float) -> None:
+        """Send values to every player's ``FloatPropertiesChannel`` with the next step or reset."""
+        self._pool.require_side_channels("float properties")
+        for key, value in {**(properties or {}), **more}.items():
+            self._pool.float_properties.set(key, value)
+
+    def action_masks(self) -> np.ndarray:
+        """bool [rows, sum of branches], True where an action is allowed."""
+        if (masks := self._rows.masks) is None:
+            raise ValueError(f"Behavior {self.behavior!r} has no discrete actions to mask.")
+        return masks
+
+    def seed(self, seed: int | None = None) -> Sequence[int | None]:
+        """Seed the next reset. Unity takes a seed only as it starts, so that reset may restart the players."""
+        return np.repeat(self._pool.seed(seed), self.num_envs // self._pool.n_players).tolist()
+
+    def reset(self) -> dict[str, np.ndarray]:
+        self._rows.clear()
+        self._fill_rows(self._pool.reset())
+        return self._rows.observations()
+
+    def step_async(self, actions: Any) -> None:
+        if self._rows_clock != self._pool.clock:
+            raise UnityEnvironmentException("Call reset() before step(), also after training or a step that failed.")
+        rows = self._rows.deciding_rows(self._waiting_reports)
+        self._actions = self._action_layout.from_space(actions, self.num_envs, rows)
+
+    def step_wait(self) -> VecEnvStepReturn:
+        outcome = self._fill_rows(self._pool.step({self.behavior: self._actions}))
+        return self._rows.observations(), outcome.rewards, outcome.dones, outcome.infos
+
+    def close(self) -> None:
+        self._pool.close()
+
+    def __enter__(self) -> "UnityVecEnv":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def get_images(self) -> Sequence[np.ndarray | None]:
+        """A picture per player for a scene in this process, and otherwise what each row's first camera sees."""
+        pictures = [player.render() for player in self._pool.players]
+        if pictures[0] is not None:
+            return pictures
+        for images in self._rows.observations().values():
+            if images.ndim == 4:
+                rgb = images[:, -3:] if images.shape[1] >= 3 else images[:, -1:].repeat(3, axis=1)  # The newest frame.
+                return list(np.rint(rgb.clip(0, 1) * 255).astype(np.uint8).transpose(0, 2, 3, 1))
+        raise ValueError(
+            f"Cannot render {self.behavior!r}: Unity sends no picture unless the agent has a camera sensor."
+        )
+
+    def has_attr(self, attr_name: str) -> bool:
+        return self._rows.masks is not None if attr_name == "action_masks" else hasattr(self, attr_name)
+
+    def get_attr(self, attr_name: str, indices: VecEnvIndices = None) -> list[Any]:
+        """Rows are not separate envs, so each gives this env's attribute."""
+        return [getattr(self, attr_name) for _ in self._get_indices(indices)]
+
+    def set_attr(self, attr_name: str, value: Any, indices: VecEnvIndices = None) -> None:
+        self._require_all_rows(f"set {attr_name}", indices)
+        setattr(self, attr_name, value)
+
+    def env_method(
+        self, method_name: str, *method_args: Any, indices: VecEnvIndices = None, **method_kwargs: Any
+    ) -> list[Any]:
+        """``action_masks`` gives each row its own mask. Any other method of this env is called once, for all rows."""
+        if method_name == "action_masks":
+            return list(self.action_masks()[list(self._get_indices(indices))])
+        self._require_all_rows(f"call {method_name}", indices)
+        return [getattr(self, method_name)(*method_args, **method_kwargs)] * self.num_envs
+
+    def env_is_wrapped(
+        self, wrapper_class: type[gym.Wrapper[Any, Any, Any, Any]], indices: VecEnvIndices = None
+    ) -> list[bool]:
+        # The rows write Monitor's episode summaries themselves, so that idle steps do not count.
+        return [wrapper_class is Monitor for _ in self._get_indices(indices)]
+
+    def _require_all_rows(self, purpose: str, indices: VecEnvIndices) -> None:
+        if set(self._get_indices(indices)) != set(range(self.num_envs)):
+            raise ValueError(f"Cannot {purpose} for the rows {indices!r} alone: rows share their players.")
+
+    @property
+    def _waiting_reports(self) -> Reports:
+        assert self._pool.reports is not None
+        return self._pool.reports[self.behavior]
+
+    def _fill_rows(self, exchange: dict[str, Reports] | None) -> Outcome:
+        outcome = self._rows.begin_step()
+        while exchange is not None:
+            if self.behavior in exchange:
+                self._rows.apply(exchange[self.behavior], outcome)
+            exchange = self._pool.step_idle_players(self.behavior)
+        self._rows_clock = self._pool.clock
+        return outcome

@@ -1,0 +1,1 @@
+"""Models out to Unity as ONNX, and in from ML-Agents."""

@@ -1,0 +1,1 @@
+"""ML-Agents' networks, and the SB3 policy that holds them."""

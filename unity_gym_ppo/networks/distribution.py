@@ -1,0 +1,97 @@
+"""The joint distribution over continuous actions and masked branches."""
+
+import math
+from functools import lru_cache
+
+import numpy as np
+import torch
+from mlagents_envs.base_env import ActionSpec, ActionTuple
+from torch import Tensor
+
+from unity_gym_ppo.networks.heads import ActionParameters
+
+#: A Gaussian sample reaches the env limited to this many units, and divided by it.
+SAMPLE_LIMIT = 3.0
+_LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
+
+
+@lru_cache
+def blocked_logits(branches: tuple[int, ...], device: torch.device | None = None) -> Tensor:
+    """What masked logits become. A branch's first is the highest, so it wins where all are masked."""
+    with torch.inference_mode(False):
+        return torch.tensor([-2e8 if action else -1e8 for size in branches for action in range(size)], device=device)
+
+
+def to_env_actions(actions: np.ndarray, spec: ActionSpec) -> ActionTuple:
+    """Turn [B, continuous size + branches] samples into what a game gets."""
+    continuous = actions[:, : spec.continuous_size]
+    return ActionTuple(continuous.clip(-SAMPLE_LIMIT, SAMPLE_LIMIT) / SAMPLE_LIMIT, actions[:, spec.continuous_size :])
+
+
+class ActionDistribution:
+    """Has the methods of SB3's distributions.
+
+    An action is a float row: the unscaled Gaussian samples, then the chosen index of each branch.
+
+    Args:
+        parameters: The action head's output.
+        spec: The behavior's actions.
+        masks: bool [B, sum of branches], True where allowed; None allows everything.
+        generator: A CPU generator, so that a run's randomness does not depend on the device.
+    """
+
+    def __init__(
+        self, parameters: ActionParameters, spec: ActionSpec, masks: Tensor | None, generator: torch.Generator
+    ) -> None:
+        self.mean, self.log_std, logits = parameters
+        self._spec, self._generator = spec, generator
+        #: [B, size] log-probabilities for each branch.
+        self.branches: list[Tensor] = []
+        if logits is not None:
+            if masks is not None:
+                logits = torch.where(masks, logits, blocked_logits(spec.discrete_branches, logits.device))
+            self.branches = [part.log_softmax(dim=1) for part in logits.split(list(spec.discrete_branches), dim=1)]
+
+    def sample(self) -> Tensor:
+        parts = []
+        if self.mean is not None and self.log_std is not None:
+            noise = torch.randn(self.mean.shape, generator=self._generator).to(self.mean.device)
+            parts.append(self.mean + noise * self.log_std.exp())
+        for log_probs in self.branches:
+            # The Gumbel trick. The floor keeps the noise far smaller than the gap to a masked action.
+            waits = torch.empty(log_probs.shape).exponential_(generator=self._generator).clamp_min_(1e-30)
+            parts.append((log_probs - waits.log_().to(log_probs.device)).argmax(dim=1, keepdim=True).float())
+        return _side_by_side(parts)
+
+    def mode(self) -> Tensor:
+        choices = [log_probs.argmax(dim=1, keepdim=True).float() for log_probs in self.branches]
+        return _side_by_side(choices if self.mean is None else [self.mean, *choices])
+
+    def get_actions(self, deterministic: bool = False) -> Tensor:
+        return self.mode() if deterministic else self.sample()
+
+    def log_prob_parts(self, actions: Tensor) -> Tensor:
+        """[B, continuous size + branches]: a log-probability for each column of ``actions``."""
+        size, parts = self._spec.continuous_size, []
+        actions = actions.reshape(len(actions), -1)
+        if self.mean is not None and self.log_std is not None:
+            distance = (actions[:, :size] - self.mean) / self.log_std.exp()
+            parts.append(-0.5 * distance.square() - (self.log_std + _LOG_SQRT_2PI))
+        if self.branches:
+            choices = actions[:, size:].long().split(1, dim=1)
+            parts += [log_probs.gather(1, choice) for log_probs, choice in zip(self.branches, choices, strict=True)]
+        return _side_by_side(parts)
+
+    def log_prob(self, actions: Tensor) -> Tensor:
+        return self.log_prob_parts(actions).sum(dim=1)
+
+    def entropy(self) -> Tensor:
+        """[B], as ML-Agents counts it: the mean over continuous actions plus the sum over branches."""
+        parts = [-(log_probs.exp() * log_probs).sum(dim=1) for log_probs in self.branches]
+        if self.mean is not None and self.log_std is not None:
+            parts.append((self.log_std.mean(dim=1) + (0.5 + _LOG_SQRT_2PI)).expand(len(self.mean)))
+        return sum(parts[1:], parts[0])
+
+
+def _side_by_side(parts: list[Tensor]) -> Tensor:
+    return parts[0] if len(parts) == 1 else torch.cat(parts, dim=1)

@@ -1,0 +1,83 @@
+"""From observations, as envs and storage hold them, to the float tensors that a body takes."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from torch import Tensor, nn
+from torch.nn import functional
+
+from unity_gym_ppo.envs.spaces import sensor_spaces
+from unity_gym_ppo.networks.normalizer import Normalizer
+
+
+def _is_image(space: spaces.Space[Any]) -> bool:
+    return isinstance(space, spaces.Box) and len(space.shape) == 3
+
+
+def _category_sizes(space: spaces.Space[Any]) -> list[int]:
+    if isinstance(space, spaces.Discrete):
+        return [int(space.n)]
+    return space.nvec.ravel().tolist() if isinstance(space, spaces.MultiDiscrete) else []
+
+
+class SensorInputs(nn.Module):
+    """One-hot encodes categories, scales 8-bit images, and normalizes vectors. Actor and critic share it.
+
+    Attributes:
+        shapes: The shape of each prepared sensor, without the batch axis, in sensor order.
+    """
+
+    def __init__(self, observation_space: spaces.Space[Any], normalize: bool) -> None:
+        super().__init__()
+        self.spaces = sensor_spaces(observation_space)
+        self._categories = {key: sizes for key, space in self.spaces.items() if (sizes := _category_sizes(space))}
+        self._images = {key for key, space in self.spaces.items() if _is_image(space)}
+        self.shapes: dict[str, tuple[int, ...]] = {}
+        for key, space in self.spaces.items():
+            shape = tuple(space.shape or ())
+            flat = (sum(self._categories.get(key, [math.prod(shape)])),)
+            self.shapes[key] = shape if key in self._images else flat
+        self._normalized = [
+            key
+            for key, space in self.spaces.items()
+            if normalize and isinstance(space, spaces.Box) and len(self.shapes[key]) == 1
+        ]
+        # A list, since a sensor's key need not be a valid module name.
+        self.normalizers = nn.ModuleList(Normalizer(self.shapes[key][0]) for key in self._normalized)
+
+    def forward(self, observations: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        inputs = self.as_floats(observations)
+        for key, normalizer in zip(self._normalized, self.normalizers, strict=True):
+            inputs[key] = normalizer(inputs[key])
+        return inputs
+
+    @property
+    def has_statistics(self) -> bool:
+        return any(normalizer.get_extra_state()[0].gt(1).any() for normalizer in self.normalizers)
+
+    def as_floats(self, observations: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """Everything but the normalizing."""
+        return {key: self._as_floats(key, observations[key]) for key in self.shapes}
+
+    def update_statistics(self, observations: Mapping[str, np.ndarray], rows: Any, restart: bool = False) -> None:
+        """Move the normalizers by the given rows, after forgetting everything if ``restart``."""
+        for key, normalizer in zip(self._normalized, self.normalizers, strict=True):
+            assert isinstance(normalizer, Normalizer)
+            if restart:
+                normalizer.forget()
+            normalizer.update(self._as_floats(key, torch.as_tensor(observations[key][rows])))
+
+    def _as_floats(self, key: str, values: Tensor) -> Tensor:
+        if key in self._categories:
+            first = torch.as_tensor(np.ravel(getattr(self.spaces[key], "start", 0)), device=values.device)
+            indices = (values.reshape(len(values), -1).long() - first).unbind(dim=1)
+            return torch.cat(list(map(functional.one_hot, indices, self._categories[key])), dim=1).float()
+        if key in self._images and (values.dtype == torch.uint8 or self.spaces[key].dtype == np.uint8):
+            return values / 255
+        if values.shape[1:] != self.shapes[key]:
+            values = values.reshape(len(values), *self.shapes[key])
+        return values.float()

@@ -1,0 +1,34 @@
+"""Layers with ML-Agents' initial weights."""
+
+import math
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import nn
+
+_initializing = threading.RLock()
+
+
+@contextmanager
+def seeded_initialization(seed: int) -> Iterator[None]:
+    """Build modules from ``seed``. Torch's layers draw only from its global generator, which is left as it was."""
+    with _initializing, torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        yield
+
+
+def dense(n_in: int, n_out: int, gain: float = 1.0, std: float | None = None) -> nn.Linear:
+    """A linear layer with zero bias and normal weights, by default of deviation ``gain / sqrt(n_in)``."""
+    layer = nn.Linear(n_in, n_out)
+    nn.init.normal_(layer.weight, std=gain / math.sqrt(n_in) if std is None else std)
+    nn.init.zeros_(layer.bias)
+    return layer
+
+
+def swish_layers(n_in: int, width: int, depth: int, std: float | None = None) -> nn.Sequential:
+    layers: list[nn.Module] = []
+    for index in range(depth):
+        layers += [dense(width if index else n_in, width, std=std), nn.SiLU()]
+    return nn.Sequential(*layers)

@@ -1,0 +1,1 @@
+"""A whole training run, and its results folder."""

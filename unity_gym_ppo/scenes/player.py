@@ -1,0 +1,123 @@
+"""A program that serves a simulated scene as a Unity build would, to this library or to ``mlagents-learn``.
+
+Run it as ``python -m unity_gym_ppo.scenes.player SCENE --mlagents-port PORT``.
+"""
+
+import argparse
+import random
+import sys
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import grpc
+import numpy as np
+from mlagents_envs.base_env import ActionTuple
+
+from unity_gym_ppo.scenes import catalog
+from unity_gym_ppo.scenes.academy import Academy, scene_arguments
+from unity_gym_ppo.scenes.wire_writer import BehaviorWriter
+from unity_gym_ppo.unity import schema
+from unity_gym_ppo.unity.player import Exchange
+
+
+def _parse(arguments: Sequence[str] | None) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__, parents=[scene_arguments()], allow_abbrev=False)
+    parser.add_argument("scene", help=f"one of {', '.join(catalog.SCENES)}")
+    parser.add_argument("--mlagents-port", type=int, default=5004, help="the trainer's port; the Editor's by default")
+    parser.add_argument("--package-version", default="4.0.0", help="the ML-Agents package to imitate")
+    parser.add_argument("--delay", type=float, default=0, help="seconds to wait before each exchange")
+    parser.add_argument("--jitter", type=float, default=0, help="at most this many more seconds, whatever the seed")
+    parser.add_argument("--timeline", help="a file that gets the time and the count of decisions at each exchange")
+    parser.add_argument("-logFile", help=argparse.SUPPRESS)
+    parser.add_argument("-nographics", "-batchmode", action="store_true", help=argparse.SUPPRESS)
+    return parser.parse_args(arguments)
+
+
+def dial(port: int) -> Callable[[Any], Any]:
+    """Returns a function that sends a ``UnityMessage`` and gives back the reply."""
+    options = [("grpc.enable_http_proxy", 0), ("grpc.max_receive_message_length", -1)]
+    # An address rather than "localhost", so that no resolver is asked.
+    channel = grpc.insecure_channel(f"127.0.0.1:{port}", options=options)
+    call = channel.unary_unary(f"/{schema.SERVICE}/{schema.METHOD}")
+    return lambda message: schema.UnityMessage.FromString(call(message.SerializeToString()))
+
+
+def new_message() -> Any:
+    return schema.UnityMessage(header={"status": schema.STATUS_OK})
+
+
+def shake_hands(send: Callable[[Any], Any], package_version: str) -> Any:
+    """Make Unity's first call. Returns the trainer's ``InitializationInput``."""
+    greeting = new_message()
+    about = greeting.unity_output.rl_initialization_output
+    about.name, about.package_version = "AcademySingleton", package_version
+    about.communication_version = schema.PROTOCOL_VERSION
+    for capability in schema.CAPABILITIES:
+        setattr(about.capabilities, capability, True)
+    return send(greeting).unity_input.rl_initialization_input
+
+
+def _read_actions(rl_input: Any, academy: Academy) -> dict[str, ActionTuple]:
+    actions = {}
+    for name in rl_input.agent_actions:
+        if name not in academy.specs:
+            raise ValueError(f"The trainer sent actions for {name!r}, which it has not been told about.")
+        if listed := rl_input.agent_actions[name].value:
+            continuous = np.frombuffer(b"".join([action.continuous_actions for action in listed]), "<f4")
+            discrete = np.array([list(action.discrete_actions) for action in listed], np.int32)
+            actions[name] = ActionTuple(continuous.reshape(len(listed), len(continuous) // len(listed)), discrete)
+    return actions
+
+
+def _write(exchange: Exchange, academy: Academy, writers: dict[str, BehaviorWriter], package_version: str) -> Any:
+    message = new_message()
+    message.unity_output.rl_output.side_channel = exchange.side_data
+    for name in writers:  # Unity goes on listing a behavior that has nothing to say.
+        message.unity_output.rl_output.agent_infos[name].SetInParent()
+    for name, reports in exchange.reports.items():
+        if name not in writers:
+            writers[name] = BehaviorWriter(name, academy.scenes[name], package_version)
+            writers[name].write_parameters(message.unity_output)
+        writers[name].write_reports(reports, message.unity_output)
+    return message
+
+
+def _serve(options: argparse.Namespace, timeline: list[tuple[float, int]]) -> None:
+    scene_classes = catalog.load(options.scene if ":" in options.scene else catalog.locate(options.scene))
+    send = dial(options.mlagents_port)
+    academy = Academy(scene_classes, shake_hands(send, options.package_version).seed, options.agents)
+    writers: dict[str, BehaviorWriter] = {}
+    reply = send(new_message())
+    while reply.header.status == schema.STATUS_OK and reply.unity_input.HasField("rl_input"):
+        rl_input = reply.unity_input.rl_input
+        if rl_input.command == schema.QUIT:
+            return
+        if rl_input.command == schema.RESET:
+            academy.send_reset(rl_input.side_channel)
+        else:
+            academy.send_actions(_read_actions(rl_input, academy), rl_input.side_channel)
+        exchange = academy.receive()
+        if options.delay or options.jitter:
+            time.sleep(options.delay + random.uniform(0, options.jitter))
+        reply = send(_write(exchange, academy, writers, options.package_version))
+        if options.timeline:
+            timeline.append((time.time(), sum(reports.n_deciding for reports in exchange.reports.values())))
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    options = _parse(arguments)
+    timeline: list[tuple[float, int]] = []
+    try:
+        _serve(options, timeline)
+    except grpc.RpcError as error:
+        print(f"The connection to the trainer failed: {error.details()}", file=sys.stderr)
+        return 1
+    finally:
+        if options.timeline:
+            np.savetxt(options.timeline, timeline, fmt=("%.6f", "%d"))
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,65 @@
+"""Which way round an image sensor's axes and floats are. Callers always get channel-first."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+from mlagents_envs.base_env import DimensionProperty, ObservationSpec
+
+from unity_gym_ppo._arguments import check_choice
+from unity_gym_ppo.unity.reports import sensor_key
+
+FLOAT_ORDERS = ("chw", "hwc")
+_SLIDING = DimensionProperty.TRANSLATIONAL_EQUIVARIANCE
+IMAGE_PROPERTIES = (DimensionProperty.NONE, _SLIDING, _SLIDING)
+
+
+def float_order_of_package(package_version: str) -> str:
+    """Packages from 3.0 declare C,H,W, but up to 4.0.0 they still write the floats as H,W,C."""
+    release = re.match(r"(\d+)\.(\d+)\.(\d+)", package_version)
+    return "hwc" if release and tuple(map(int, release.groups())) <= (4, 0, 0) else "chw"
+
+
+def check_float_order(overrides: Mapping[str, str]) -> None:
+    if not isinstance(overrides, Mapping):
+        raise ValueError(
+            f"float_order must map sensors to 'chw' or 'hwc', as in {{'obs_0': 'chw'}}, not {overrides!r}."
+        )
+    for order in overrides.values():
+        check_choice("float order", order, FLOAT_ORDERS)
+
+
+@dataclass(frozen=True)
+class SensorLayout:
+    """A sensor's channel-first spec, and the order in which its floats arrive."""
+
+    spec: ObservationSpec
+    float_order: str = "chw"
+
+    @staticmethod
+    def of(declared: ObservationSpec, index: int, default_order: str, overrides: Mapping[str, str]) -> "SensorLayout":
+        """Work out the layout of a declared sensor.
+
+        Args:
+            declared: The sensor as its source describes it.
+            index: Its place among the behavior's sensors.
+            default_order: The source's float order for sensors that declare C,H,W.
+            overrides: The user's float orders, by sensor key or name.
+        """
+        if len(declared.shape) != 3:
+            return SensorLayout(declared)
+        override = overrides.get(sensor_key(index), overrides.get(declared.name))
+        first, _, last = declared.dimension_property
+        # Where the properties do not tell the axes, the user's float order does.
+        channel_first = last == _SLIDING if _SLIDING in (first, last) else override == "chw"
+        shape = declared.shape if channel_first else (declared.shape[2], *declared.shape[:2])
+        spec = declared._replace(shape=tuple(shape), dimension_property=IMAGE_PROPERTIES)
+        return SensorLayout(spec, override or (default_order if channel_first else "hwc"))
+
+    def arrange(self, floats: np.ndarray) -> np.ndarray:
+        """Turn [N, ...] floats in arrival order into [N, *shape]."""
+        if self.float_order == "chw":
+            return floats.reshape(len(floats), *self.spec.shape)
+        channels, height, width = self.spec.shape
+        return np.ascontiguousarray(floats.reshape(len(floats), height, width, channels).transpose(0, 3, 1, 2))

@@ -1,0 +1,48 @@
+"""What the rest of the library asks of one running game."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+from mlagents_envs.base_env import ActionTuple, BehaviorSpec
+
+from unity_gym_ppo.unity.reports import Reports
+
+
+class Exchange(NamedTuple):
+    """One message from a player. Behaviors with nothing to say are left out, and agents go by their plain ids."""
+
+    reports: dict[str, Reports]
+    side_data: bytes
+
+
+class Player(ABC):
+    """One running game. Sending and receiving are apart, so that several players can work at once."""
+
+    #: Whether side-channel data gets through.
+    has_side_channels = True
+
+    def __init__(self) -> None:
+        #: The behaviors seen so far, images channel-first.
+        self.specs: dict[str, BehaviorSpec] = {}
+
+    @abstractmethod
+    def send_reset(self, side_data: bytes) -> None:
+        """Restart every episode. This is allowed at any time, also after an interrupted ``receive``."""
+
+    @abstractmethod
+    def send_actions(self, actions: Mapping[str, ActionTuple], side_data: bytes) -> None:
+        """Answer the latest exchange. A behavior that is left out acts with zeros."""
+
+    @abstractmethod
+    def receive(self) -> Exchange:
+        """Wait for the exchange that follows what was sent."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """Stop the game. Calling it again does nothing."""
+
+    def render(self) -> np.ndarray | None:
+        """A uint8 [H, W, 3] picture of the game, if it can give one."""
+        return None

@@ -1,0 +1,246 @@
+"""A Unity player or the Editor, over ML-Agents' protocol."""
+
+import math
+import os
+import sys
+import weakref
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from google.protobuf.message import DecodeError
+from mlagents_envs.base_env import ActionTuple
+from mlagents_envs.exception import (
+    UnityCommunicationException,
+    UnityCommunicatorStoppedException,
+    UnityEnvironmentException,
+    UnityTimeOutException,
+)
+
+from unity_gym_ppo import __version__
+from unity_gym_ppo._arguments import check_integer
+from unity_gym_ppo.unity import schema
+from unity_gym_ppo.unity.codec import BehaviorCodec
+from unity_gym_ppo.unity.launcher import PlayerProcess
+from unity_gym_ppo.unity.layout import check_float_order, float_order_of_package
+from unity_gym_ppo.unity.player import Exchange, Player
+from unity_gym_ppo.unity.server import ExchangeServer
+
+EDITOR_PORT = 5004
+_POLL_SECONDS = 0.1  # How soon a dead player is noticed, and Ctrl-C on Windows.
+_SECONDS_TO_QUIT = 5.0
+
+
+@dataclass(frozen=True)
+class LaunchOptions:
+    """How players are started and read. `UnityVecEnv` documents each field."""
+
+    no_graphics: bool = False
+    base_port: int | None = None
+    host: str | None = None
+    timeout: float = 60.0
+    num_areas: int = 1
+    env_args: Sequence[str] = ()
+    log_folder: str | os.PathLike[str] | None = None
+    float_order: Mapping[str, str] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if self.base_port is not None:
+            check_integer("base_port", self.base_port, 1, 65535)
+        check_integer("num_areas", self.num_areas, 1)
+        if not isinstance(self.timeout, int | float) or not self.timeout > 0:
+            raise ValueError(f"timeout must be a number of seconds above 0, not {self.timeout!r}.")
+        if isinstance(self.env_args, str) or not all(isinstance(argument, str) for argument in self.env_args):
+            raise ValueError(f"env_args must be a list of strings, not {self.env_args!r}.")
+        check_float_order(self.float_order)
+
+
+class _Link:
+    """What must be released when a player goes away, held apart so that a finalizer can own it."""
+
+    def __init__(self, server: ExchangeServer) -> None:
+        self.server = server
+        self.process: PlayerProcess | None = None
+        self.obeys_quit = False  # Until its first reset, and when hung, a player keeps running when told to quit.
+        self._owner = os.getpid()
+
+    def release(self) -> None:
+        if os.getpid() != self._owner:
+            return
+        try:
+            self.server.dismiss()
+            if self.process is not None:
+                self.process.stop(_SECONDS_TO_QUIT if self.obeys_quit else 0)
+        finally:
+            self.server.close()
+
+
+class WirePlayer(Player):
+    """Starts a player, or waits for the Editor. The handshake happens at the first reset, so players start together.
+
+    Args:
+        command: The program to run, or None for the Editor.
+        index: Which of an env's players this is. It picks the port and the log's name.
+        seed: The seed for ``UnityEngine.Random``.
+        options: Everything else.
+    """
+
+    def __init__(self, command: Sequence[str] | None, index: int, seed: int, options: LaunchOptions) -> None:
+        super().__init__()
+        self._seed, self._options = seed, options
+        self._title = "The Unity Editor" if command is None else f"Unity player {index}"
+        self._parameters: dict[str, Any] = {}
+        self._codecs: dict[str, BehaviorCodec] = {}
+        self._greeting: Any = None
+        self._deciding: dict[str, int] = {}
+
+        base_port = options.base_port or (EDITOR_PORT if command is None else None)
+        self._link = _Link(ExchangeServer(None if base_port is None else base_port + index, options.host))
+        self._release = weakref.finalize(self, self._link.release)
+        self.port = self._link.server.port
+        if command is None:
+            print(f"Listening on port {self.port}. Press Play in the Unity Editor.", file=sys.stderr, flush=True)
+            return
+        log_file = None if options.log_folder is None else Path(options.log_folder) / f"Player-{index}.log"
+        try:
+            self._link.process = PlayerProcess(command, self.port, options.no_graphics, options.env_args, log_file)
+        except BaseException:
+            self.close()
+            raise
+
+    def send_reset(self, side_data: bytes) -> None:
+        if self._greeting is None:
+            self._shake_hands()
+        self._next_output()
+        reply = _new_reply(side_data)
+        reply.unity_input.rl_input.command = schema.RESET
+        self._link.server.reply(reply.SerializeToString())
+        self._link.obeys_quit = True
+
+    def send_actions(self, actions: Mapping[str, ActionTuple], side_data: bytes) -> None:
+        reply = _new_reply(side_data)
+        legacy = not self._greeting.capabilities.hybrid_actions
+        for name, count in self._deciding.items():
+            codec = self._codecs[name]
+            chosen = actions[name] if name in actions else codec.spec.action_spec.empty_action(count)
+            codec.encode(chosen, reply.unity_input.rl_input.agent_actions[name].value, legacy)
+        self._link.server.reply(reply.SerializeToString())
+
+    def receive(self) -> Exchange:
+        output = self._next_output().rl_output
+        # Sorted, because a protobuf map has no fixed order and a seed must fix the run.
+        listed = {name: output.agent_infos[name].value for name in sorted(output.agent_infos)}
+        reports = {name: self._codec(name, infos[0]).decode(infos) for name, infos in listed.items() if infos}
+        self._deciding = {name: batch.n_deciding for name, batch in reports.items()}
+        return Exchange(reports, output.side_channel)
+
+    def close(self) -> None:
+        self._release()
+
+    def _codec(self, name: str, first_agent: Any) -> BehaviorCodec:
+        if name not in self._codecs:
+            if name not in self._parameters:
+                raise UnityCommunicationException(f"{self._title} sent agents of {name!r} without describing it.")
+            order = float_order_of_package(self._greeting.package_version)
+            codec = BehaviorCodec(name, self._parameters[name], first_agent, order, self._options.float_order)
+            self._codecs[name], self.specs[name] = codec, codec.spec
+        return self._codecs[name]
+
+    def _shake_hands(self) -> None:
+        greeting = self._next_output().rl_initialization_output
+        if greeting.communication_version.split(".")[0] != schema.PROTOCOL_VERSION.split(".")[0]:
+            raise UnityEnvironmentException(
+                f"{self._title} speaks protocol {greeting.communication_version!r} (ML-Agents package "
+                f"{greeting.package_version!r}), but this library speaks {schema.PROTOCOL_VERSION}. "
+                "Use com.unity.ml-agents 2.x to 4.x."
+            )
+        welcome = {
+            "seed": self._seed,
+            "communication_version": schema.PROTOCOL_VERSION,
+            "package_version": __version__,
+            "capabilities": dict.fromkeys(schema.CAPABILITIES, True),
+            "num_areas": self._options.num_areas,
+        }
+        reply = schema.UnityMessage(
+            header={"status": schema.STATUS_OK}, unity_input={"rl_initialization_input": welcome}
+        )
+        self._greeting = greeting
+        self._link.server.reply(reply.SerializeToString())
+
+    def _next_output(self) -> Any:
+        """Wait for the player's call. Asking again before replying gives the same one."""
+        try:
+            message = schema.UnityMessage.FromString(self._wait_for_call())
+        except DecodeError as error:
+            raise UnityCommunicationException(f"{self._title} sent a message that is not ML-Agents': {error}") from None
+        if message.header.status != schema.STATUS_OK:
+            cause = "Play mode was stopped" if self._link.process is None else "the game quit or its window was closed"
+            raise UnityCommunicatorStoppedException(self._with_log(f"{self._title} ended the connection: {cause}."))
+        for parameters in message.unity_output.rl_initialization_output.brain_parameters:
+            self._parameters[parameters.brain_name] = parameters
+        return message.unity_output
+
+    def _wait_for_call(self) -> bytes:
+        if not self._release.alive:
+            raise UnityEnvironmentException(f"{self._title} has been closed.")
+        process = self._link.process
+        # People pause the Editor and set breakpoints in it.
+        patience = math.inf if process is None and self._greeting is not None else self._options.timeout
+        # Count polls, not the clock: a laptop that wakes from sleep has not waited.
+        waited = 0.0
+        while (call := self._link.server.wait(_POLL_SECONDS)) is None:
+            waited += _POLL_SECONDS
+            if process is not None and process.exit_code is not None:
+                raise self._exit_error(process.exit_code)
+            if waited > patience:
+                self._link.obeys_quit = False
+                raise self._silence_error()
+        return call
+
+    def _exit_error(self, code: int) -> Exception:
+        if self._greeting is None:
+            cause = (
+                "before it connected. Likely causes: a missing _Data folder or library beside it, a build for another "
+                "system, or no display (try no_graphics)."
+            )
+        else:
+            cause = "while running. It crashed or was killed."
+        return UnityEnvironmentException(self._with_log(f"{self._title} exited with code {code} {cause}"))
+
+    def _silence_error(self) -> Exception:
+        waited = f"{self._options.timeout:g} s"
+        if self._greeting is not None:
+            return UnityCommunicationException(
+                self._with_log(
+                    f"{self._title} connected, but then sent nothing for {waited}. Likely causes: no agent asks for "
+                    "decisions (add a Decision Requester), every agent is disabled or not on Behavior Type Default, "
+                    "or the game hangs. If it is only slow, raise the timeout."
+                )
+            )
+        if self._link.process is None:
+            return UnityTimeOutException(
+                f"The Unity Editor did not connect to port {self.port} within {waited}. Press Play after the trainer "
+                "starts listening, in a scene with an enabled Agent."
+            )
+        return UnityTimeOutException(
+            self._with_log(
+                f"{self._title} is running but did not connect to port {self.port} within {waited}. Likely causes: the "
+                "build's first scene has no enabled Agent, a firewall or proxy blocks localhost, or it loads slowly "
+                "(raise the timeout)."
+            )
+        )
+
+    def _with_log(self, message: str) -> str:
+        if self._link.process is None:
+            return message
+        tail = self._link.process.log_tail()
+        return f"{message}\nThe end of its log:\n{tail}" if tail else f"{message}\nIts log is empty."
+
+
+def _new_reply(side_data: bytes) -> Any:
+    reply = schema.UnityMessage()
+    reply.header.status = schema.STATUS_OK
+    reply.unity_input.rl_input.SetInParent()  # Unity quits on a reply without it, even an empty one.
+    reply.unity_input.rl_input.side_channel = side_data
+    return reply
