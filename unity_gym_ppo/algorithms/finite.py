@@ -33,8 +33,9 @@ def all_or_nothing(policy: BasePolicy) -> Iterator[None]:
         if (damaged := first_non_finite(state())) is not None:
             raise FloatingPointError(
                 f"An update made {damaged} NaN or infinite, and was undone: the model is as it was before, and can be "
-                "saved. The game's reports were finite, so likely causes are huge rewards or observations (scale them, or "
-                "set normalize), too high a learning rate (max_grad_norm helps), or a custom loss or layer."
+                "saved. The game's reports were finite, so likely causes are huge rewards or observations (scale "
+                "them, or set normalize), too high a learning rate (max_grad_norm helps), or a custom loss or "
+                "layer."
             )
     except BaseException:
         policy.load_state_dict(before["policy"])

@@ -65,12 +65,9 @@ class OnPolicyLearner:
         arrays = self._sensors(reports)
         if spec.discrete_branches:
             arrays[MASK_KEY] = reports.masks
-        with torch.inference_mode():
-            tensors = {key: _tensor(values[reports.n_ended :], self._device) for key, values in arrays.items()}
-            distribution = self._policy.get_distribution(tensors)
-            samples = distribution.sample()
-            actions, log_probs = samples.cpu().numpy(), distribution.log_prob_parts(samples).cpu().numpy()
-        if not np.isfinite(log_probs).all():
+        asking = {key: values[reports.n_ended :] for key, values in arrays.items()}
+        actions, log_probs = self._shortcut.act(asking, self._model._rng) if self._shortcut else self._sample(asking)
+        if not np.isfinite(actions + log_probs).all():
             raise FloatingPointError(
                 "The policy's output is NaN or infinite. Its observations reach "
                 f"{max(np.abs(values).max(initial=0) for values in reports.observations):g}; scale them down in the "
@@ -82,6 +79,13 @@ class OnPolicyLearner:
     def cut(self) -> None:
         self.experience.cut()
         self._roster.clear()
+
+    def _sample(self, observations: dict[str, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+        with torch.inference_mode():
+            tensors = {key: _tensor(values, self._device) for key, values in observations.items()}
+            distribution = self._policy.get_distribution(tensors)
+            samples = distribution.sample()
+            return samples.cpu().numpy(), distribution.log_prob_parts(samples).cpu().numpy()
 
     def _sensors(self, reports: Reports) -> dict[str, np.ndarray]:
         return dict(zip(self._sensor_keys, reports.observations, strict=True))
@@ -109,6 +113,7 @@ class OnPolicyLearner:
     def _start_rollout(self) -> None:
         self._policy.set_training_mode(False)
         self._callback.on_rollout_start()
+        self._shortcut = self._model._shortcut()
 
     def _update(self) -> None:
         model = self._model

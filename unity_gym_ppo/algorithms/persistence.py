@@ -39,7 +39,7 @@ def save_model(model: "UnityPPO", location: Location, exclude: Iterable[str], in
     values = {name: attributes[name] for name in names}
     values.update({name: SampledSchedule.of(values[name]) for name in _SETTINGS if callable(values.get(name))})
     histories = {name: [entry for entry in attributes[name] or () if is_plain(entry)] for name in _HISTORIES}
-    data = {"attributes": values, "histories": histories, "shuffler": model._shuffler.bit_generator.state}
+    data = {"attributes": values, "histories": histories, "rng": model._rng.bit_generator.state}
     tensors: dict[str, Any] = {
         name: state for name, state in model.get_parameters().items() if name == "policy" or name not in exclude
     }
@@ -57,7 +57,7 @@ def load_model(
 ) -> ModelT:
     data, tensors = read_archive(location)
     if missing := sorted(
-        ({"policy", _VARIABLES} - tensors.keys()) | ({"attributes", "histories", "shuffler"} - data.keys())
+        ({"policy", _VARIABLES} - tensors.keys()) | ({"attributes", "histories", "rng"} - data.keys())
     ):
         raise ValueError(f"{location} is damaged: it lacks {', '.join(missing)}.")
     stored = data["attributes"]
@@ -86,7 +86,7 @@ def load_model(
     model._normalizer_stage = attributes.get("_normalizer_stage", model._normalizer_stage)
     if "seed" not in replaced:
         model.policy.generator.set_state(variables["generator"])
-        model._shuffler.bit_generator.state = data["shuffler"]
+        model._rng.bit_generator.state = data["rng"]
     for name in _HISTORIES:
         setattr(model, name, deque(decode(data["histories"][name], {}), maxlen=model._stats_window_size))
     return model

@@ -14,6 +14,7 @@ from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback
 from stable_baselines3.common.utils import configure_logger, explained_variance, get_system_info, update_learning_rate
+from threadpoolctl import threadpool_limits
 from torch import Tensor
 
 from unity_gym_ppo._arguments import check_choice, check_integer
@@ -23,9 +24,10 @@ from unity_gym_ppo.algorithms.hardware import choose_device, is_small, torch_thr
 from unity_gym_ppo.algorithms.loop import TrainingLoop
 from unity_gym_ppo.algorithms.on_policy_learner import OnPolicyLearner
 from unity_gym_ppo.algorithms.persistence import load_model, save_model
-from unity_gym_ppo.algorithms.ppo_loss import approximate_kl, clipped_policy_loss, clipped_value_loss
+from unity_gym_ppo.algorithms.ppo_loss import approximate_kl, clip_fraction, clipped_policy_loss, clipped_value_loss
 from unity_gym_ppo.algorithms.rollout import Minibatch, Rollout
 from unity_gym_ppo.algorithms.schedules import LINEAR_ENDS, scheduled_value
+from unity_gym_ppo.algorithms.small_mlp import SmallMlp
 from unity_gym_ppo.algorithms.steps import close_progress_bars
 from unity_gym_ppo.algorithms.training_log import TrainingLog
 from unity_gym_ppo.config.run_config import read_config
@@ -43,7 +45,9 @@ _DEFAULT_BUFFER_SIZE = 10_240
 
 
 class UnityPPO(OnPolicyAlgorithm):
-    """PPO with ML-Agents' network and numerics, for Unity games and any other env. To change the loss, override `compute_loss`.
+    """PPO with ML-Agents' network and numerics, for Unity games and any other env.
+
+    To change the loss, override `compute_loss`.
 
     Args:
         policy: `UnityPolicy` or a subclass. ``"MlpPolicy"``, ``"CnnPolicy"`` and ``"MultiInputPolicy"`` all name it.
@@ -83,7 +87,7 @@ class UnityPPO(OnPolicyAlgorithm):
     policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = dict.fromkeys(
         ("MlpPolicy", "CnnPolicy", "MultiInputPolicy"), UnityPolicy
     )
-    policy: UnityPolicy
+    policy: UnityPolicy  # type: ignore[assignment]
 
     def __init__(
         self,
@@ -187,7 +191,7 @@ class UnityPPO(OnPolicyAlgorithm):
             overrides: Constructor arguments, which win over the file. ``policy_kwargs`` are merged with its own.
         """
         unity = unity_env_in(env)
-        arguments = read_config(path).behavior(unity and without_team(unity.behavior)).ppo_arguments()
+        arguments = read_config(path).behavior(without_team(unity.behavior) if unity else None).ppo_arguments()
         policy_kwargs = {**arguments["policy_kwargs"], **(overrides.pop("policy_kwargs", None) or {})}
         if "n_steps" in overrides:
             del arguments["buffer_size"]
@@ -219,7 +223,8 @@ class UnityPPO(OnPolicyAlgorithm):
         )
         self._threads_for_update = 1 if is_small(self.policy, self.batch_size) else torch.get_num_threads()
         try:
-            with torch_threads(1):
+            # NumPy does not warn here, since `all_or_nothing` and the learner check the results.
+            with torch_threads(1), threadpool_limits(1, "blas"), np.errstate(over="ignore", invalid="ignore"):
                 learner.start(callback, log_interval)
                 loop.run()
         except BaseException:
@@ -256,40 +261,54 @@ class UnityPPO(OnPolicyAlgorithm):
 
         Args:
             batch: The transitions.
-            coefficients: The present ``learning_rate``, ``clip_range``, ``ent_coef`` and, unless off, ``clip_range_vf``.
+            coefficients: The present ``learning_rate``, ``clip_range``, ``ent_coef`` and any ``clip_range_vf``.
 
         Returns:
-            The loss, and tensors whose means are logged under ``train/``. ``target_kl`` reads ``approx_kl``.
+            The loss, and scalars that are logged under ``train/``. Beside them, the [B, A] ``log_ratios`` give
+            ``approx_kl`` and ``clip_fraction``.
         """
         distribution, values = self.policy._evaluate(batch.observations)
         log_ratios = distribution.log_prob_parts(batch.actions) - batch.old_log_probs
         policy_loss = clipped_policy_loss(log_ratios, batch.advantages, coefficients["clip_range"])
         value_loss = clipped_value_loss(values, batch.old_values, batch.returns, coefficients.get("clip_range_vf"))
-        entropy_loss = -distribution.entropy().mean()
-        loss = policy_loss + self.vf_coef * value_loss + coefficients["ent_coef"] * entropy_loss
-        log_ratios = log_ratios.detach()
+        entropy = distribution.entropy().mean()
+        loss = policy_loss.add(value_loss, alpha=self.vf_coef).sub(entropy, alpha=coefficients["ent_coef"])
         return loss, {
             "policy_gradient_loss": policy_loss,
             "value_loss": value_loss,
-            "entropy_loss": entropy_loss,
-            "approx_kl": approximate_kl(log_ratios),
-            "clip_fraction": log_ratios.expm1().abs() > coefficients["clip_range"],
+            "entropy": entropy,
+            "log_ratios": log_ratios,
         }
 
     def _optimize(self, rollout: Rollout, coefficients: Mapping[str, float]) -> dict[str, float]:
-        optimizer, history = self.policy.optimizer, defaultdict(list)
-        for batch in rollout.minibatches(self.batch_size, self.n_epochs, self.normalize_advantage, self._shuffler):
-            loss, statistics = self.compute_loss(batch, coefficients)
-            for name, value in {**statistics, "loss": loss}.items():
-                history[name].append(value.detach().flatten())
-            if self.target_kl is not None and statistics["approx_kl"].mean() > 1.5 * self.target_kl:
+        optimizer, history, shortcut = self.policy.optimizer, defaultdict(list), self._shortcut()
+        for batch in rollout.minibatches(self.batch_size, self.n_epochs, self.normalize_advantage, self._rng):
+            if shortcut is None:
+                optimizer.zero_grad()
+                loss, terms = self.compute_loss(batch, coefficients)
+                loss.backward()
+                terms = {name: value.detach() for name, value in {**terms, "loss": loss}.items()}
+            else:
+                terms = shortcut.compute_gradients(batch, coefficients, self.vf_coef)
+            for name, value in terms.items():
+                history[name].append(value)
+            if self.target_kl is not None and approximate_kl(terms["log_ratios"]) > 1.5 * self.target_kl:
                 break
-            optimizer.zero_grad()
-            loss.backward()
             if self.max_grad_norm is not None:
                 torch.nn.utils.clip_grad_norm_(self.policy.parameters(), self.max_grad_norm)
             optimizer.step()
-        return {name: torch.cat(values).float().mean().item() for name, values in history.items()}
+        statistics = {}
+        if "log_ratios" in history:
+            log_ratios = torch.cat(history.pop("log_ratios"))
+            statistics["approx_kl"] = approximate_kl(log_ratios)
+            statistics["clip_fraction"] = clip_fraction(log_ratios, coefficients["clip_range"])
+        return statistics | {name: float(sum(values) / len(values)) for name, values in history.items()}
+
+    def _shortcut(self) -> SmallMlp | None:
+        """The NumPy form of the network and the loss, where it gives the same results sooner."""
+        stock_loss = getattr(self.compute_loss, "__func__", None) is UnityPPO.compute_loss
+        fits = stock_loss and self.device.type == "cpu" and is_small(self.policy, self.batch_size)
+        return SmallMlp(self.policy) if fits and self.policy.is_plain_mlp else None
 
     def dump_logs(self, iteration: int = 0) -> None:
         self._log.write(self.logger, self._training[0].stream.collect_stats() if self._training else {})
@@ -371,7 +390,7 @@ class UnityPPO(OnPolicyAlgorithm):
         seeds = (
             np.random.SeedSequence(secrets.randbits(64) if self.seed is None else self.seed).generate_state(3).tolist()
         )
-        self._shuffler = np.random.default_rng(seeds[0])
+        self._rng = np.random.default_rng(seeds[0])
         streams = read_streams(self.reward_signals, self.gamma)
         arguments = {"streams": list(streams), "seed": seeds[1], **self.policy_kwargs}
         policy = self.policy_class(self.observation_space, self.action_space, self.lr_schedule, **arguments)

@@ -1,25 +1,30 @@
-"""PPO's loss, in ML-Agents' form."""
+"""PPO's loss, in ML-Agents' form. Where clipping wins, a term is a constant and has no gradient."""
 
 import torch
 from torch import Tensor
 
 
 def clipped_policy_loss(log_ratios: Tensor, advantages: Tensor, clip_range: float) -> Tensor:
-    """Each continuous action and each branch has its own clipped ratio: ``log_ratios`` is [B, A], ``advantages`` [B]."""
-    ratios, advantages = log_ratios.exp(), advantages[:, None]
-    return -torch.minimum(ratios * advantages, ratios.clamp(1 - clip_range, 1 + clip_range) * advantages).mean()
+    """Each action column has its own clipped ratio: ``log_ratios`` is [B, A], ``advantages`` [B]."""
+    ratios, costs = log_ratios.exp(), advantages[:, None].neg()
+    plain, clipped = ratios * costs, ratios.detach().clamp(1 - clip_range, 1 + clip_range) * costs
+    return torch.where(clipped > plain, clipped, plain).mean()
 
 
 def clipped_value_loss(values: Tensor, old_values: Tensor, returns: Tensor, clip_range: float | None) -> Tensor:
     """The worse of the plain and the clipped squared error, averaged over [B, streams]."""
-    errors = (values - returns).square()
     if clip_range is not None:
-        clipped = old_values + (values - old_values).clamp(-clip_range, clip_range)
-        errors = torch.maximum(errors, (clipped - returns).square())
-    return errors.mean()
+        plain = values.detach()
+        clipped = plain.clamp(old_values - clip_range, old_values + clip_range)
+        values = torch.where((clipped - returns).abs() > (plain - returns).abs(), clipped, values)
+    return torch.nn.functional.mse_loss(values, returns)
 
 
-def approximate_kl(log_ratios: Tensor) -> Tensor:
-    """[B]: SB3's estimate of the divergence between the old and new policy, for the whole action."""
+def approximate_kl(log_ratios: Tensor) -> float:
+    """SB3's estimate of the divergence between the old and the new policy, for the whole action."""
     joint = log_ratios.sum(dim=1)
-    return joint.expm1() - joint
+    return (joint.expm1() - joint).mean().item()
+
+
+def clip_fraction(log_ratios: Tensor, clip_range: float) -> float:
+    return (log_ratios.expm1().abs() > clip_range).float().mean().item()

@@ -103,7 +103,8 @@ class Rollout:
                 paid = signals[index](transitions)
                 if paid.shape != transitions.rewards.shape:
                     raise ValueError(
-                        f"The reward signal {name!r} must give the shape {tuple(transitions.rewards.shape)}, not {tuple(paid.shape)}."
+                        f"The reward signal {name!r} must give the shape {tuple(transitions.rewards.shape)}, "
+                        f"not {tuple(paid.shape)}."
                     )
                 rewards[part, index] = stream.strength * paid.cpu().numpy()
                 if not np.isfinite(rewards[part, index]).all():

@@ -31,8 +31,10 @@ class StepGrouper:
     def add(self, reports: Reports, roll: Roll, actions: ActionTuple) -> None:
         """Queue the transitions that ``reports`` completes, given the actions that began them."""
         answers = roll.answers
-        earned = (reports.rewards + reports.group_rewards)[answers]
-        sensors = [values[answers] for values in reports.observations]
+        earned, *sensors = (
+            column if len(answers) == len(reports) else column[answers]
+            for column in (reports.rewards + reports.group_rewards, *reports.observations)
+        )
         self._pending.append([earned, answers < reports.n_ended, actions.continuous, actions.discrete, *sensors])
         for episode, report in zip(roll.episodes, answers, strict=False):
             self._infos.append({"episode": episode, "TimeLimit.truncated": bool(reports.interrupted[report])})
@@ -42,9 +44,11 @@ class StepGrouper:
         """Each full group, under the names that SB3's callbacks know."""
         size = self._size
         while len(self._infos) >= size:
-            columns = [np.concatenate(parts) for parts in zip(*self._pending, strict=True)]
+            columns, *more = self._pending
+            if more:
+                columns = [np.concatenate(parts) for parts in zip(*self._pending, strict=True)]
             infos, self._infos = self._infos[:size], self._infos[size:]
-            self._pending = [[column[size:] for column in columns]]
+            self._pending = [[column[size:] for column in columns]] if self._infos else []
             rewards, dones, continuous, discrete, *sensors = (column[:size] for column in columns)
             yield {
                 "rewards": rewards,

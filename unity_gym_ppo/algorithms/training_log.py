@@ -14,6 +14,7 @@ from unity_gym_ppo.unity.builtin_channels import Aggregation, Stat
 _MLAGENTS_TAGS = {
     "train/policy_gradient_loss": "Losses/Policy Loss",
     "train/value_loss": "Losses/Value Loss",
+    "train/entropy": "Policy/Entropy",
     "train/learning_rate": "Policy/Learning Rate",
     "train/clip_range": "Policy/Epsilon",
     "train/ent_coef": "Policy/Beta",
@@ -43,8 +44,8 @@ class TrainingLog:
             logger.record(tag := f"train/{name}", value)
             if tag in _MLAGENTS_TAGS:
                 self.add(_MLAGENTS_TAGS[tag], value)
-        if "entropy_loss" in statistics:
-            self.add("Policy/Entropy", -statistics["entropy_loss"])
+        if "entropy" in statistics:
+            logger.record("train/entropy_loss", -statistics["entropy"])
 
     def add_streams(self, names: Iterable[str], rollout: Rollout) -> None:
         for index, name in enumerate(names):

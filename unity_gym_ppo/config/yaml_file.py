@@ -27,7 +27,7 @@ def _decode(data: bytes) -> str:
 
 
 class YamlFile:
-    """A file's content. Keys and numbers stay text: YAML would read a behavior named ``No`` or a run ``007`` wrongly."""
+    """A file's content. Keys and numbers stay text: YAML would misread a behavior ``No`` or a run ``007``."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path)

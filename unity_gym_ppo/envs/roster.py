@@ -39,6 +39,9 @@ class Roster:
         self._returns = np.empty(0, np.float64)
         self._lengths = np.empty(0, np.int64)
         self._by_agent = np.empty(0, np.intp)  # Sorts `_agents`.
+        # Most often the agents that asked last time ask again, and nothing else happens.
+        self._usual: Roll | None = None
+        self._usual_agents = b""
         self._started = time.time()
 
     @property
@@ -46,10 +49,14 @@ class Roster:
         return len(self._agents)
 
     def clear(self) -> None:
-        self._agents[:] = _VACANT
+        self._agents[:], self._usual = _VACANT, None
 
     def admit(self, reports: Reports) -> Roll:
-        n_ended = reports.n_ended
+        n_ended, earned = reports.n_ended, reports.rewards + reports.group_rewards
+        if not n_ended and self._usual is not None and reports.agents.tobytes() == self._usual_agents:
+            self._returns[self._usual.slots] += earned
+            self._lengths[self._usual.slots] += 1
+            return self._usual
         slots = self.find(reports.agents)
         ending = slots[:n_ended][slots[:n_ended] != _VACANT]
         if len(ending):
@@ -59,11 +66,13 @@ class Roster:
             deciding[self._agents[deciding] == _VACANT] = _VACANT
         answers = np.flatnonzero(slots != _VACANT)
         # A first decision's reward was earned by no action, so it counts nowhere.
-        self._returns[slots[answers]] += (reports.rewards + reports.group_rewards)[answers]
+        self._returns[slots[answers]] += earned[answers]
         self._lengths[slots[answers]] += 1
         episodes = self._summarize(ending)
         if len(ending) or len(answers) < len(slots):
             self._seat(reports.agents[n_ended:], slots[n_ended:])
+        self._usual_agents = reports.agents[n_ended:].tobytes()
+        self._usual = Roll(slots[n_ended:], np.arange(reports.n_deciding), [])
         return Roll(slots, answers, episodes)
 
     def find(self, agents: np.ndarray) -> np.ndarray:
@@ -83,7 +92,7 @@ class Roster:
     def _seat(self, agents: np.ndarray, slots: np.ndarray) -> None:
         """Fill in the vacant entries of ``slots``."""
         newcomers = np.flatnonzero(slots == _VACANT)
-        needed = np.count_nonzero(self._agents != _VACANT) + len(newcomers)
+        needed = int(np.count_nonzero(self._agents != _VACANT)) + len(newcomers)
         self._agents = grown(self._agents, needed, _VACANT)
         self._returns, self._lengths = grown(self._returns, needed), grown(self._lengths, needed)
         slots[newcomers] = free = np.flatnonzero(self._agents == _VACANT)[: len(newcomers)]

@@ -66,8 +66,9 @@ class ActionLayout:
                 f"Cannot act in {space}. Choices: Box, Discrete, MultiDiscrete, MultiBinary, or a Dict of one Box and "
                 "one of the others."
             )
-        self._box_key, self._box = (boxes[0], parts[boxes[0]]) if boxes else (None, None)
-        self._choice_key, self._choice = (choices[0], parts[choices[0]]) if choices else (None, None)
+        self._box_key, self._choice_key = next(iter(boxes), None), next(iter(choices), None)
+        self._box: Any = parts[boxes[0]] if boxes else None
+        self._choice: Any = parts[choices[0]] if choices else None
         self.continuous_size = 0
         self.branches: tuple[int, ...] = ()
         if self._box is not None:
@@ -76,6 +77,7 @@ class ActionLayout:
             self.continuous_size = math.prod(self._box.shape)
             self.centre = ((self._box.high + self._box.low) / 2).ravel()
             self.half_range = ((self._box.high - self._box.low) / 2).ravel()
+            self.rescales = bool(np.any(self.centre != 0) or np.any(self.half_range != 1))
         if self._choice is not None:
             is_binary = isinstance(self._choice, spaces.MultiBinary)
             sizes = np.full(self._choice.shape, 2) if is_binary else getattr(self._choice, "nvec", None)
@@ -90,8 +92,10 @@ class ActionLayout:
         """A batch of the space's actions; for a Dict space, a dict of batches."""
         parts = {}
         if self._box is not None:
-            scaled = (self.centre + self.half_range * actions.continuous).reshape(-1, *self._box.shape)
-            parts[self._box_key] = scaled.clip(self._box.low, self._box.high).astype(self._box.dtype, copy=False)
+            values = actions.continuous
+            if self.rescales:
+                values = (self.centre + self.half_range * values).clip(self._box.low.ravel(), self._box.high.ravel())
+            parts[self._box_key] = values.reshape(-1, *self._box.shape).astype(self._box.dtype, copy=False)
         if self._choice is not None:
             parts[self._choice_key] = (
                 (actions.discrete + self._first).reshape(-1, *self._choice.shape).astype(self._choice.dtype)
@@ -125,7 +129,7 @@ class ActionLayout:
         if not isinstance(actions, Mapping) and all(isinstance(row, Mapping) and keys == set(row) for row in actions):
             return {key: [row[key] for row in actions] for key in keys}
         raise ValueError(
-            f"Hybrid actions are a dict of arrays, or a dict per row, with keys {sorted(keys)}, not {actions!r}."
+            f"Actions must be a dict of arrays, or a dict per row, with keys {sorted(map(str, keys))}, not {actions!r}."
         )
 
 

@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
 import torch
 from gymnasium import spaces
 from torch import Tensor
@@ -38,6 +37,6 @@ class Actor:
         """What the game gets for [B, continuous size] Gaussian samples."""
         actions = samples.clamp(-SAMPLE_LIMIT, SAMPLE_LIMIT) / SAMPLE_LIMIT
         centre, half_range = self.layout.centre, self.layout.half_range
-        if np.any(centre != 0) or np.any(half_range != 1):
+        if self.layout.rescales:
             actions = actions * torch.as_tensor(half_range).to(samples) + torch.as_tensor(centre).to(samples)
         return actions

@@ -19,4 +19,5 @@ class Body(nn.Module):
         self.layers = swish_layers(sum(map(math.prod, shapes.values())), settings.hidden_units, settings.num_layers)
 
     def forward(self, inputs: Mapping[str, Tensor]) -> Tensor:
-        return self.layers(torch.cat([values.flatten(1) for values in inputs.values()], dim=1))
+        parts = [values.flatten(1) for values in inputs.values()]
+        return self.layers(parts[0] if len(parts) == 1 else torch.cat(parts, dim=1))

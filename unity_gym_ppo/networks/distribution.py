@@ -12,7 +12,7 @@ from unity_gym_ppo.networks.heads import ActionParameters
 
 #: A Gaussian sample reaches the env limited to this many units, and divided by it.
 SAMPLE_LIMIT = 3.0
-_LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
+LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
 
 
 @lru_cache
@@ -24,8 +24,8 @@ def blocked_logits(branches: tuple[int, ...], device: torch.device | None = None
 
 def to_env_actions(actions: np.ndarray, spec: ActionSpec) -> ActionTuple:
     """Turn [B, continuous size + branches] samples into what a game gets."""
-    continuous = actions[:, : spec.continuous_size]
-    return ActionTuple(continuous.clip(-SAMPLE_LIMIT, SAMPLE_LIMIT) / SAMPLE_LIMIT, actions[:, spec.continuous_size :])
+    limited = np.minimum(np.maximum(actions[:, : spec.continuous_size], -SAMPLE_LIMIT), SAMPLE_LIMIT)
+    return ActionTuple(limited / SAMPLE_LIMIT, actions[:, spec.continuous_size :])
 
 
 class ActionDistribution:
@@ -45,6 +45,8 @@ class ActionDistribution:
     ) -> None:
         self.mean, self.log_std, logits = parameters
         self._spec, self._generator = spec, generator
+        if self.log_std is not None:
+            self.std, self._peak = self.log_std.exp(), -LOG_SQRT_2PI - self.log_std  # The log-density at the mean.
         #: [B, size] log-probabilities for each branch.
         self.branches: list[Tensor] = []
         if logits is not None:
@@ -54,9 +56,9 @@ class ActionDistribution:
 
     def sample(self) -> Tensor:
         parts = []
-        if self.mean is not None and self.log_std is not None:
+        if self.mean is not None:
             noise = torch.randn(self.mean.shape, generator=self._generator).to(self.mean.device)
-            parts.append(self.mean + noise * self.log_std.exp())
+            parts.append(self.mean.addcmul(noise, self.std))
         for log_probs in self.branches:
             # The Gumbel trick. The floor keeps the noise far smaller than the gap to a masked action.
             waits = torch.empty(log_probs.shape).exponential_(generator=self._generator).clamp_min_(1e-30)
@@ -74,9 +76,9 @@ class ActionDistribution:
         """[B, continuous size + branches]: a log-probability for each column of ``actions``."""
         size, parts = self._spec.continuous_size, []
         actions = actions.reshape(len(actions), -1)
-        if self.mean is not None and self.log_std is not None:
-            distance = (actions[:, :size] - self.mean) / self.log_std.exp()
-            parts.append(-0.5 * distance.square() - (self.log_std + _LOG_SQRT_2PI))
+        if self.mean is not None:
+            distance = (actions[:, :size] - self.mean) / self.std
+            parts.append(self._peak.addcmul(distance, distance, value=-0.5))
         if self.branches:
             choices = actions[:, size:].long().split(1, dim=1)
             parts += [log_probs.gather(1, choice) for log_probs, choice in zip(self.branches, choices, strict=True)]
@@ -88,8 +90,8 @@ class ActionDistribution:
     def entropy(self) -> Tensor:
         """[B], as ML-Agents counts it: the mean over continuous actions plus the sum over branches."""
         parts = [-(log_probs.exp() * log_probs).sum(dim=1) for log_probs in self.branches]
-        if self.mean is not None and self.log_std is not None:
-            parts.append((self.log_std.mean(dim=1) + (0.5 + _LOG_SQRT_2PI)).expand(len(self.mean)))
+        if self.mean is not None:
+            parts.append((0.5 - self._peak.mean(dim=1)).expand(len(self.mean)))
         return sum(parts[1:], parts[0])
 
 

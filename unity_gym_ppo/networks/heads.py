@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from unity_gym_ppo.networks.layers import dense
 
-_LOG_STD_RANGE = (-20.0, 2.0)
+LOG_STD_RANGE = (-20.0, 2.0)
 
 
 class ActionParameters(NamedTuple):
@@ -31,7 +31,7 @@ class ActionHead(nn.Module):
     def forward(self, features: Tensor) -> ActionParameters:
         return ActionParameters(
             mean=None if self.mean is None else self.mean(features),
-            log_std=None if self.log_std is None else self.log_std.clamp(*_LOG_STD_RANGE),
+            log_std=None if self.log_std is None else self.log_std.clamp(*LOG_STD_RANGE),
             logits=None if self.logits is None else self.logits(features),
         )
 

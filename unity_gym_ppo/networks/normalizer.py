@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-_LIMIT = 5.0
+NORMALIZED_LIMIT = 5.0
 
 
 class Normalizer(nn.Module):
@@ -22,7 +22,7 @@ class Normalizer(nn.Module):
         self.forget()
 
     def forward(self, values: Tensor) -> Tensor:
-        return ((values - self.mean) / self.std).clamp(-_LIMIT, _LIMIT)
+        return ((values - self.mean) / self.std).clamp(-NORMALIZED_LIMIT, NORMALIZED_LIMIT)
 
     def forget(self) -> None:
         """Start as ML-Agents does, from one imagined zero. It keeps a constant feature's deviation above 0."""

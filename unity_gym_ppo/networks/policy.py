@@ -20,6 +20,7 @@ from unity_gym_ppo.networks.distribution import ActionDistribution, to_env_actio
 from unity_gym_ppo.networks.heads import ActionHead, value_head
 from unity_gym_ppo.networks.inputs import SensorInputs
 from unity_gym_ppo.networks.layers import seeded_initialization
+from unity_gym_ppo.networks.normalizer import Normalizer
 
 
 class UnityPolicy(BasePolicy):
@@ -91,6 +92,29 @@ class UnityPolicy(BasePolicy):
     def make_value_head(self, n_features: int) -> nn.Module:
         """A module from features to [B, len(self.streams)] values."""
         return value_head(n_features, len(self.streams))
+
+    @property
+    def is_plain_mlp(self) -> bool:
+        """Whether this is the stock network over vector sensors, with nothing replaced, frozen or hooked."""
+        stock = (
+            UnityPolicy,
+            SensorInputs,
+            Normalizer,
+            Body,
+            ActionHead,
+            nn.ModuleList,
+            nn.Sequential,
+            nn.Linear,
+            nn.SiLU,
+        )
+        return (
+            all(
+                type(module) in stock and not module._forward_hooks and not module._forward_pre_hooks
+                for module in self.modules()
+            )
+            and all(parameter.requires_grad and parameter.dtype == torch.float32 for parameter in self.parameters())
+            and all(isinstance(space, spaces.Box) and len(space.shape) == 1 for space in self.inputs.spaces.values())
+        )
 
     def get_distribution(self, obs: PyTorchObs) -> ActionDistribution:
         parts = observation_parts(obs)

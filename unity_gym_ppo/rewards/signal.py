@@ -45,7 +45,7 @@ class RewardSignal(nn.Module, ABC):
 
     @abstractmethod
     def forward(self, transitions: Transitions) -> Tensor:
-        """[B] rewards, before ``strength``. It is called without gradients, on each transition once, before an update."""
+        """[B] rewards, before ``strength``. It sees each transition once, before an update, without gradients."""
 
 
 class ExtrinsicSignal(RewardSignal):

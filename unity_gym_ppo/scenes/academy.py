@@ -36,7 +36,7 @@ class _Sampler:
 
     def draw(self) -> float:
         if self._kind == "gaussian":
-            return float(self._rng.normal(*self._numbers))
+            return float(self._rng.normal(self._numbers[0], self._numbers[1]))
         intervals = np.reshape(self._numbers, (-1, 2))
         widths = intervals[:, 1] - intervals[:, 0] + 1e-12
         return float(self._rng.uniform(*self._rng.choice(intervals, p=widths / widths.sum())))

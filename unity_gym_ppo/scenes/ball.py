@@ -13,6 +13,7 @@ _HALF_CUBE, _BALL_RADIUS = 2.5, 0.5
 _ROLLING = 5 / 7  # The share of a slope's pull that moves a solid sphere; the rest spins it.
 # Unity's axes: a positive turn about z sends the ball towards -x, a positive turn about x towards +z.
 _DOWNHILL = np.array([-1.0, 1.0])
+_BOTH_AXES = np.ones(2)
 
 
 class Ball(Scene):
@@ -53,9 +54,9 @@ class Ball(Scene):
         self.climb -= self.parameters.get("gravity", 9.81) * _TICK_SECONDS
 
         slope = np.tan(self.tilt) * _DOWNHILL  # How fast the top face drops along x and z.
-        stretch = 1 + np.einsum("ij,ij->i", slope, slope)
+        stretch = 1 + (slope * slope).dot(_BOTH_AXES)
         ahead = self.place + self.speed * _TICK_SECONDS
-        resting_height = (_HALF_CUBE + _BALL_RADIUS) * np.sqrt(stretch) - np.einsum("ij,ij->i", slope, ahead)
+        resting_height = (_HALF_CUBE + _BALL_RADIUS) * np.sqrt(stretch) - (slope * ahead).dot(_BOTH_AXES)
         # An inelastic push along the face's normal, just enough to keep the ball out of the cube.
         push = np.maximum((resting_height - self.height) / _TICK_SECONDS - self.climb, 0) / stretch
         self.speed += _ROLLING * push[:, None] * slope
@@ -65,9 +66,11 @@ class Ball(Scene):
 
         # Set, not added, as in Unity's example: a decision pays 0.1 however many ticks it lasts.
         self.rewards[:] = 0.1
-        fallen = np.flatnonzero((np.abs(self.place).max(axis=1) > 3) | (self.height < -2))
-        self.rewards[fallen] = -1
-        self.end_episode(fallen)
+        # The tilt is limited, so a ball cannot sink 2 below the cube's centre before it is 3 to the side.
+        if np.count_nonzero(outside := np.abs(self.place) > 3):
+            fallen = np.flatnonzero(outside.any(axis=1))
+            self.rewards[fallen] = -1
+            self.end_episode(fallen)
 
     def expert(self, seats: np.ndarray) -> ActionTuple:
         wanted_tilt = np.clip(-0.08 * self.place[seats] - 0.2 * self.speed[seats], -0.3, 0.3) * _DOWNHILL

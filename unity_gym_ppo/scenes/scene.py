@@ -159,7 +159,7 @@ class Scene(ABC):
     def tick(self) -> None:
         self.ticks += 1
         self.simulate()
-        if self.max_step:
+        if self.max_step and self.ticks.max() >= self.max_step:
             self.end_episode(np.flatnonzero(self.enabled & (self.ticks >= self.max_step)), interrupted=True)
 
     def _restart(self, seats: np.ndarray) -> None:

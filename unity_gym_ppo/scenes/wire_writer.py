@@ -51,12 +51,12 @@ class BehaviorWriter:
             info.id, info.reward = agent, reward
         for row in range(reports.n_ended):
             infos[row].done, infos[row].max_step_reached = True, bool(reports.interrupted[row])
-        for row in np.flatnonzero(reports.group_ids):
+        for row in reports.group_ids.nonzero()[0].tolist():
             infos[row].group_id, infos[row].group_reward = (
                 int(reports.group_ids[row]),
                 float(reports.group_rewards[row]),
             )
-        for row in np.flatnonzero(~reports.masks.all(axis=1)):
+        for row in np.flatnonzero(~reports.masks.all(axis=1)).tolist():
             infos[row].action_mask = (~reports.masks[row]).tobytes()
         for index, values in enumerate(reports.observations):
             self._write_sensor(values, [info.observations[index] for info in infos])

@@ -4,7 +4,6 @@ import errno
 import queue
 import socket
 import sys
-import threading
 from typing import Any
 
 import grpc
@@ -49,8 +48,8 @@ class ExchangeServer:
     """
 
     def __init__(self, port: int | None, host: str | None) -> None:
-        self._request = b""
-        self._called = threading.Event()
+        self._calls: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+        self._held: bytes | None = None
         self._replies: queue.SimpleQueue[bytes] = queue.SimpleQueue()
         self._closed = False
         hosts = _loopbacks() if host is None else [host.strip("[]")]
@@ -83,16 +82,20 @@ class ExchangeServer:
     def _exchange(self, request: bytes, context: Any) -> bytes:
         if self._closed:
             return _GOODBYE
-        self._request = request
-        self._called.set()
+        self._calls.put(request)
         return self._replies.get()
 
     def wait(self, seconds: float) -> bytes | None:
         """The call being held, or None if none came in time. It stays held until ``reply``."""
-        return self._request if self._called.wait(seconds) else None
+        if self._held is None:
+            try:
+                self._held = self._calls.get(timeout=seconds)
+            except queue.Empty:
+                return None
+        return self._held
 
     def reply(self, message: bytes) -> None:
-        self._called.clear()
+        self._held = None
         self._replies.put(message)
 
     def dismiss(self) -> None:

@@ -125,7 +125,7 @@ class Switchboard:
             shaped = hasattr(channel, "message_queue") and hasattr(channel, "on_message_received")
             if not shaped or not isinstance(getattr(channel, "channel_id", None), uuid.UUID):
                 raise TypeError(
-                    f"{channel!r} is not a side channel. Subclass SideChannel, and call super().__init__ with a uuid.UUID."
+                    f"{channel!r} is not a side channel. Subclass SideChannel, and give its __init__ a uuid.UUID."
                 )
 
     def outgoing(self) -> bytes:

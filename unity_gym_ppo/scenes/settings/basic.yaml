@@ -1,7 +1,7 @@
 behaviors:
   Basic:
     trainer_type: ppo
-    max_steps: 30000
+    max_steps: 12000
     time_horizon: 16
     summary_freq: 2000
     hyperparameters:

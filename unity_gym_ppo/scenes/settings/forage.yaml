@@ -1,7 +1,7 @@
 behaviors:
   Forager:
     trainer_type: ppo
-    max_steps: 120000
+    max_steps: 60000
     time_horizon: 32
     summary_freq: 10000
     hyperparameters:
