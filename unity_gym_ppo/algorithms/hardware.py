@@ -1,5 +1,6 @@
 """Choosing where and on how many threads a network runs."""
 
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -17,6 +18,16 @@ def _work(network: torch.nn.Module, batch_size: int) -> int:
 
 def is_small(network: torch.nn.Module, batch_size: int) -> bool:
     return _work(network, batch_size) < _WORK_FOR_THREADS
+
+
+def check_device(device: torch.device | str) -> torch.device:
+    try:
+        checked = torch.device(device)
+    except (RuntimeError, TypeError):
+        raise ValueError(f"Unknown device {device!r}. Choices: 'auto', 'cpu', 'cuda', 'cuda:1', 'mps', ...") from None
+    if checked.type == "cuda" and not torch.cuda.is_available():
+        warnings.warn(f"The device {str(device)!r} is not available, so the CPU is used.", stacklevel=3)
+    return checked
 
 
 def choose_device(network: torch.nn.Module, batch_size: int) -> torch.device:

@@ -20,7 +20,7 @@ from torch import Tensor
 from unity_gym_ppo._arguments import check_choice, check_integer
 from unity_gym_ppo.algorithms.archive import Location
 from unity_gym_ppo.algorithms.finite import all_or_nothing
-from unity_gym_ppo.algorithms.hardware import choose_device, is_small, torch_threads
+from unity_gym_ppo.algorithms.hardware import check_device, choose_device, is_small, torch_threads
 from unity_gym_ppo.algorithms.loop import TrainingLoop
 from unity_gym_ppo.algorithms.on_policy_learner import OnPolicyLearner
 from unity_gym_ppo.algorithms.persistence import load_model, save_model
@@ -31,7 +31,7 @@ from unity_gym_ppo.algorithms.small_mlp import SmallMlp
 from unity_gym_ppo.algorithms.steps import close_progress_bars
 from unity_gym_ppo.algorithms.training_log import TrainingLog
 from unity_gym_ppo.config.run_config import read_config
-from unity_gym_ppo.config.settings import EXTRINSIC, FOLLOWS_CLIP_RANGE, PPOSettings, Schedule
+from unity_gym_ppo.config.settings import EXTRINSIC, PPOSettings, Schedule
 from unity_gym_ppo.config.validation import validate
 from unity_gym_ppo.envs.behaviors import without_team
 from unity_gym_ppo.envs.lockstep import stream_of, unity_env_in
@@ -62,8 +62,8 @@ class UnityPPO(OnPolicyAlgorithm):
         gamma: The discount of the extrinsic stream.
         gae_lambda: ML-Agents' ``lambd``.
         clip_range: ML-Agents' ``epsilon``; a number or a function.
-        clip_range_vf: How far values may move in an update: a number, a function, None for no limit, or
-            ``"clip_range"`` to follow that.
+        clip_range_vf: Clips the value loss, as ML-Agents' formula does; a number or a function. It is off by default,
+            since in ML-Agents that clip never takes effect.
         ent_coef: ML-Agents' ``beta``; a number or a function.
         vf_coef: The weight of the value loss.
         normalize_advantage: Standardize the advantages, once over the whole buffer.
@@ -103,7 +103,7 @@ class UnityPPO(OnPolicyAlgorithm):
         gamma: float = 0.99,
         gae_lambda: float = 0.95,
         clip_range: float | Schedule = 0.2,
-        clip_range_vf: float | Schedule | str | None = FOLLOWS_CLIP_RANGE,
+        clip_range_vf: float | Schedule | None = None,
         ent_coef: float | Schedule = 5e-3,
         vf_coef: float = 0.5,
         normalize_advantage: bool = True,
@@ -152,7 +152,7 @@ class UnityPPO(OnPolicyAlgorithm):
             policy_kwargs=policy_kwargs,
             verbose=verbose,
             seed=seed,
-            device="cpu" if device == "auto" else device,
+            device="cpu" if device == "auto" else check_device(device),
             _init_setup_model=False,
         )
         self.buffer_size, self.batch_size, self.n_epochs, self.time_horizon = (
@@ -438,9 +438,7 @@ class UnityPPO(OnPolicyAlgorithm):
             name: scheduled_value(name, getattr(self, name), getattr(self, f"{name}_schedule"), remaining)
             for name in LINEAR_ENDS
         }
-        if isinstance(self.clip_range_vf, str):
-            values["clip_range_vf"] = values["clip_range"]
-        elif self.clip_range_vf is not None:
+        if self.clip_range_vf is not None:
             values["clip_range_vf"] = scheduled_value("clip_range_vf", self.clip_range_vf, "constant", remaining)
         return values
 

@@ -11,10 +11,6 @@ ScheduleKind = Annotated[Literal["constant", "linear"], AnyCase]
 Schedule = Callable[[float], float]
 # A number, or as in SB3 a function of the share of training that remains.
 Scheduled = Annotated[NonNegative, WrapValidator(lambda value, check: value if callable(value) else check(value))]
-FOLLOWS_CLIP_RANGE = "clip_range"
-_ValueClip = Annotated[
-    Scheduled, WrapValidator(lambda value, check: value if value in (None, FOLLOWS_CLIP_RANGE) else check(value))
-]
 EXTRINSIC = "extrinsic"
 
 
@@ -43,7 +39,7 @@ class PPOSettings(Settings):
     clip_range_schedule: ScheduleKind
     ent_coef: Scheduled
     ent_coef_schedule: ScheduleKind
-    clip_range_vf: _ValueClip
+    clip_range_vf: Scheduled | None
     buffer_size: Count | None
     n_steps: Count | None
     batch_size: Count

@@ -1,5 +1,6 @@
 """Choosing one of a game's behaviors."""
 
+import warnings
 from collections.abc import Collection
 
 from unity_gym_ppo._arguments import describe_choices
@@ -32,4 +33,12 @@ def wait_for_behavior(pool: PlayerPool, wanted: str | None) -> str:
         raise ValueError(
             f"The game has several behaviors; pass one as behavior. Choices: {', '.join(map(repr, matches))}."
         )
+    if wanted is None:
+        pool.on_new_behavior = _warn_of_undriven
     return matches[0]
+
+
+def _warn_of_undriven(name: str) -> None:
+    warnings.warn(
+        f"The behavior {name!r} has appeared, and acts with zeros. Pass it as behavior to train it.", stacklevel=2
+    )

@@ -3,7 +3,7 @@
 import contextlib
 import secrets
 import zlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from mlagents_envs.base_env import ActionTuple, BehaviorSpec
@@ -40,6 +40,8 @@ class PlayerPool(Stream):
         self._maker = resolve_source(source, n_players, options)
         self.n_players, self._options = n_players, options
         self.specs: dict[str, BehaviorSpec] = {}
+        #: Called with the name of each behavior that appears from now on.
+        self.on_new_behavior: Callable[[str], None] = lambda name: None
         self.float_properties = FloatPropertiesChannel()
         self._stats, self._parameters = StatsChannel(), ParametersChannel()
         self._parameter_values: dict[str, Any] = {}
@@ -191,6 +193,7 @@ class PlayerPool(Stream):
                 if name not in self.specs:
                     self.specs[name] = player.specs[name]
                     self._health[name] = HealthCheck(name, player.specs[name])
+                    self.on_new_behavior(name)
                 self._health[name](reports)
         self.reports = _join(self._latest)
         return self.reports

@@ -1,0 +1,90 @@
+"""The NumPy shortcut against the torch modules that define it."""
+
+import numpy as np
+import pytest
+import torch
+from mlagents_envs.base_env import ActionSpec
+
+from tests.helpers import quick_model
+from tests.networks.test_policy import as_tensors, make_policy, random_observations
+from unity_gym_ppo import UnityPolicy, UnityPPO, UnityVecEnv
+from unity_gym_ppo.algorithms.rollout import Minibatch
+from unity_gym_ppo.algorithms.small_mlp import SmallMlp
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_it_acts_and_takes_gradients_as_autograd_does(seed):
+    rng = np.random.default_rng(seed)
+    size = int(rng.integers(4))
+    actions = ActionSpec(size, tuple(rng.integers(1, 5, rng.integers(0 if size else 1, 4)).tolist()))
+    shared, normalize, clips_values = (rng.random(3) < 0.5).tolist()
+    streams = ["a", "b", "c"][: rng.integers(1, 4)]
+    settings = {
+        "hidden_units": 9,
+        "num_layers": int(rng.integers(1, 4)),
+        "shared_critic": shared,
+        "normalize": normalize,
+    }
+    model = UnityPPO("MlpPolicy", None, vf_coef=0.7, _init_setup_model=False)
+    model.policy = policy = make_policy(actions, streams=streams, **settings)
+    for weight in policy.parameters():
+        weight.data += torch.from_numpy(rng.normal(0, 0.2, weight.shape))
+    if size > 2:
+        policy.action_head.log_std.data[0, 0] = 2.5  # Beyond its bound.
+    observations = random_observations(policy, 40, rng)
+    policy.inputs.update_statistics(observations, slice(3))
+
+    chosen, log_probs = map(torch.from_numpy, SmallMlp(policy).act(observations, rng))
+    tensors = as_tensors(observations)
+    torch.testing.assert_close(log_probs, policy.get_distribution(tensors).log_prob_parts(chosen), atol=1e-4, rtol=0)
+
+    def noise(*shape):
+        return torch.from_numpy(rng.normal(0, 0.3, shape)).float()
+
+    values = policy._values(tensors).detach()
+    batch = Minibatch(
+        tensors,
+        chosen,
+        log_probs + noise(*chosen.shape),
+        noise(40),
+        values + noise(*values.shape),
+        noise(*values.shape),
+    )
+    coefficients = {"clip_range": 0.2, "ent_coef": 0.05, **({"clip_range_vf": 0.1} if clips_values else {})}
+    loss, expected_terms = model.compute_loss(batch, coefficients)
+    expected = torch.autograd.grad(loss, list(policy.parameters()))
+    terms = SmallMlp(policy).compute_gradients(batch, coefficients, 0.7)
+    torch.testing.assert_close([weight.grad for weight in policy.parameters()], list(expected), atol=1e-5, rtol=1e-4)
+    terms = {name: torch.as_tensor(value) for name, value in terms.items()}
+    torch.testing.assert_close(terms, {**expected_terms, "loss": loss}, atol=1e-4, rtol=1e-5)
+
+
+def test_it_samples_from_the_distribution():
+    policy = make_policy(ActionSpec(1, (3,)))
+    policy.action_head.logits.bias.data = torch.tensor([0.0, 5, 1])
+    policy.action_head.log_std.data -= 1
+    zeros = {
+        "obs_0": np.zeros((20_000, 3)),
+        "obs_1": np.zeros((20_000, 2)),
+        "action_mask": np.array([[True, False, True]]),
+    }
+    actions, _ = SmallMlp(policy).act(zeros, np.random.default_rng(0))
+    np.testing.assert_allclose(np.bincount(actions[:, 1].astype(int)) / 20_000, [0.269, 0, 0.731], atol=0.012)
+    assert actions[:, 0].std() == pytest.approx(np.exp(-1), rel=0.03)
+
+
+def test_any_change_to_the_network_or_the_loss_turns_it_off():
+    class MyPolicy(UnityPolicy):
+        pass
+
+    class MyPPO(UnityPPO):
+        def compute_loss(self, *arguments):
+            return super().compute_loss(*arguments)
+
+    with UnityVecEnv("scene:toy") as env:
+        plain, hooked, frozen = (quick_model(env) for _ in range(3))
+        hooked.policy.actor_body.register_forward_hook(lambda *_: None)
+        frozen.policy.actor_body.requires_grad_(False)
+        assert plain._shortcut() is not None
+        for model in (hooked, frozen, quick_model(env, MyPPO), quick_model(env, policy=MyPolicy)):
+            assert model._shortcut() is None

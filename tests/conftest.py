@@ -1,0 +1,37 @@
+import os
+from pathlib import Path
+
+import psutil
+import pytest
+import torch
+
+from tests import toy_scenes
+from unity_gym_ppo.scenes import catalog
+
+ROOT = Path(__file__).parents[1]
+# Player processes import the toy scenes too.
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
+catalog.SCENES.update({name: f"tests.toy_scenes:{attribute}" for name, attribute in toy_scenes.NAMES.items()})
+torch.set_num_threads(1)  # The tests run in parallel processes.
+
+
+@pytest.fixture(scope="session")
+def samples():
+    """The folder of files that real Unity and mlagents-learn wrote."""
+    if "UNITY_SAMPLES" not in os.environ:
+        pytest.skip("UNITY_SAMPLES does not name a folder of real Unity files")
+    return Path(os.environ["UNITY_SAMPLES"]).resolve(strict=True)
+
+
+@pytest.fixture(autouse=True)
+def _no_process_is_left():
+    yield
+    left = [child for child in psutil.Process().children(recursive=True) if "--mlagents-port" in _command(child)]
+    assert not psutil.wait_procs(left, timeout=5)[1], "a player outlived its test"
+
+
+def _command(process):
+    try:
+        return process.cmdline()
+    except psutil.Error:
+        return []

@@ -1,0 +1,68 @@
+import shlex
+import socket
+import sys
+
+import numpy as np
+import pytest
+import torch
+from stable_baselines3.common.evaluation import evaluate_policy
+
+from tests.scoring import expert_play, mean_return, random_play
+from unity_gym_ppo import UnityPPO, UnityVecEnv
+from unity_gym_ppo.scenes.catalog import settings_file
+
+needs_shell = pytest.mark.skipif(sys.platform == "win32", reason="the stand-in build is a shell script")
+QUICK = {"buffer_size": 64, "batch_size": 32, "time_horizon": 8, "n_epochs": 2}
+
+
+def quick_model(env, model_class=UnityPPO, policy="MultiInputPolicy", **changes):
+    policy_kwargs = {"hidden_units": 16, **changes.pop("policy_kwargs", {})}
+    return model_class(policy, env, **{**QUICK, "seed": 0, "policy_kwargs": policy_kwargs, **changes})
+
+
+def write_build(path, *python_arguments):
+    """An executable that stands in for a Unity build."""
+    path.write_text(f'#!/bin/sh\nexec {shlex.join([sys.executable, *map(str, python_arguments)])} "$@"\n')
+    path.chmod(0o755)
+    return path
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def zero_actions(env):
+    return env._action_layout.to_space(env.behavior_spec.action_spec.empty_action(env.num_envs))
+
+
+def weights(model):
+    return torch.cat([tensor.flatten().double().cpu() for tensor in model.policy.state_dict().values()])
+
+
+def game_stats(env):
+    return {key: stat.value for key, stat in env._pool.collect_stats().items()}
+
+
+def train_scene(source, seed, **changes):
+    """Train with the scene's own settings. Nothing is logged, so the env keeps the game's statistics."""
+    with UnityVecEnv(source, seed=seed) as env:
+        model = UnityPPO.from_config(
+            settings_file(source.partition(":")[2]), env, seed=seed, summary_freq=None, **changes
+        )
+        return model.learn(model.max_steps, log_interval=None)
+
+
+def score(model, scene, episodes):
+    """The mean return of the sampling policy, on a seed that no test trains on."""
+    with UnityVecEnv(f"scene:{scene}", seed=1000) as env:
+        mean, _ = evaluate_policy(model, env, episodes, deterministic=False)
+        assert "Scene/Masked Actions" not in game_stats(env)
+    return float(np.round(mean, 4))
+
+
+def share_of_gap(model, scene, episodes, yardstick_episodes=20):
+    """0 for random play and 1 for the scene's expert. A scene is learned at 0.9."""
+    low, high = (mean_return(scene, play, yardstick_episodes) for play in (random_play, expert_play))
+    return (score(model, scene, episodes) - low) / (high - low)

@@ -1,0 +1,33 @@
+"""Each built-in scene is learned with its own settings, on each of three seeds."""
+
+import pytest
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.evaluation import evaluate_policy
+
+from tests.helpers import game_stats, score, share_of_gap, train_scene
+from unity_gym_ppo import UnityPPO, UnityVecEnv
+
+pytestmark = [pytest.mark.long, pytest.mark.timeout(1200), pytest.mark.parametrize("seed", range(3))]
+
+
+def test_basic(seed):
+    assert evaluate_policy(train_scene("scene:basic", seed), UnityVecEnv("scene:basic"), 3)[0] == pytest.approx(0.93)
+
+
+def test_ball(seed):
+    print(f"ball: {(reward := score(train_scene('scene:ball', seed), 'ball', 48))}")
+    assert reward > 90
+
+
+def test_forage_over_the_wire(seed):
+    model = train_scene("player:forage", seed)
+    print(f"forage: {(share := share_of_gap(model, 'forage', 800, 50)):.3f}")
+    assert share > 0.9
+    assert "Scene/Masked Actions" not in game_stats(model.env)
+
+
+def test_cartpole(seed):
+    settings = {"buffer_size": 2048, "batch_size": 128, "learning_rate": 1e-3, "learning_rate_schedule": "linear"}
+    model = UnityPPO("MlpPolicy", make_vec_env("CartPole-v1", 8), seed=seed, **settings).learn(100_000)
+    print(f"CartPole-v1: {(reward := evaluate_policy(model, make_vec_env('CartPole-v1', 10, seed=1000), 100)[0])}")
+    assert reward >= 475

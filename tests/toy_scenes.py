@@ -1,0 +1,253 @@
+"""Scenes that exist to be awkward."""
+
+import numpy as np
+from mlagents_envs.base_env import ActionSpec, BehaviorSpec, DimensionProperty, ObservationSpec, ObservationType
+
+from unity_gym_ppo.scenes.scene import Scene, vector_sensor
+from unity_gym_ppo.unity.builtin_channels import Aggregation
+from unity_gym_ppo.unity.layout import IMAGE_PROPERTIES
+
+ENTITY_PROPERTIES = (DimensionProperty.VARIABLE_SIZE, DimensionProperty.NONE)
+
+
+def image(shape, name):
+    return ObservationSpec(shape, IMAGE_PROPERTIES, ObservationType.DEFAULT, name)
+
+
+def entities(shape, name="BufferSensor"):
+    return ObservationSpec(shape, ENTITY_PROPERTIES, ObservationType.DEFAULT, name)
+
+
+def pattern(shape):
+    """An 8-bit image in which no two axes can be confused."""
+    return (np.arange(np.prod(shape)) * 7 % 251).reshape(shape).astype(np.float32) / np.float32(255)
+
+
+class Toy(Scene):
+    behavior = "Toy"
+    spec = BehaviorSpec([vector_sensor(1)], ActionSpec(1, ()))
+
+    def build(self):
+        self.clock = 0
+
+    def begin_episode(self, seats):
+        pass
+
+    def observe(self, seats):
+        return [np.stack([pattern(sensor.shape)] * len(seats)) for sensor in self.spec.observation_specs]
+
+    def simulate(self):
+        self.clock += 1
+
+    def render(self):
+        return np.zeros((4, 4, 3), np.uint8)
+
+    def expert(self, seats):
+        return self.spec.action_spec.empty_action(len(seats))
+
+
+class Chaos(Toy):
+    """Random periods, endings, double endings, deaths and births, with a ledger of what really happened."""
+
+    spec = BehaviorSpec([vector_sensor(4)], ActionSpec(1, (3,)))
+    default_agents = 5
+
+    def build(self):
+        self.clock, self.tag = 0, self.rng.integers(2**20)
+        self.episode = np.zeros(self.n_agents, int)
+        self.period = self.rng.choice([1, 2, 3, 5, 7], self.n_agents)
+        self.trouble = self.rng.uniform(0.02, 0.3)
+        self.group_ids[::2] = 1
+        self.open, self.ledger, self.returns, self.running = {}, [], [], {}
+
+    def begin_episode(self, seats):
+        self.episode[seats] += 1
+
+    def reset(self):
+        self.open, self.running = {}, {}
+        super().reset()
+
+    def observe(self, seats):
+        return [np.array([self.state(seat) for seat in seats], np.float32).reshape(-1, 4)]
+
+    def state(self, seat):
+        return (float(self.tag), float(self.ids[seat]), float(self.episode[seat]), float(self.clock))
+
+    def allowed(self, seats):
+        return np.arange(3) != (self.ids[seats, None] + self.clock) % 3
+
+    def asking(self, tick):
+        seats = np.flatnonzero(self.enabled & ((tick % self.period == 0) | (self.rng.random(self.n_agents) < 0.1)))
+        for seat in seats:
+            self.close(seat, terminated=False)
+        return seats
+
+    def close(self, seat, terminated, last=False):
+        if seat in self.open:
+            state, continuous, discrete, reward = self.open.pop(seat)
+            self.ledger.append((state, continuous, discrete, reward, terminated, self.state(seat)))
+            self.running.setdefault(seat, []).append(reward)
+            if last:
+                rewards = self.running.pop(seat)
+                self.returns.append((sum(rewards), len(rewards), not terminated))
+
+    def simulate(self):
+        for seat in self.waiting:
+            self.open[seat] = [self.state(seat), float(self.continuous[seat, 0]), int(self.discrete[seat, 0]), 0.0]
+        self.clock += 1
+        for seat in self.seats:
+            alone = self.seats[seat : seat + 1]
+            if not self.enabled[seat]:
+                if self.rng.random() < 0.3:
+                    self.spawn(alone)
+                continue
+            own, shared = self.rng.integers(-4, 5, 2) / 4 * [1, self.group_ids[seat]]
+            self.rewards[seat] += own
+            self.group_rewards[seat] += shared
+            if seat in self.open:
+                self.open[seat][-1] += own + shared
+            if self.rng.random() < self.trouble:
+                fate = self.rng.choice(["ends", "times out", "ends twice", "dies"])
+                self.close(seat, terminated=fate != "times out", last=True)
+                if fate == "dies":
+                    self.destroy(alone)
+                for _ in range({"dies": 0, "ends twice": 2}.get(fate, 1)):
+                    self.end_episode(alone, interrupted=fate == "times out")
+
+
+class Staggered(Toy):
+    """16 agents that decide together. Agent i ends after i + 2 steps; odd agents time out."""
+
+    spec = BehaviorSpec([vector_sensor(2)], ActionSpec(0, (2,)))
+    default_agents = 16
+
+    def observe(self, seats):
+        return [np.column_stack([seats, self.ticks[seats]]).astype(np.float32)]
+
+    def simulate(self):
+        self.rewards += self.discrete[:, 0]
+        over = self.ticks == self.seats + 2
+        self.end_episode(np.flatnonzero(over & (self.seats % 2 == 0)))
+        self.end_episode(np.flatnonzero(over & (self.seats % 2 == 1)), interrupted=True)
+
+
+class Mirror(Toy):
+    """Observes the actions in force and the parameter ``level``, and records a statistic of each kind."""
+
+    spec = BehaviorSpec([vector_sensor(6)], ActionSpec(2, (3, 2, 2)))
+    default_agents = 2
+
+    def observe(self, seats):
+        level = np.full(len(seats), self.parameters.get("level", -1))
+        return [np.column_stack([self.continuous[seats], self.discrete[seats], level]).astype(np.float32)]
+
+    def simulate(self):
+        self.clock += 1
+        self.stats += [(f"Game/{how.name}", float(self.clock), how) for how in Aggregation]
+
+
+class Sensors(Toy):
+    spec = BehaviorSpec(
+        [
+            image((3, 36, 40), "Camera"),
+            image((3, 36, 36), "Camera"),
+            image((5, 36, 38), "Floats"),
+            entities((4, 3)),
+            vector_sensor(13),
+        ],
+        ActionSpec(0, (2, 3)),
+    )
+    compressed = ("Camera",)
+    default_agents = 2
+    max_step = 6
+
+
+class Huge(Toy):
+    spec = BehaviorSpec([vector_sensor(1_500_000)], ActionSpec(1, ()))
+
+
+class Dark(Toy):
+    spec = BehaviorSpec([image((3, 8, 8), "CameraSensor")], ActionSpec(1, ()))
+
+    def observe(self, seats):
+        return [np.full((len(seats), 3, 8, 8), 0.8, np.float32)]
+
+
+class Late(Toy):
+    """Appears in the 20th tick, and then asks every 7th."""
+
+    behavior = "Late Comer"
+    spec = BehaviorSpec([vector_sensor(3)], ActionSpec(0, (4,)))
+
+    def asking(self, tick):
+        return self.seats if tick >= 20 and tick % 7 == 0 else self.seats[:0]
+
+
+class Early(Toy):
+    behavior = "Early"
+
+
+class Growing(Toy):
+    """Only one of its three agents asks at first."""
+
+    default_agents = 3
+    max_step = 9
+
+    def asking(self, tick):
+        return self.seats[: 1 + tick]
+
+
+class Poisoned(Toy):
+    """In the 5th tick, agent 1 reports what the parameter ``poison`` picks."""
+
+    spec = BehaviorSpec([vector_sensor(2, "Fine"), vector_sensor(3, "Speed")], ActionSpec(0, (2, 3)))
+    default_agents = 2
+    max_step = 4
+
+    def is_due(self, poison):
+        return self.clock >= self.parameters.get("from", 5) and self.parameters.get("poison") == poison
+
+    def observe(self, seats):
+        observations = super().observe(seats)
+        if self.is_due(0):
+            observations[1][seats == 1, 2] = np.nan
+        return observations
+
+    def allowed(self, seats):
+        allowed = super().allowed(seats)
+        allowed[seats == 1, 2:] = not self.is_due(2)
+        return allowed
+
+    def simulate(self):
+        self.clock += 1
+        self.stats.append(("Second Branch", float(self.discrete[1, 1]) * (self.clock > 5), Aggregation.SUM))
+        self.rewards[1] = np.inf if self.is_due(1) else 3e38 if self.is_due(3) else 0
+
+
+class Both(Toy):
+    """One step, paid only if the three continuous actions and both branches all suit a cue."""
+
+    spec = BehaviorSpec([vector_sensor(1)], ActionSpec(3, (2, 3)))
+    default_agents = 32
+
+    def build(self):
+        self.cue = np.zeros(self.n_agents, int)
+
+    def begin_episode(self, seats):
+        self.cue[seats] = self.rng.choice([-1, 1], len(seats))
+
+    def observe(self, seats):
+        return [self.cue[seats, None].astype(np.float32)]
+
+    def simulate(self):
+        signs = (self.continuous * self.cue[:, None] * [1, -1, 1] > 0).all(axis=1)
+        self.rewards += signs & (self.discrete[:, 0] == (self.cue > 0)) & (self.discrete[:, 1] == self.cue + 1)
+        self.end_episode(self.waiting)
+
+
+EarlyAndLate = (Early, Late)
+Together = (Early, Mirror)
+NAMES = {
+    name.lower(): name
+    for name in "Toy Chaos Staggered Mirror Sensors Huge Dark EarlyAndLate Together Growing Poisoned Both".split()  # noqa: SIM905
+}
