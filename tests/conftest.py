@@ -1,3 +1,4 @@
+import contextlib
 import os
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from unity_gym_ppo.scenes import catalog
 ROOT = Path(__file__).parents[1]
 # Player processes import the toy scenes too.
 os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
+os.environ["TEST_PROCESS"] = str(os.getpid())
 catalog.SCENES.update({name: f"tests.toy_scenes:{attribute}" for name, attribute in toy_scenes.NAMES.items()})
 torch.set_num_threads(1)  # The tests run in parallel processes.
 
@@ -24,14 +26,16 @@ def samples():
 
 
 @pytest.fixture(autouse=True)
-def _no_process_is_left():
+def _no_player_is_left():
     yield
-    left = [child for child in psutil.Process().children(recursive=True) if "--mlagents-port" in _command(child)]
-    assert not psutil.wait_procs(left, timeout=5)[1], "a player outlived its test"
+    assert not psutil.wait_procs(running_players(), timeout=5)[1], "a player outlived its test"
 
 
-def _command(process):
-    try:
-        return process.cmdline()
-    except psutil.Error:
-        return []
+def running_players():
+    """The players that this process has started, found by their environment so that orphans count too."""
+    players = []
+    for process in psutil.process_iter():
+        with contextlib.suppress(psutil.Error):
+            if "--mlagents-port" in process.cmdline() and process.environ().get("TEST_PROCESS") == str(os.getpid()):
+                players.append(process)
+    return players

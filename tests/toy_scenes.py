@@ -1,13 +1,11 @@
 """Scenes that exist to be awkward."""
 
 import numpy as np
-from mlagents_envs.base_env import ActionSpec, BehaviorSpec, DimensionProperty, ObservationSpec, ObservationType
+from mlagents_envs.base_env import ActionSpec, BehaviorSpec, ObservationSpec, ObservationType
 
 from unity_gym_ppo.scenes.scene import Scene, vector_sensor
 from unity_gym_ppo.unity.builtin_channels import Aggregation
-from unity_gym_ppo.unity.layout import IMAGE_PROPERTIES
-
-ENTITY_PROPERTIES = (DimensionProperty.VARIABLE_SIZE, DimensionProperty.NONE)
+from unity_gym_ppo.unity.layout import ENTITY_PROPERTIES, IMAGE_PROPERTIES
 
 
 def image(shape, name):

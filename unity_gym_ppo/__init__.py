@@ -13,12 +13,14 @@ if TYPE_CHECKING:
     from unity_gym_ppo.algorithms.ppo import UnityPPO
     from unity_gym_ppo.envs.vec_env import UnityVecEnv
     from unity_gym_ppo.export.exporter import export_onnx
+    from unity_gym_ppo.export.onnx_policy import OnnxPolicy
     from unity_gym_ppo.networks.policy import UnityPolicy
     from unity_gym_ppo.rewards.signal import RewardSignal
     from unity_gym_ppo.unity.side_channel import IncomingMessage, OutgoingMessage, SideChannel
 
 _HOMES = {
     "IncomingMessage": "unity.side_channel",
+    "OnnxPolicy": "export.onnx_policy",
     "OutgoingMessage": "unity.side_channel",
     "RewardSignal": "rewards.signal",
     "SideChannel": "unity.side_channel",
@@ -29,6 +31,7 @@ _HOMES = {
 }
 __all__ = [
     "IncomingMessage",
+    "OnnxPolicy",
     "OutgoingMessage",
     "RewardSignal",
     "SideChannel",

@@ -12,6 +12,7 @@ from stable_baselines3 import PPO
 from tests.algorithms.test_ppo import Echo
 from tests.helpers import quick_model, weights
 from unity_gym_ppo import RewardSignal, UnityPolicy, UnityPPO, UnityVecEnv
+from unity_gym_ppo.scenes.catalog import settings_file
 
 
 class Counting(RewardSignal):
@@ -94,8 +95,11 @@ def test_ordinary_spaces_and_a_subclasss_attributes_come_back(tmp_path):
             super().__init__(*arguments, **settings)
 
     model = quick_model(Echo(), MyPPO, extra=(2, "b"))
-    model.save(tmp_path / "echo")
+    model.table, model.helper = np.eye(2), object()
+    with pytest.warns(UserWarning, match=r"\['helper'\] are not saved"):
+        model.save(tmp_path / "echo")
     loaded = MyPPO.load(tmp_path / "echo", Echo())
+    np.testing.assert_array_equal(loaded.table, np.eye(2))
     assert (loaded.observation_space, loaded.action_space, loaded.extra) == (
         model.observation_space,
         model.action_space,
@@ -107,6 +111,12 @@ def test_a_function_is_saved_as_a_table(tmp_path):
     quick_model("CartPole-v1", learning_rate=lambda remaining: remaining**2).save(tmp_path / "model")
     UnityPPO.load(tmp_path / "model").save(tmp_path / "model")
     assert UnityPPO.load(tmp_path / "model").lr_schedule(0.3333) == pytest.approx(0.3333**2, abs=1e-6)
+
+
+def test_a_function_replaces_a_linear_schedule(tmp_path):
+    env = UnityVecEnv("scene:ball")
+    UnityPPO.from_config(settings_file("ball"), env, ent_coef=abs).save(tmp_path / "model")
+    assert UnityPPO.load(tmp_path / "model", custom_objects={"learning_rate": lambda _: 0.5}).lr_schedule(0.1) == 0.5
 
 
 def test_settings_can_be_changed_on_loading(saved):
@@ -125,7 +135,7 @@ def test_a_class_that_is_not_imported_is_asked_for_by_name(tmp_path):
         pass
 
     quick_model("CartPole-v1", policy=Local).save(tmp_path / "model")
-    with pytest.raises(LookupError, match=r"custom_objects=\{'Local': \.\.\.\}"):
+    with pytest.raises(ValueError, match=r"custom_objects=\{'Local': \.\.\.\}"):
         UnityPPO.load(tmp_path / "model")
     assert type(UnityPPO.load(tmp_path / "model", custom_objects={"Local": Local}).policy) is Local
 
@@ -137,7 +147,7 @@ def test_a_file_cannot_have_a_module_imported_or_a_function_called(saved, name):
         saved,
         lambda data: data["attributes"]["policy_kwargs"].update(optimizer_class={":kind:": "class", "name": name}),
     )
-    with pytest.raises(LookupError, match=name):
+    with pytest.raises(ValueError, match=name):
         UnityPPO.load(saved)
     assert "wave" not in sys.modules
 

@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
+from sb3_contrib.common.wrappers import ActionMasker
 from stable_baselines3.common import callbacks
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
@@ -90,6 +91,9 @@ def test_callbacks_see_a_step_per_num_envs_real_transitions():
         )
     }
     assert len(seen) == model.num_timesteps
+    finals = [info["terminal_observation"] for step in watcher.steps for info in step["infos"] if info]
+    assert all(map(model.observation_space.contains, finals))
+    assert model.predict(watcher.steps[0]["new_obs"])[0]["discrete"].shape == (5, 1)
     assert seen <= {(entry[3], entry[2], *entry[5]) for entry in ledger}
     assert all(["episode" in info for info in step["infos"]] == step["dones"].tolist() for step in watcher.steps)
 
@@ -132,6 +136,7 @@ def test_tensorboard_gets_sb3s_mlagents_and_the_games_tags(tmp_path):
     assert events.Tags()["histograms"] == ["Game/HISTOGRAM_hist"]
 
 
+@pytest.mark.filterwarnings("ignore:The learning rate has decayed")
 def test_schedules_decay_across_calls_and_never_rise():
     linear = dict.fromkeys(["learning_rate_schedule", "clip_range_schedule", "ent_coef_schedule"], "linear")
     env, seen = UnityVecEnv("scene:both"), []
@@ -145,6 +150,17 @@ def test_schedules_decay_across_calls_and_never_rise():
     )
     assert [update["train/learning_rate"] for update in watcher.updates[1:]] == [0.0075, 0.005, 0.0025]
     assert {update["train/clip_range"] for update in watcher.updates[1:]} == {0.2}
+
+
+def test_a_used_up_schedule_warns():
+    model = quick_model(UnityVecEnv("scene:both"), learning_rate_schedule="linear", max_steps=150).learn(150)
+    with pytest.warns(UserWarning, match="will not learn. Set max_steps, now 150, above the 288 steps"):
+        model.learn(1)
+
+
+def test_masks_outside_the_observation_are_not_ignored_silently():
+    with pytest.warns(UserWarning, match=r"action_masks\(\) is not used"):
+        quick_model(ActionMasker(gym.make("CartPole-v1"), lambda _: [True, False])).learn(1)
 
 
 def test_n_steps_target_kl_and_gradient_clipping():
@@ -206,7 +222,7 @@ class NanLoss(UnityPPO):
 
     def compute_loss(self, batch, coefficients):
         loss, terms = super().compute_loss(batch, coefficients)
-        return (loss * torch.nan if self.poisoned else loss), terms
+        return (loss * torch.nan if self.poisoned else loss), {**terms, "plain number": 0.5}
 
 
 @pytest.mark.parametrize("model_class", [UnityPPO, NanLoss])
@@ -264,10 +280,12 @@ def test_a_wrong_argument_shows_its_value_and_the_choices(arguments, message):
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-@pytest.mark.parametrize("scene", ["forage", "sensors"])
-def test_a_model_trains_on_a_gpu_and_loads_on_the_cpu(tmp_path, scene):
+@pytest.mark.parametrize("scene", ["forage", "sensors", "gridworld"])
+@pytest.mark.parametrize("memory_size", [None, 8])
+def test_a_model_trains_on_a_gpu_and_loads_on_the_cpu(tmp_path, scene, memory_size):
     env = UnityVecEnv(f"scene:{scene}")
-    model = quick_model(env, device="cuda", policy_kwargs={"normalize": True}).learn(200)
+    network = {"normalize": True, "memory_size": memory_size, "sequence_length": 4}
+    model = quick_model(env, device="cuda", policy_kwargs=network).learn(200)
     model.save(tmp_path / "model")
     model.export_onnx(tmp_path / "model")
     for device in ("cpu", "cuda"):

@@ -86,5 +86,6 @@ def test_any_change_to_the_network_or_the_loss_turns_it_off():
         hooked.policy.actor_body.register_forward_hook(lambda *_: None)
         frozen.policy.actor_body.requires_grad_(False)
         assert plain._shortcut() is not None
+        assert quick_model(env, policy_kwargs={"memory_size": 4})._shortcut() is None
         for model in (hooked, frozen, quick_model(env, MyPPO), quick_model(env, policy=MyPolicy)):
             assert model._shortcut() is None

@@ -98,6 +98,19 @@ def test_a_run_that_fails_saves_first(tmp_path, capsys):
     assert (tmp_path / "results/ppo/Toy.onnx").exists()
 
 
+def test_a_failed_export_costs_no_checkpoint_and_does_not_end_training(tmp_path, capsys, monkeypatch):
+    def blocked(*_):
+        raise PermissionError("The file is open in another program.")
+
+    with monkeypatch.context() as patch:
+        patch.setattr("unity_gym_ppo.export.exporter.atomic_write", blocked)
+        assert main(["train", "run.yaml", "--env", "scene:toy"]) == 1
+    assert capsys.readouterr().err.count("its checkpoint is safe") == 4
+    assert UnityPPO.load("results/ppo/Toy/checkpoint").num_timesteps == 400
+    assert main(["export", "results/ppo/Toy/checkpoint.zip", "-o", "toy_v1.5"]) == 0
+    assert onnx.load(tmp_path / "toy_v1.5.onnx").graph.input[0].name == "obs_0"
+
+
 @needs_shell
 def test_ctrl_c_saves_and_exports(tmp_path):
     command = [sys.executable, "-m", "unity_gym_ppo", "train", "--env", "player:basic"]

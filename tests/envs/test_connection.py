@@ -1,5 +1,7 @@
 """Our connection as a BaseEnv, and BaseEnvs as sources."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from mlagents_envs.base_env import ActionTuple, BaseEnv, DecisionSteps, TerminalSteps
@@ -8,6 +10,7 @@ from mlagents_envs.exception import UnityActionException
 from tests.helpers import quick_model, weights
 from unity_gym_ppo import UnityVecEnv
 from unity_gym_ppo.envs.connection import UnityConnection
+from unity_gym_ppo.unity.builtin_channels import FloatPropertiesChannel
 
 
 def test_the_connection_is_a_base_env():
@@ -37,3 +40,15 @@ def test_what_a_base_env_cannot_do_is_refused():
         UnityVecEnv(UnityConnection("scene:toy"), environment_parameters={"g": 1})
     with pytest.raises(TypeError, match="returned 5"):
         UnityVecEnv(lambda: 5)
+
+
+def test_a_base_envs_own_channels_and_seed_take_effect():
+    channel, seeds = FloatPropertiesChannel(), []
+
+    def make(seed):
+        seeds.append(seed)
+        return UnityConnection("scene:mirror", side_channels=[channel])
+
+    with UnityVecEnv(partial(make, seed=7)) as env:
+        channel.set("level", 2)
+        assert (env.reset()["obs_0"][0, 5], seeds) == (2, [7])

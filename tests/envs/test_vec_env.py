@@ -237,6 +237,11 @@ def test_a_seed_restarts_the_players_with_all_that_they_were_told():
     with UnityVecEnv("scene:mirror", side_channels=[mine, Inbox(uuid.UUID(int=1))]) as env:
         env.seed(5)
         assert env.reset()["obs_0"][0, 5] == 3
+        env.step(zero_actions(env))
+        env.set_float_properties(level=8)
+        env.step(zero_actions(env))
+        env.seed(6)
+        assert env.reset()["obs_0"][0, 5] == 8
     with UnityVecEnv("scene:ball", n_players=2, seed=5) as env, UnityVecEnv("scene:ball", n_players=2) as other:
         first = env.reset()["obs_0"]
         assert (first[:12] != first[12:]).any()

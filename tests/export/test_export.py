@@ -120,6 +120,6 @@ def test_a_failed_export_leaves_the_earlier_file(tmp_path):
     policy.action_head.mean.bias.data[0] = np.inf
     with pytest.raises(ValueError, match="NaN or infinity"):
         export_onnx(policy, tmp_path / "model")
-    with pytest.raises(ValueError, match=r"obs_0 is Discrete\(16\)"):
+    with pytest.raises(ValueError, match=r"observes Discrete\(16\)"):
         quick_model("FrozenLake-v1").export_onnx(tmp_path / "model")
     assert [file.read_bytes() for file in tmp_path.iterdir()] == [before]

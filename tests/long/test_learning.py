@@ -31,3 +31,18 @@ def test_cartpole(seed):
     model = UnityPPO("MlpPolicy", make_vec_env("CartPole-v1", 8), seed=seed, **settings).learn(100_000)
     print(f"CartPole-v1: {(reward := evaluate_policy(model, make_vec_env('CartPole-v1', 10, seed=1000), 100)[0])}")
     assert reward >= 475
+
+
+@pytest.mark.parametrize("scene", ["gridworld", "hallway", "sorter"])
+def test_the_scenes_of_each_network_part(scene, seed):
+    model = train_scene(f"scene:{scene}", seed)
+    share, reward = share_of_gap(model, scene, 1440, 150), score(model, scene, 1440)
+    print(f"{scene}: share {share:.3f}, return {reward}")
+    assert share > 0.9
+    assert scene != "hallway" or reward > 0.9
+
+
+def test_hallway_is_guesswork_without_memory(seed):
+    reward = score(train_scene("scene:hallway", seed, policy_kwargs={"memory_size": None}), "hallway", 1440)
+    print(f"hallway without memory: {reward}")
+    assert reward == pytest.approx(0.45, abs=0.06)  # Four standard errors.

@@ -22,6 +22,8 @@ def random_observations(policy, count, rng):
         observations[key] = (
             values > 0.4 if key == "action_mask" else values if len(space.shape) == 3 else 4 * values - 2
         )
+        if len(space.shape) == 2:  # Entity lists are padded with zeros, some entirely.
+            observations[key] *= rng.random((count, space.shape[0], 1)) < 0.5
     observations["deciding"] = np.ones((count, 1), np.int8)
     return observations
 

@@ -18,6 +18,7 @@ from tests.toy_scenes import Toy
 from unity_gym_ppo import UnityPolicy, UnityPPO, UnityVecEnv
 from unity_gym_ppo.algorithms.ppo_loss import clipped_value_loss
 from unity_gym_ppo.algorithms.rollout import Rollout
+from unity_gym_ppo.export.mlagents_weights import matching_tensors
 from unity_gym_ppo.rewards.streams import read_streams
 from unity_gym_ppo.scenes import catalog
 from unity_gym_ppo.scenes.scene import vector_sensor
@@ -51,19 +52,8 @@ class TorchOnly(UnityPolicy):
 
 def matching_weights(policy, actor, critic):
     """Pairs of our tensor and ML-Agents', sharing memory with the networks."""
-    head, theirs = policy.action_head, actor.action_model
-    pairs = list(zip(policy.actor_body.parameters(), actor.network_body.parameters(), strict=True))
-    if policy.critic_body is not None:
-        pairs += zip(policy.critic_body.parameters(), critic.network_body.parameters(), strict=True)
-    pairs += zip(policy.value_head.parameters(), critic.value_heads.parameters(), strict=True)
-    if head.mean is not None:
-        pairs += zip(head.mean.parameters(), theirs._continuous_distribution.mu.parameters(), strict=True)
-        pairs.append((head.log_std, theirs._continuous_distribution.log_sigma))
-    if head.logits is not None:
-        branches, sizes = theirs._discrete_distribution.branches, list(policy.action_spec.discrete_branches)
-        pairs += zip(head.logits.weight.split(sizes), [branch.weight for branch in branches], strict=True)
-        pairs += zip(head.logits.bias.split(sizes), [branch.bias for branch in branches], strict=True)
-    return [(ours.detach(), theirs.detach()) for ours, theirs in pairs]
+    tensors = ({name: weight.detach() for name, weight in network.named_parameters()} for network in (actor, critic))
+    return [pair for _, *pair in matching_tensors(policy, *tensors)]
 
 
 def copy_network(policy, trainer):

@@ -88,6 +88,8 @@ def test_upstreams_channels_work_here():
 def test_a_stock_unity_environment_is_a_source(tmp_path):
     def train(source):
         with UnityVecEnv(source, seed=0) as env:
+            if isinstance(source, str):
+                env.set_float_properties(news=1)  # So that this one, too, is reset a second time.
             return weights(quick_model(env).learn(300))
 
     assert train(partial(UnityEnvironment, str(scene_build(tmp_path, "forage")), base_port=free_port())).equal(

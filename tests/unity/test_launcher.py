@@ -19,10 +19,11 @@ def make(folder, *names):
         ("linux", "Game.exe", ["Game.x86"]),
         ("linux", "my.app.builds/Game [v1.2]", ["my.app.builds/Game [v1.2].x86_64"]),
         ("linux", "Game", ["Game/Ball.x86_64", "Game/UnityPlayer.so"]),
+        ("linux", "Game", ["Game/Ball", "Game/Ball_Data/level0", "Game/A.so"]),
         ("win32", "Game v1.2", ["Game v1.2.exe"]),
         ("win32", "Game", ["Game/Zoo.exe", "Game/UnityCrashHandler64.exe"]),
         ("darwin", "Game.app", ["Game.app/Contents/MacOS/Game", "Game.app/Contents/MacOS/Another"]),
-        ("darwin", "Game", ["Game.app/Contents/MacOS/UnityEnvironment"]),
+        ("darwin", "Game", ["Game.app/Contents/MacOS/UnityEnvironment", "Game.app/Contents/MacOS/.DS_Store"]),
     ],
 )
 def test_a_build_is_found_on_each_system(tmp_path, platform, given, files):

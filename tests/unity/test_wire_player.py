@@ -20,13 +20,17 @@ from mlagents_envs.exception import (
     UnityTimeOutException,
 )
 
+from tests.conftest import running_players
 from tests.helpers import free_port, needs_shell, write_build, zero_actions
 from tests.toy_scenes import Sensors, pattern
 from tests.unity.test_side_channels import Inbox
 from unity_gym_ppo import UnityVecEnv
 from unity_gym_ppo.envs.connection import UnityConnection
+from unity_gym_ppo.scenes.player import dial
+from unity_gym_ppo.unity import schema
 from unity_gym_ppo.unity.builtin_channels import ENGINE_ID, PARAMETERS_ID, compose
 from unity_gym_ppo.unity.side_channel import split_frames
+from unity_gym_ppo.unity.wire_player import LaunchOptions, WirePlayer
 
 
 def faulty_build(folder, fault):
@@ -133,11 +137,22 @@ def test_a_connected_editor_may_pause_for_longer_than_the_timeout():
     assert editors[0].wait(10) == 0
 
 
+def test_stopping_play_is_answered_and_frees_the_port():
+    port = free_port()
+    editor, replies = WirePlayer(None, 0, 0, LaunchOptions(base_port=port)), []
+    goodbye = schema.UnityMessage(header={"status": schema.STATUS_CLOSING})
+    threading.Thread(target=lambda: replies.append(dial(port)(goodbye))).start()
+    with pytest.raises(UnityCommunicatorStoppedException, match="Play mode was stopped"):
+        editor.send_reset(b"")
+    wait_until(lambda: replies, 5)
+    WirePlayer(None, 0, 0, LaunchOptions(base_port=port)).close()
+
+
 def test_envs_open_side_by_side_and_over_and_over_on_loopback_only():
     with UnityVecEnv("player:toy") as first, UnityVecEnv("player:toy") as second:
         ports = {env._pool.players[0].port for env in (first, second)}
         listening = [link.laddr for link in psutil.Process().net_connections() if link.status == psutil.CONN_LISTEN]
-        assert len(ports) == 2
+        assert (len(ports), len(running_players())) == (2, 4)  # Each has its guard.
         assert {address.port for address in listening} == ports
         assert {address.ip.removeprefix("::ffff:") for address in listening} <= {"127.0.0.1", "::1"}
         with pytest.raises(UnityEnvironmentException, match="another trainer or program is using it"):
@@ -145,14 +160,14 @@ def test_envs_open_side_by_side_and_over_and_over_on_loopback_only():
     port, threads = free_port(), threading.active_count()
     for attempt in range(20):
         UnityConnection("player:toy", base_port=port if attempt % 2 else None).close()
-    assert not psutil.Process().children()
+    assert not running_players()
     wait_until(lambda: threading.active_count() <= threads, 5)
 
 
 def test_an_env_that_is_dropped_stops_its_player():
     UnityVecEnv("player:toy")
     gc.collect()
-    assert not psutil.Process().children()
+    assert not running_players()
 
 
 @needs_shell
@@ -164,7 +179,7 @@ def test_an_interrupted_start_leaves_no_player(tmp_path):
     threading.Thread(target=interrupt).start()
     with pytest.raises(KeyboardInterrupt):
         UnityVecEnv(faulty_build(tmp_path, "absent"), n_players=2, log_folder=tmp_path)
-    assert not psutil.Process().children()
+    assert not running_players()
 
 
 @needs_shell

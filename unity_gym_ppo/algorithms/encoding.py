@@ -27,6 +27,8 @@ def is_plain(value: Any) -> bool:
         return is_plain(list(value.items()))
     if isinstance(value, list | tuple):
         return all(map(is_plain, value))
+    if isinstance(value, np.ndarray):
+        return value.dtype.kind in "biuf"
     return value is None or isinstance(value, str | int | float | np.number | np.bool_)
 
 
@@ -115,7 +117,7 @@ def _find(name: str, is_class: bool, custom_objects: Mapping[str, Any]) -> Any:
     if is_class and isinstance(found, type) and issubclass(found, _BUILDABLE):
         return found
     can_import = is_class and found is None and module != "__main__" and "<locals>" not in path
-    raise LookupError(
+    raise ValueError(
         f"This model needs {name}, and loading never runs code from the file. "
         f"{f'Import {module} first, or pass' if can_import else 'Pass'} custom_objects={{{short_name(name)!r}: ...}}."
     )

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from unity_gym_ppo.algorithms import frames
 from unity_gym_ppo.envs.roster import Roll, grown
 from unity_gym_ppo.envs.spaces import MASK_KEY
 from unity_gym_ppo.unity.reports import Reports
@@ -23,10 +24,15 @@ class Experience:
     Args:
         sensor_keys: The key of each sensor.
         action_size: The columns of an action: continuous actions plus branches.
+        memory_size: The size of an agent's state; 0 without memory.
+        sequence_length: Segments are trained on in sequences of this length; 1 without memory.
         expected_rows: About how many rows an update uses.
     """
 
-    def __init__(self, sensor_keys: Sequence[str], action_size: int, expected_rows: int) -> None:
+    def __init__(
+        self, sensor_keys: Sequence[str], action_size: int, memory_size: int, sequence_length: int, expected_rows: int
+    ) -> None:
+        self.sequence_length = sequence_length
         self._sensor_keys = list(sensor_keys)
         self._capacity = int(_GROWTH * expected_rows)
         self.size = 0
@@ -40,13 +46,17 @@ class Experience:
             "terminated": self._allocate((), bool),
             "next_row": self._allocate((), np.intp),
             "segment": self._allocate((), np.int64),
+            # Memory before the row's observation. The critic's is filled in at an update, where a sequence starts.
+            "actor_state": self._allocate((memory_size,), np.float32),
+            "critic_state": self._allocate((memory_size,), np.float32),
         }
-        #: The rows in finished segments.
+        #: The rows in finished segments. As in ML-Agents, a segment counts as padded to whole sequences.
         self.n_finished = 0
         # By roster slot.
         self._open_row = np.empty(0, np.intp)
         self._segment = np.empty(0, np.int64)
         self._segment_length = np.empty(0, np.int64)
+        self._next_state = np.empty((0, memory_size), np.float32)
         self._n_segments = 0
 
     def add(self, reports: Reports, roll: Roll, n_slots: int, time_horizon: int) -> np.ndarray:
@@ -62,6 +72,9 @@ class Experience:
         columns["group_rewards"][closed] = reports.group_rewards[answers]
         columns["next_row"][closed] = first_row + answers
         columns["segment"][closed] = self._segment[slots]
+        if self._next_state.size:
+            columns["actor_state"][first_row : self.size] = columns["critic_state"][first_row : self.size] = 0
+            columns["actor_state"][first_row + answers] = self._next_state[slots]
         self._segment_length[slots] += 1
         finished = self._segment_length[slots] >= time_horizon
         if n_ended:
@@ -73,7 +86,15 @@ class Experience:
         self._open_row[roll.slots[reports.n_ended :]] = np.arange(first_row + reports.n_ended, self.size)
         return closed
 
-    def record_actions(self, slots: np.ndarray, actions: np.ndarray, log_probs: np.ndarray) -> None:
+    def actor_states(self, slots: np.ndarray) -> np.ndarray:
+        """The memory with which these agents meet their open decisions."""
+        return self.columns["actor_state"][self._open_row[slots]]
+
+    def record_actions(
+        self, slots: np.ndarray, actions: np.ndarray, log_probs: np.ndarray, next_states: np.ndarray | None
+    ) -> None:
+        if next_states is not None:
+            self._next_state[slots] = next_states
         rows = self._open_row[slots]
         self.columns["actions"][rows], self.columns["log_probs"][rows] = actions, log_probs
 
@@ -116,11 +137,22 @@ class Experience:
         if rows.stop > self._capacity:
             self._grow(int(_GROWTH * rows.stop))
         for key, values in arrived.items():
-            self.observations[key][rows] = values
+            self._store(key, rows, values)
         self.columns["next_row"][rows] = self.columns["segment"][rows] = _NONE
         self.columns["terminated"][rows] = False
         self.size = rows.stop
         return rows.start
+
+    def _store(self, key: str, rows: slice, values: np.ndarray) -> None:
+        column = self.observations[key]
+        if column.dtype == np.uint8 and values.dtype.kind == "f":
+            if (levels := frames.as_bytes(values)) is not None:
+                values = levels
+            else:
+                # This sensor is not 8-bit after all, and rounding would change what the agent saw.
+                self.observations[key] = self._allocate(column.shape[1:], np.float32)
+                self.observations[key][: self.size] = frames.as_floats(column[: self.size])
+        self.observations[key][rows] = values
 
     def _grow(self, capacity: int) -> None:
         self._capacity = capacity
@@ -133,14 +165,19 @@ class Experience:
         added = np.arange(len(self._open_row), n_slots)
         self._open_row = grown(self._open_row, n_slots, _NONE)
         self._segment, self._segment_length = grown(self._segment, n_slots), grown(self._segment_length, n_slots)
+        self._next_state = grown(self._next_state, n_slots)
         self._finish(added)
 
     def _finish(self, slots: np.ndarray) -> None:
-        self.n_finished += int(self._segment_length[slots].sum())
+        sequences = -(-self._segment_length[slots] // self.sequence_length)
+        self.n_finished += int(sequences.sum()) * self.sequence_length
         self._segment_length[slots] = 0
         self._segment[slots] = np.arange(self._n_segments, self._n_segments + len(slots))
         self._n_segments += len(slots)
 
 
 def _stored_type(values: np.ndarray) -> Any:
-    return np.float32 if values.dtype.kind == "f" else values.dtype
+    """Images start out as bytes."""
+    if values.dtype.kind != "f":
+        return values.dtype
+    return np.uint8 if values.ndim == 4 else np.float32

@@ -13,7 +13,6 @@ from unity_gym_ppo.algorithms.steps import StepGrouper
 from unity_gym_ppo.envs.roster import Roll, Roster
 from unity_gym_ppo.envs.spaces import MASK_KEY
 from unity_gym_ppo.envs.stream import Stream
-from unity_gym_ppo.networks.distribution import to_env_actions
 from unity_gym_ppo.unity.reports import Reports
 
 if TYPE_CHECKING:
@@ -27,8 +26,14 @@ class OnPolicyLearner:
         self._model, self._stream, self._policy = model, stream, model.policy
         self._sensor_keys = list(model.policy.inputs.shapes)
         spec = model.policy.action_spec
+        memory_size = model.policy.memory_size
+        sequence_length = model.policy.settings.sequence_length if memory_size else 1
         self.experience = Experience(
-            self._sensor_keys, spec.continuous_size + spec.discrete_size, model._rows_per_update
+            self._sensor_keys,
+            spec.continuous_size + spec.discrete_size,
+            memory_size,
+            sequence_length,
+            model._rows_per_update,
         )
         self._roster = Roster()
         self._steps = StepGrouper(model.n_envs, self._sensor_keys, model.policy.action_layout)
@@ -66,26 +71,29 @@ class OnPolicyLearner:
         if spec.discrete_branches:
             arrays[MASK_KEY] = reports.masks
         asking = {key: values[reports.n_ended :] for key, values in arrays.items()}
-        actions, log_probs = self._shortcut.act(asking, self._model._rng) if self._shortcut else self._sample(asking)
+        actions, log_probs, states = (
+            (*self._shortcut.act(asking, self._model._rng), None) if self._shortcut else self._sample(asking)
+        )
         if not np.isfinite(actions + log_probs).all():
             raise FloatingPointError(
                 "The policy's output is NaN or infinite. Its observations reach "
                 f"{max(np.abs(values).max(initial=0) for values in reports.observations):g}; scale them down in the "
                 "game if that is huge, and otherwise check any custom layers."
             )
-        self.experience.record_actions(self._deciding_slots, actions, log_probs)
-        return to_env_actions(actions, spec)
+        self.experience.record_actions(self._deciding_slots, actions, log_probs, states)
+        return self._policy._to_env_actions(actions)
 
     def cut(self) -> None:
         self.experience.cut()
         self._roster.clear()
 
-    def _sample(self, observations: dict[str, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    def _sample(self, observations: dict[str, np.ndarray]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         with torch.inference_mode():
-            tensors = {key: _tensor(values, self._device) for key, values in observations.items()}
-            distribution = self._policy.get_distribution(tensors)
+            distribution, states = self._policy._step_arrays(
+                observations, self.experience.actor_states(self._deciding_slots), self._device
+            )
             samples = distribution.sample()
-            return samples.cpu().numpy(), distribution.log_prob_parts(samples).cpu().numpy()
+            return samples.cpu().numpy(), distribution.log_prob_parts(samples).cpu().numpy(), states
 
     def _sensors(self, reports: Reports) -> dict[str, np.ndarray]:
         return dict(zip(self._sensor_keys, reports.observations, strict=True))
@@ -93,9 +101,7 @@ class OnPolicyLearner:
     def _completed_steps(self, reports: Reports, roll: Roll, closed: np.ndarray) -> Iterable[dict[str, Any]]:
         if (step := self._stream.last_step) is not None:
             return [step]
-        self._steps.add(
-            reports, roll, to_env_actions(self.experience.columns["actions"][closed], self._policy.action_spec)
-        )
+        self._steps.add(reports, roll, self._policy._to_env_actions(self.experience.columns["actions"][closed]))
         return self._steps.whole_steps()
 
     def _count_step(self, step: dict[str, Any]) -> None:
@@ -126,7 +132,3 @@ class OnPolicyLearner:
         self.finished = model.num_timesteps >= model._total_timesteps
         if not self.finished:
             self._start_rollout()
-
-
-def _tensor(values: np.ndarray, device: torch.device) -> torch.Tensor:
-    return torch.from_numpy(values.astype(np.float32) if values.dtype == np.float64 else values).to(device)

@@ -1,5 +1,6 @@
 """What of a model goes into its zip, and how it comes back."""
 
+import warnings
 from collections import deque
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -9,7 +10,7 @@ from stable_baselines3.common.utils import check_for_correct_spaces
 from unity_gym_ppo._arguments import check_choice
 from unity_gym_ppo.algorithms.archive import Location, read_archive, write_archive
 from unity_gym_ppo.algorithms.encoding import decode, encode, is_plain
-from unity_gym_ppo.algorithms.schedules import SampledSchedule
+from unity_gym_ppo.algorithms.schedules import SampledSchedule, with_implied
 from unity_gym_ppo.config.settings import PPOSettings
 
 if TYPE_CHECKING:
@@ -18,7 +19,15 @@ if TYPE_CHECKING:
 ModelT = TypeVar("ModelT", bound="UnityPPO")
 
 # These name the keys of the file, so renaming one takes a new format version.
-_ESSENTIAL = ("observation_space", "action_space", "n_envs", "policy_class", "policy_kwargs")
+_ESSENTIAL = (
+    "observation_space",
+    "action_space",
+    "n_envs",
+    "policy_class",
+    "policy_kwargs",
+    "_float_orders",
+    "_trained_wrappers",
+)
 _SETTINGS = (*PPOSettings.model_fields, "seed", "verbose", "tensorboard_log", "_stats_window_size")
 _PROGRESS = ("num_timesteps", "_total_timesteps", "_lifetime_steps", "_n_updates", "_normalizer_stage")
 _HISTORIES = ("ep_info_buffer", "ep_success_buffer")
@@ -27,13 +36,21 @@ _VARIABLES, _OPTIMIZER = "pytorch_variables", "policy.optimizer"
 
 def save_model(model: "UnityPPO", location: Location, exclude: Iterable[str], include: Iterable[str]) -> None:
     attributes = vars(model)
-    # A subclass's plain attributes are saved too, as in SB3.
-    added = [name for name, value in attributes.items() if name not in model._own_attributes and is_plain(value)]
-    exclude, include = {*exclude, *model._excluded_save_params()} - {*include}, list(include)
+    include = list(include)
+    exclude = {*exclude, *model._excluded_save_params()} - {*include}
+    # What a subclass has added is saved too, as far as that needs no pickle.
+    foreign = sorted(attributes.keys() - model._own_attributes - exclude - {*_ESSENTIAL, "signals", "_rng"})
+    added = [name for name in foreign if is_plain(attributes[name])]
+    if dropped := [name for name in foreign if name not in added and name not in model.get_parameters()]:
+        warnings.warn(
+            f"The attributes {dropped} are not saved, since they are not plain data. Name modules and optimizers in "
+            "_get_torch_save_params, and what needs no saving in _excluded_save_params.",
+            stacklevel=3,
+        )
     for name in include:
         if name not in attributes or not is_plain(attributes[name]):
             raise ValueError(
-                f"Cannot include {name!r}: only attributes made of numbers, text, lists and dicts are saved."
+                f"Cannot include {name!r}: only attributes made of numbers, text, arrays, lists and dicts are saved."
             )
     names = [*_ESSENTIAL, *(name for name in (*_SETTINGS, *_PROGRESS, *added, *include) if name not in exclude)]
     values = {name: attributes[name] for name in names}
@@ -64,9 +81,7 @@ def load_model(
     for name in changes:
         check_choice("setting", name, dict.fromkeys([*_SETTINGS, *stored]))
     # As in SB3, a custom object that is named like an attribute replaces it.
-    replaced = {**{name: value for name, value in custom_objects.items() if name in stored}, **changes}
-    if "n_steps" in replaced or "buffer_size" in replaced:
-        replaced = {"n_steps": None, "buffer_size": None, **replaced}
+    replaced = with_implied({**{name: value for name, value in custom_objects.items() if name in stored}, **changes})
     attributes = {
         name: decode(value, custom_objects) for name, value in stored.items() if name not in replaced
     } | replaced

@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import warnings
 from collections import defaultdict, deque
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -20,14 +21,16 @@ from torch import Tensor
 from unity_gym_ppo._arguments import check_choice, check_integer
 from unity_gym_ppo.algorithms.archive import Location
 from unity_gym_ppo.algorithms.finite import all_or_nothing
+from unity_gym_ppo.algorithms.float_orders import reconcile_float_orders
+from unity_gym_ppo.algorithms.from_mlagents import import_checkpoint
 from unity_gym_ppo.algorithms.hardware import check_device, choose_device, is_small, torch_threads
 from unity_gym_ppo.algorithms.loop import TrainingLoop
 from unity_gym_ppo.algorithms.on_policy_learner import OnPolicyLearner
 from unity_gym_ppo.algorithms.persistence import load_model, save_model
 from unity_gym_ppo.algorithms.ppo_loss import approximate_kl, clip_fraction, clipped_policy_loss, clipped_value_loss
 from unity_gym_ppo.algorithms.rollout import Minibatch, Rollout
-from unity_gym_ppo.algorithms.schedules import LINEAR_ENDS, scheduled_value
-from unity_gym_ppo.algorithms.small_mlp import SmallMlp
+from unity_gym_ppo.algorithms.schedules import LINEAR_ENDS, scheduled_value, with_implied
+from unity_gym_ppo.algorithms.small_mlp import SmallMlp, is_plain_mlp
 from unity_gym_ppo.algorithms.steps import close_progress_bars
 from unity_gym_ppo.algorithms.training_log import TrainingLog
 from unity_gym_ppo.config.run_config import read_config
@@ -35,7 +38,9 @@ from unity_gym_ppo.config.settings import EXTRINSIC, PPOSettings, Schedule
 from unity_gym_ppo.config.validation import validate
 from unity_gym_ppo.envs.behaviors import without_team
 from unity_gym_ppo.envs.lockstep import stream_of, unity_env_in
-from unity_gym_ppo.export.exporter import export_onnx
+from unity_gym_ppo.envs.spaces import sensor_roles
+from unity_gym_ppo.export.exporter import export_onnx, warn_if_not_exportable
+from unity_gym_ppo.export.wrappers import changing_wrappers
 from unity_gym_ppo.networks.layers import seeded_initialization
 from unity_gym_ppo.networks.policy import UnityPolicy
 from unity_gym_ppo.rewards.streams import build_signals, read_streams
@@ -170,8 +175,10 @@ class UnityPPO(OnPolicyAlgorithm):
         self._chooses_device = device == "auto"
         self._lifetime_steps = 0  # Unlike `num_timesteps`, never reset.
         self._normalizer_stage = "empty"  # Then "primed" from the first reports, then "trained".
+        self._float_orders: dict[str, str] = {}  # How each image sensor that arrives as floats was read in training.
+        self._trained_wrappers: list[str] = []
         self._log = TrainingLog()
-        self._threads_for_update = 1
+        self._threads_for_update, self._updates_at_start = 1, 0
         self._training: tuple[TrainingLoop, OnPolicyLearner] | None = None
         self._own_attributes = {*vars(self), "_own_attributes"} - from_subclass
         if _init_setup_model:
@@ -193,9 +200,28 @@ class UnityPPO(OnPolicyAlgorithm):
         unity = unity_env_in(env)
         arguments = read_config(path).behavior(without_team(unity.behavior) if unity else None).ppo_arguments()
         policy_kwargs = {**arguments["policy_kwargs"], **(overrides.pop("policy_kwargs", None) or {})}
-        if "n_steps" in overrides:
-            del arguments["buffer_size"]
-        return cls(**{"policy": UnityPolicy, "env": env, **arguments, "policy_kwargs": policy_kwargs, **overrides})
+        return cls(
+            **{
+                "policy": UnityPolicy,
+                "env": env,
+                **arguments,
+                "policy_kwargs": policy_kwargs,
+                **with_implied(overrides),
+            }
+        )
+
+    @classmethod
+    def from_mlagents(
+        cls: type[SelfUnityPPO], checkpoint: str | os.PathLike[str], env: GymEnv | None = None, **settings: Any
+    ) -> SelfUnityPPO:
+        """Read a ``.pt`` of mlagents-learn, to predict, export or train on. Only tensors are read from it.
+
+        Args:
+            checkpoint: The file. It gives the architecture, the weights, the normalizer and the step count.
+            env: An env with its sensors and actions. Without one, they are read from the ``.onnx`` beside it.
+            settings: Constructor arguments, since a checkpoint holds no hyper-parameters, nor ``sequence_length``.
+        """
+        return import_checkpoint(cls, checkpoint, env, settings)
 
     def learn(
         self: SelfUnityPPO,
@@ -216,6 +242,7 @@ class UnityPPO(OnPolicyAlgorithm):
             learner = OnPolicyLearner(self, stream)
             self._training = TrainingLoop(stream, {behavior: learner}), learner
         loop, learner = self._training
+        self._trained_wrappers = [type(wrapper).__name__ for wrapper in changing_wrappers(self.env)]
         callback = self._init_callback(callback, progress_bar)
         known = {"self": self, "env": self.env, "total_timesteps": self._total_timesteps, "tb_log_name": tb_log_name}
         callback.on_training_start(
@@ -242,6 +269,14 @@ class UnityPPO(OnPolicyAlgorithm):
         experience, policy = self._training[1].experience, self.policy
         self._current_progress_remaining = self._remaining()
         coefficients = self._coefficients()
+        decayed = self.learning_rate_schedule == "linear" and not self._current_progress_remaining
+        if decayed and self._n_updates == self._updates_at_start:
+            warnings.warn(
+                f"The learning rate has decayed to nothing before this call's first update, so it will not learn. "
+                f"Set max_steps, now {self.max_steps}, above the {self._lifetime_steps} steps trained so far, or set "
+                "learning_rate_schedule='constant'.",
+                stacklevel=2,
+            )
         update_learning_rate(policy.optimizer, coefficients["learning_rate"])
         streams = read_streams(self.reward_signals, self.gamma)
         with torch_threads(self._threads_for_update), all_or_nothing(policy):
@@ -267,7 +302,7 @@ class UnityPPO(OnPolicyAlgorithm):
             The loss, and scalars that are logged under ``train/``. Beside them, the [B, A] ``log_ratios`` give
             ``approx_kl`` and ``clip_fraction``.
         """
-        distribution, values = self.policy._evaluate(batch.observations)
+        distribution, values = self.policy._evaluate(batch.observations, batch.sequences)
         log_ratios = distribution.log_prob_parts(batch.actions) - batch.old_log_probs
         policy_loss = clipped_policy_loss(log_ratios, batch.advantages, coefficients["clip_range"])
         value_loss = clipped_value_loss(values, batch.old_values, batch.returns, coefficients.get("clip_range_vf"))
@@ -287,7 +322,7 @@ class UnityPPO(OnPolicyAlgorithm):
                 optimizer.zero_grad()
                 loss, terms = self.compute_loss(batch, coefficients)
                 loss.backward()
-                terms = {name: value.detach() for name, value in {**terms, "loss": loss}.items()}
+                terms = {name: torch.as_tensor(value).detach() for name, value in {**terms, "loss": loss}.items()}
             else:
                 terms = shortcut.compute_gradients(batch, coefficients, self.vf_coef)
             for name, value in terms.items():
@@ -308,7 +343,7 @@ class UnityPPO(OnPolicyAlgorithm):
         """The NumPy form of the network and the loss, where it gives the same results sooner."""
         stock_loss = getattr(self.compute_loss, "__func__", None) is UnityPPO.compute_loss
         fits = stock_loss and self.device.type == "cpu" and is_small(self.policy, self.batch_size)
-        return SmallMlp(self.policy) if fits and self.policy.is_plain_mlp else None
+        return SmallMlp(self.policy) if fits and is_plain_mlp(self.policy) else None
 
     def dump_logs(self, iteration: int = 0) -> None:
         self._log.write(self.logger, self._training[0].stream.collect_stats() if self._training else {})
@@ -366,6 +401,7 @@ class UnityPPO(OnPolicyAlgorithm):
             raise
         if not keeps_episodes:
             self._training = None
+        reconcile_float_orders(self)
 
     def collect_rollouts(self, *args: Any, **kwargs: Any) -> bool:
         raise NotImplementedError(
@@ -392,6 +428,8 @@ class UnityPPO(OnPolicyAlgorithm):
         )
         self._rng = np.random.default_rng(seeds[0])
         streams = read_streams(self.reward_signals, self.gamma)
+        if (unity := unity_env_in(self.env)) is not None:
+            self.policy_kwargs = {**sensor_roles(unity.behavior_spec), **self.policy_kwargs}
         arguments = {"streams": list(streams), "seed": seeds[1], **self.policy_kwargs}
         policy = self.policy_class(self.observation_space, self.action_space, self.lr_schedule, **arguments)
         assert isinstance(policy, UnityPolicy)
@@ -400,6 +438,8 @@ class UnityPPO(OnPolicyAlgorithm):
         if self._chooses_device:
             self.device = choose_device(policy, self.batch_size)
         self.policy, self.signals = policy.to(self.device), signals.to(self.device)
+        reconcile_float_orders(self)
+        warn_if_not_exportable(policy)
 
     def _check_settings(self) -> None:
         """Settings are plain attributes, as in SB3, so they are checked again whenever they come into use."""
@@ -424,6 +464,7 @@ class UnityPPO(OnPolicyAlgorithm):
         if restart:
             self.num_timesteps, self._log = 0, TrainingLog()
         self.start_time, self._num_timesteps_at_start = time_ns(), self.num_timesteps
+        self._updates_at_start = self._n_updates
         self._total_timesteps = self.num_timesteps + int(total_timesteps)
         if not self._custom_logger:
             self._logger = configure_logger(self.verbose, self.tensorboard_log, tb_log_name, restart)

@@ -9,24 +9,27 @@ from torch import Tensor, nn
 
 from unity_gym_ppo.algorithms.experience import Experience
 from unity_gym_ppo.algorithms.gae import estimate_advantages
+from unity_gym_ppo.algorithms.sequences import cut_into_sequences, spans, unroll_critic
 from unity_gym_ppo.config.settings import StreamSettings
-from unity_gym_ppo.networks.distribution import to_env_actions
+from unity_gym_ppo.networks.memory import Sequences
 from unity_gym_ppo.networks.policy import UnityPolicy
 from unity_gym_ppo.rewards.signal import Transitions
 
-_VALUES_PER_PASS = 2**21  # Observation values in one pass without gradients, which bounds its memory.
+# What one pass without gradients may take, which bounds its memory.
+_ROWS_PER_PASS, _VALUES_PER_PASS = 1024, 2**21
 
 
 @dataclass
 class Minibatch:
-    """B transitions. A is the number of continuous actions plus branches, S the number of reward streams."""
+    """B real transitions, never padding. A is the continuous actions plus branches, S the number of reward streams."""
 
-    observations: dict[str, Tensor]
+    observations: dict[str, Tensor]  # As stored: images may be uint8.
     actions: Tensor  # [B, A], unscaled
     old_log_probs: Tensor  # [B, A]
     advantages: Tensor  # [B], averaged over streams
     old_values: Tensor  # [B, S]
     returns: Tensor  # [B, S]
+    sequences: Sequences | None = None  # With memory.
 
 
 class Rollout:
@@ -48,57 +51,85 @@ class Rollout:
         signals: nn.ModuleList,
         gae_lambda: float,
     ) -> None:
-        self._policy, self._device = policy, policy.device
-        self.rows, self.lengths = experience.finished_segments()
-        self.columns = {name: column[self.rows] for name, column in experience.columns.items()}
+        self._policy, self._device, self._columns = policy, policy.device, experience.columns
+        self.rows, segment_lengths = experience.finished_segments()
+        # Without memory, each row is a sequence of its own.
+        self._sequence_length = experience.sequence_length
+        self._lengths = cut_into_sequences(segment_lengths, self._sequence_length)
         self._observations = {
             key: self._tensor(column[: experience.size]) for key, column in experience.observations.items()
         }
-        self._rows_per_pass = max(
-            1, _VALUES_PER_PASS // sum(column[0].numel() for column in self._observations.values())
-        )
+        row_size = sum(column[0].numel() for column in self._observations.values())
+        self._rows_per_pass = max(1, min(_ROWS_PER_PASS, _VALUES_PER_PASS // row_size))
 
-        last = np.cumsum(self.lengths) - 1
+        last_rows = self.rows[np.cumsum(segment_lengths) - 1]
         with torch.no_grad():
             self.rewards = self._compute_rewards(streams, signals)
-            self.values = self._compute_values(self.rows)
-            next_values = self._compute_values(self.columns["next_row"][last])
+            self.values, next_values = self._compute_values(self._columns["next_row"][last_rows])
         stops_at_endings = np.array([not stream.bootstrap_endings for stream in streams.values()])
-        next_values[self.columns["terminated"][last, None] & stops_at_endings] = 0
+        next_values[self._columns["terminated"][last_rows, None] & stops_at_endings] = 0
         gammas = np.array([stream.gamma for stream in streams.values()])
-        advantages = estimate_advantages(self.rewards, self.values, next_values, self.lengths, gammas, gae_lambda)
+        advantages = estimate_advantages(self.rewards, self.values, next_values, segment_lengths, gammas, gae_lambda)
         self.returns, self.advantages = advantages + self.values, advantages.mean(axis=1)
 
     def minibatches(
         self, batch_size: int, n_epochs: int, standardize: bool, rng: np.random.Generator
     ) -> Iterator[Minibatch]:
-        """Shuffle anew for each epoch. A last, partial minibatch is left out, unless it is the only one."""
+        """Shuffle the sequences anew for each epoch.
+
+        As in ML-Agents, a short sequence takes up a whole one's room in ``batch_size``, and a last, partial minibatch
+        is left out, unless it is the only one.
+        """
         advantages = self.advantages
         if standardize:
             advantages = (advantages - advantages.mean()) / (advantages.std() + 1e-10)
-        targets = self.rows, self.columns["actions"], self.columns["log_probs"], advantages, self.values, self.returns
-        tensors = [self._tensor(column) for column in targets]
-        batch_size = min(batch_size, len(self.rows))
+        acted = [self._columns[name][self.rows] for name in ("actions", "log_probs")]
+        tensors = [self._tensor(column) for column in (self.rows, *acted, advantages, self.values, self.returns)]
+        count, starts = len(self._lengths), np.cumsum(self._lengths) - self._lengths
+        per_batch = min(max(batch_size // self._sequence_length, 1), count)
         for _ in range(n_epochs):
-            order = self._tensor(rng.permutation(len(self.rows))[: len(self.rows) // batch_size * batch_size])
-            for rows, *rest in zip(*(tensor[order].split(batch_size) for tensor in tensors), strict=True):
-                yield Minibatch(self._gather(rows), *rest)
+            chosen = rng.permutation(count)[: count // per_batch * per_batch].reshape(-1, per_batch)
+            order = self._tensor(spans(starts[chosen.ravel()], self._lengths[chosen.ravel()]))
+            sizes = self._lengths[chosen].sum(axis=1).tolist()
+            for picked, rows, *rest in zip(chosen, *(tensor[order].split(sizes) for tensor in tensors), strict=True):
+                batch = Minibatch(self._gather(rows), *rest)
+                if self._policy.memory_size:
+                    actor, critic = (
+                        self._column(name, self.rows[starts[picked]]) for name in ("actor_state", "critic_state")
+                    )
+                    batch.sequences = Sequences(torch.from_numpy(self._lengths[picked]), actor, critic)
+                yield batch
 
     def _tensor(self, array: np.ndarray) -> Tensor:
         return torch.from_numpy(array).to(self._device)
 
+    def _column(self, name: str, rows: np.ndarray) -> Tensor:
+        return self._tensor(self._columns[name][rows])
+
     def _gather(self, rows: Tensor) -> dict[str, Tensor]:
         return {key: column.index_select(0, rows) for key, column in self._observations.items()}
 
-    def _compute_values(self, rows: np.ndarray) -> np.ndarray:
-        passes = self._tensor(rows).split(self._rows_per_pass)
-        return torch.cat([self._policy._values(self._gather(part)) for part in passes]).cpu().numpy()
+    def _compute_values(self, bootstrap_rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        policy = self._policy
+        body, memory = policy._critic_parts
+
+        def encode(rows: np.ndarray) -> Tensor:
+            return torch.cat(
+                [body(policy.inputs(self._gather(part))) for part in self._tensor(rows).split(self._rows_per_pass)]
+            )
+
+        features, following = encode(self.rows), encode(bootstrap_rows)
+        if memory is not None:
+            links, states = self._columns["next_row"], self._columns["critic_state"]
+            features = unroll_critic(memory, features, self.rows, self._lengths, links, states, self._tensor)
+            following, _ = memory(following, self._column("critic_state", bootstrap_rows))
+        return policy.value_head(features).cpu().numpy(), policy.value_head(following).cpu().numpy()
 
     def _compute_rewards(self, streams: Mapping[str, StreamSettings], signals: nn.ModuleList) -> np.ndarray:
         rewards = np.empty((len(self.rows), len(streams)), np.float32)
         for start in range(0, len(self.rows), self._rows_per_pass):
             part = slice(start, start + self._rows_per_pass)
-            transitions = self._transitions(part)
+            transitions = self._transitions(self.rows[part])
             for index, (name, stream) in enumerate(streams.items()):
                 paid = signals[index](transitions)
                 if paid.shape != transitions.rewards.shape:
@@ -111,18 +142,18 @@ class Rollout:
                     raise FloatingPointError(f"The reward signal {name!r} gave a NaN or infinite reward.")
         return rewards
 
-    def _transitions(self, part: slice) -> Transitions:
+    def _transitions(self, rows: np.ndarray) -> Transitions:
         def gather(following: bool) -> dict[str, Tensor]:
-            rows = self.columns["next_row"][part] if following else self.rows[part]
-            return self._policy.inputs.as_floats(self._gather(self._tensor(rows)))
+            return self._policy.inputs.as_floats(
+                self._gather(self._column("next_row", rows) if following else self._tensor(rows))
+            )
 
-        actions = to_env_actions(self.columns["actions"][part], self._policy.action_spec)
-        outcome = [self._tensor(self.columns[name][part]) for name in ("rewards", "group_rewards", "terminated")]
+        actions = self._policy._to_env_actions(self._columns["actions"][rows])
         return Transitions(
-            self._tensor(actions.continuous),
-            self._tensor(actions.discrete).long(),
-            outcome[0],
-            outcome[1],
-            outcome[2],
-            gather,
+            continuous_actions=self._tensor(actions.continuous),
+            discrete_actions=self._tensor(actions.discrete).long(),
+            rewards=self._column("rewards", rows),
+            group_rewards=self._column("group_rewards", rows),
+            terminated=self._column("terminated", rows),
+            _gather=gather,
         )

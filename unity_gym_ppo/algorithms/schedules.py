@@ -1,6 +1,7 @@
 """Hyper-parameters that change as training goes on."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -19,6 +20,14 @@ def scheduled_value(name: str, setting: float | Schedule, kind: str, remaining: 
         return setting
     end = min(setting, LINEAR_ENDS[name])  # A value that starts below the usual end must not rise.
     return end + (setting - end) * remaining
+
+
+def with_implied(changes: Mapping[str, Any]) -> dict[str, Any]:
+    """Changes to a whole set of settings, and with them the undoing of each setting that they would clash with."""
+    implied: dict[str, Any] = {f"{name}_schedule": "constant" for name in LINEAR_ENDS if callable(changes.get(name))}
+    if "n_steps" in changes or "buffer_size" in changes:
+        implied.update(n_steps=None, buffer_size=None)
+    return {**implied, **changes}
 
 
 class SampledSchedule:

@@ -11,13 +11,16 @@ from typing import Any
 
 import numpy as np
 import torch
+from gymnasium import spaces
 from torch import nn
 
 from unity_gym_ppo.algorithms.rollout import Minibatch
 from unity_gym_ppo.envs.spaces import MASK_KEY
+from unity_gym_ppo.networks.body import Body
 from unity_gym_ppo.networks.distribution import LOG_SQRT_2PI, blocked_logits
-from unity_gym_ppo.networks.heads import LOG_STD_RANGE
-from unity_gym_ppo.networks.normalizer import NORMALIZED_LIMIT
+from unity_gym_ppo.networks.heads import LOG_STD_RANGE, ActionHead
+from unity_gym_ppo.networks.inputs import SensorInputs
+from unity_gym_ppo.networks.normalizer import NORMALIZED_LIMIT, Normalizer
 from unity_gym_ppo.networks.policy import UnityPolicy
 
 
@@ -66,8 +69,21 @@ class _SwishLayers:
             gradient = layer.backward(gradient * (sigmoid + swish - sigmoid * swish))
 
 
+def is_plain_mlp(policy: UnityPolicy) -> bool:
+    """Whether this is the stock network over vector sensors, with nothing added, replaced, frozen or hooked."""
+    stock = (UnityPolicy, SensorInputs, Normalizer, Body, ActionHead, nn.ModuleList, nn.Sequential, nn.Linear, nn.SiLU)
+    return (
+        not policy.settings.conditional_sigma
+        and all(
+            type(part) in stock and not part._forward_hooks and not part._forward_pre_hooks for part in policy.modules()
+        )
+        and all(weight.requires_grad and weight.dtype == torch.float32 for weight in policy.parameters())
+        and all(isinstance(space, spaces.Box) and len(space.shape) == 1 for space in policy.inputs.spaces.values())
+    )
+
+
 class SmallMlp:
-    """Stands in for a policy whose `UnityPolicy.is_plain_mlp` holds. B, A and S are as in `Minibatch`."""
+    """Stands in for a policy for which `is_plain_mlp` holds. B, A and S are as in `Minibatch`."""
 
     def __init__(self, policy: UnityPolicy) -> None:
         head: Any = policy.action_head

@@ -7,8 +7,8 @@ import numpy as np
 from mlagents_envs.base_env import ActionTuple
 from stable_baselines3.common.callbacks import BaseCallback, ProgressBarCallback
 
-from unity_gym_ppo.envs.roster import Roll
-from unity_gym_ppo.envs.spaces import ActionLayout
+from unity_gym_ppo.envs.roster import Roll, ending_info
+from unity_gym_ppo.envs.spaces import DECIDING_KEY, MASK_KEY, ActionLayout
 from unity_gym_ppo.unity.reports import Reports
 
 
@@ -25,19 +25,20 @@ class StepGrouper:
 
     def __init__(self, size: int, sensor_keys: Sequence[str], layout: ActionLayout) -> None:
         self._size, self._sensor_keys, self._layout = size, sensor_keys, layout
-        self._pending: list[list[np.ndarray]] = []  # Columns: rewards, dones, both kinds of action, each sensor.
+        self._pending: list[list[np.ndarray]] = []  # Columns: rewards, dones, both kinds of action, masks, each sensor.
         self._infos: list[dict[str, Any]] = []
 
     def add(self, reports: Reports, roll: Roll, actions: ActionTuple) -> None:
         """Queue the transitions that ``reports`` completes, given the actions that began them."""
         answers = roll.answers
-        earned, *sensors = (
+        earned, *observed = (
             column if len(answers) == len(reports) else column[answers]
-            for column in (reports.rewards + reports.group_rewards, *reports.observations)
+            for column in (reports.rewards + reports.group_rewards, reports.masks, *reports.observations)
         )
-        self._pending.append([earned, answers < reports.n_ended, actions.continuous, actions.discrete, *sensors])
+        self._pending.append([earned, answers < reports.n_ended, actions.continuous, actions.discrete, *observed])
         for episode, report in zip(roll.episodes, answers, strict=False):
-            self._infos.append({"episode": episode, "TimeLimit.truncated": bool(reports.interrupted[report])})
+            final = self._observation(reports.masks[report], [values[report] for values in reports.observations])
+            self._infos.append(ending_info(reports, report, episode, final))
         self._infos += [{} for _ in range(len(answers) - len(roll.episodes))]
 
     def whole_steps(self) -> Iterator[dict[str, Any]]:
@@ -49,11 +50,17 @@ class StepGrouper:
                 columns = [np.concatenate(parts) for parts in zip(*self._pending, strict=True)]
             infos, self._infos = self._infos[:size], self._infos[size:]
             self._pending = [[column[size:] for column in columns]] if self._infos else []
-            rewards, dones, continuous, discrete, *sensors = (column[:size] for column in columns)
+            rewards, dones, continuous, discrete, masks, *sensors = (column[:size] for column in columns)
             yield {
                 "rewards": rewards,
                 "dones": dones,
                 "infos": infos,
                 "actions": self._layout.to_space(ActionTuple(continuous, discrete)),
-                "new_obs": dict(zip(self._sensor_keys, sensors, strict=True)),
+                "new_obs": self._observation(masks, sensors),
             }
+
+    def _observation(self, masks: np.ndarray, sensors: list[np.ndarray]) -> dict[str, np.ndarray]:
+        observation = dict(zip(self._sensor_keys, sensors, strict=True))
+        if masks.shape[-1]:
+            observation[MASK_KEY] = masks.astype(np.int8)
+        return {**observation, DECIDING_KEY: np.ones((*masks.shape[:-1], 1), np.int8)}

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from mlagents_envs.exception import UnityException
 
 from unity_gym_ppo import __version__
-from unity_gym_ppo.cli import train
+from unity_gym_ppo.cli import export, train
 
 # What a user can cause, and so gets a message without a traceback.
 _USER_ERRORS = (UnityException, ValueError, OSError, FloatingPointError)
@@ -20,6 +20,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
     train.add_command(commands)
+    export.add_command(commands)
     options = parser.parse_args(arguments)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(

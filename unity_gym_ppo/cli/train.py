@@ -65,8 +65,12 @@ def run(options: argparse.Namespace) -> None:
     expected_stop = isinstance(outcome.stopped_by, KeyboardInterrupt | UnityCommunicatorStoppedException)
     if expected_stop:
         print(f"Stopped early. {outcome.stopped_by}".strip())
-    print(f"Model for Unity:  {outcome.onnx_file}")
+    print(f"Model for Unity:  {outcome.onnx_file or 'not written'}")
     print(f"Checkpoint:       {outcome.checkpoint}")
     print(f"TensorBoard logs: {outcome.log_folder}", flush=True)
     if outcome.stopped_by is not None and not expected_stop:
         raise outcome.stopped_by
+    if outcome.onnx_file is None:
+        raise ValueError(
+            f"The export failed. Once its cause is gone, run unity-gym-ppo export on {outcome.checkpoint}."
+        )

@@ -5,7 +5,7 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field, model_validator
 
-from unity_gym_ppo.config.settings import EXTRINSIC, ScheduleKind
+from unity_gym_ppo.config.settings import EXTRINSIC, GoalConditioning, MemorySize, ScheduleKind, VisualEncoder
 from unity_gym_ppo.config.validation import (
     AnyCase,
     Count,
@@ -49,16 +49,20 @@ class Hyperparameters(_Section):
     epsilon_schedule: ScheduleKind | None = None
 
 
+class Memory(_Section):
+    memory_size: MemorySize = 128
+    sequence_length: Count = 64
+
+
 class Network(_Section):
-    lacking = ("memory", "deterministic")
+    lacking = ("deterministic",)
 
     normalize: bool = False
     hidden_units: Count = 128
     num_layers: Count = 2
-    vis_encode_type: Annotated[Literal["simple", "nature_cnn", "resnet", "match3", "fully_connected"], AnyCase] = (
-        "simple"
-    )
-    goal_conditioning_type: Annotated[Literal["hyper", "none"], AnyCase] = "hyper"
+    vis_encode_type: VisualEncoder = "simple"
+    goal_conditioning_type: GoalConditioning = "hyper"
+    memory: Memory | None = None
 
 
 class Extrinsic(_Section):
@@ -107,9 +111,8 @@ class Behavior(_Section):
             "max_steps": self.max_steps,
             "summary_freq": self.summary_freq,
             "policy_kwargs": {
-                "hidden_units": network.hidden_units,
-                "num_layers": network.num_layers,
-                "normalize": network.normalize,
+                **network.model_dump(exclude={"memory"}),
+                **dict(network.memory or {}),
                 "shared_critic": given.shared_critic,
             },
         }

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Annotated, Any, Literal
 
-from pydantic import ConfigDict, WrapValidator
+from pydantic import AfterValidator, ConfigDict, WrapValidator
 
 from unity_gym_ppo.config.validation import AnyCase, Count, Fraction, NonNegative, Number, Positive, Settings
 
@@ -14,11 +14,36 @@ Scheduled = Annotated[NonNegative, WrapValidator(lambda value, check: value if c
 EXTRINSIC = "extrinsic"
 
 
+def _even(size: int) -> int:
+    if size % 2:
+        raise ValueError(
+            f"should be even, such as {size + 1}, since it holds the LSTM's hidden and cell state in equal halves"
+        )
+    return size
+
+
+MemorySize = Annotated[Count, AfterValidator(_even)]
+VisualEncoder = Annotated[Literal["simple", "nature_cnn", "resnet", "match3", "fully_connected"], AnyCase]
+GoalConditioning = Annotated[Literal["hyper", "none"], AnyCase]
+
+
 class NetworkSettings(Settings):
     hidden_units: Count = 128
     num_layers: Count = 2
     normalize: bool = False
     shared_critic: bool = False
+    vis_encode_type: VisualEncoder = "simple"
+    goal_conditioning_type: GoalConditioning = "hyper"
+    memory_size: MemorySize | None = None
+    sequence_length: Count = 64
+    conditional_sigma: bool = False
+    tanh_squash: bool = False
+    features_extractor_class: type | None = None
+    features_extractor_kwargs: dict[str, Any] | None = None
+    # Observation keys. On a Unity env, `UnityPPO` fills in the first two from the behavior's spec.
+    goal_sensors: tuple[str, ...] = ()
+    entity_sensors: tuple[str, ...] = ()
+    scrambled_sensors: tuple[str, ...] = ()
 
 
 class StreamSettings(Settings):

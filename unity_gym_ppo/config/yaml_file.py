@@ -12,6 +12,7 @@ from unity_gym_ppo.config.validation import KeyPath
 
 MAX_BYTES, MAX_VALUES, MAX_DEPTH = 1_000_000, 100_000, 32
 _MERGE_TAG = "tag:yaml.org,2002:merge"
+_NO_BREAK_SPACE = "\xa0"  # Comes with text pasted from a web page.
 _KEPT_AS_TEXT = ("int", "float", "timestamp")
 
 
@@ -38,7 +39,7 @@ class YamlFile:
         if len(data) > MAX_BYTES:
             raise ValueError(f"{self.path} is larger than {MAX_BYTES:,} bytes, which no configuration needs.")
         try:
-            self._loader = yaml.SafeLoader(_decode(data))
+            self._loader = yaml.SafeLoader(_decode(data).replace(_NO_BREAK_SPACE, " "))
             root = self._loader.get_single_node()
             self.content: Any = None if root is None else self._build(root, ())
         except yaml.MarkedYAMLError as error:

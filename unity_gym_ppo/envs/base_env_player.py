@@ -8,7 +8,7 @@ import numpy as np
 from mlagents_envs.base_env import ActionTuple, BaseEnv, BehaviorSpec
 
 from unity_gym_ppo.unity.executor import DaemonExecutor
-from unity_gym_ppo.unity.layout import SensorLayout
+from unity_gym_ppo.unity.layout import SensorLayout, ambiguous_layouts
 from unity_gym_ppo.unity.player import Exchange, Player
 from unity_gym_ppo.unity.reports import Reports
 
@@ -49,6 +49,7 @@ class BaseEnvPlayer(Player):
                 sensors = enumerate(spec.observation_specs)
                 self._layouts[name] = [SensorLayout.of(sensor, i, "chw", self._float_order) for i, sensor in sensors]
                 self.specs[name] = BehaviorSpec([layout.spec for layout in self._layouts[name]], spec.action_spec)
+                self.float_layouts[name] = ambiguous_layouts(self._layouts[name])
             decisions, endings = self._open_env.get_steps(name)
             parts = [
                 self._read(name, steps, ended) for steps, ended in ((endings, True), (decisions, False)) if len(steps)

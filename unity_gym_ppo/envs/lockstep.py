@@ -1,5 +1,6 @@
 """Any ``VecEnv`` as a stream, with a row as an agent."""
 
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -40,6 +41,13 @@ class LockstepStream(Stream):
         self.behavior = self._unity.behavior if self._unity else "env"
         self._layout = ActionLayout(env.action_space)
         self._sensors = sensor_spaces(env.observation_space)
+        has_mask = isinstance(env.observation_space, spaces.Dict) and MASK_KEY in env.observation_space.spaces
+        if not has_mask and env.has_attr("action_masks"):
+            warnings.warn(
+                f"The env's action_masks() is not used, since predict could not call it. Put the mask in a Dict "
+                f"observation, under {MASK_KEY!r}.",
+                stacklevel=2,
+            )
         self._last_step: dict[str, Any] | None = None
         described = [
             ObservationSpec(space.shape, (DimensionProperty.UNSPECIFIED,), ObservationType.DEFAULT, key)
@@ -120,7 +128,7 @@ class LockstepStream(Stream):
         count = len(rows)
         return Reports(
             agents=rows,
-            observations=sensors,
+            observations=[values.astype(np.float32) if values.dtype == float else values for values in sensors],
             rewards=rewards.astype(np.float32),
             group_ids=np.zeros(count, np.int32),
             group_rewards=np.zeros(count, np.float32),

@@ -14,6 +14,7 @@ from unity_gym_ppo.envs.sources import Source, resolve_source
 from unity_gym_ppo.envs.stream import Stream
 from unity_gym_ppo.unity.builtin_channels import FloatPropertiesChannel, ParametersChannel, Stat, StatsChannel
 from unity_gym_ppo.unity.health import HealthCheck
+from unity_gym_ppo.unity.layout import SensorLayout
 from unity_gym_ppo.unity.player import Player
 from unity_gym_ppo.unity.reports import Reports, agent_keys, sensor_key
 from unity_gym_ppo.unity.side_channel import Switchboard
@@ -52,7 +53,7 @@ class PlayerPool(Stream):
         self._has_played = self._is_fresh = self._closed = False
         self.players: list[Player] = []
         self._next_seed: int | None = None
-        self.seed(seed)
+        self.seed(self._maker.own_seed if seed is None else seed)
         self._start_players()
 
     def seed(self, seed: int | None) -> list[int]:
@@ -73,6 +74,9 @@ class PlayerPool(Stream):
         if not self.players[0].has_side_channels:
             raise ValueError(f"A BaseEnv owns its side channels, so {purpose} must go through one given to it.")
 
+    def float_layouts(self, behavior: str) -> dict[str, SensorLayout]:
+        return next((player.float_layouts[behavior] for player in self.players if behavior in player.float_layouts), {})
+
     def check_float_order(self, behavior: str) -> None:
         """Refuse a float order for a sensor that no image sensor answers to."""
         sensors = enumerate(self.specs[behavior].observation_specs)
@@ -91,7 +95,8 @@ class PlayerPool(Stream):
             self._start_players()
         self._next_seed = None
         has_news = self._unsent_parameters or any(channel.message_queue for channel in self._switchboard.channels)
-        if self._is_fresh and self.reports is not None and not has_news:
+        # A BaseEnv may have news on channels of its own.
+        if self._is_fresh and self.reports is not None and not has_news and self.players[0].has_side_channels:
             # Resetting twice would make a run depend on how often the env was reset before it.
             self.clock += 1
             return self.reports
@@ -152,6 +157,7 @@ class PlayerPool(Stream):
         self._player_seeds = seeds
         self._unsent_parameters = dict(self._parameter_values)
         self._replay = self._setup_data
+        self.float_properties.repeat()
         self._has_played = self._is_fresh = False
         self._advance_clock()
         self.players = []

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from unity_gym_ppo.unity.reports import Reports
+from unity_gym_ppo.unity.reports import Reports, ids_of
 
 _VACANT = -1
 
@@ -19,6 +19,16 @@ class Roll(NamedTuple):
     answers: np.ndarray
     #: Monitor's summary for each ending among ``answers``, where they come first.
     episodes: list[dict[str, Any]]
+
+
+def ending_info(reports: Reports, report: int, episode: dict[str, Any], observation: Any) -> dict[str, Any]:
+    """SB3's ``info`` for the ending in row ``report``."""
+    return {
+        "terminal_observation": observation,
+        "TimeLimit.truncated": bool(reports.interrupted[report]),
+        "episode": episode,
+        "agent_id": int(ids_of(reports.agents[report : report + 1])[0]),
+    }
 
 
 def grown(array: np.ndarray, length: int, fill: Any = 0) -> np.ndarray:

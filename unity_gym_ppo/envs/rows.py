@@ -7,9 +7,9 @@ import numpy as np
 from gymnasium import spaces
 from mlagents_envs.exception import UnityEnvironmentException
 
-from unity_gym_ppo.envs.roster import Roster, grown
+from unity_gym_ppo.envs.roster import Roster, ending_info, grown
 from unity_gym_ppo.envs.spaces import DECIDING_KEY, MASK_KEY, sensor_spaces
-from unity_gym_ppo.unity.reports import Reports, ids_of, players_of
+from unity_gym_ppo.unity.reports import Reports, players_of
 
 
 @dataclass
@@ -74,12 +74,8 @@ class RowTable:
         ended = answered[: len(roll.episodes)]
         self._write(ended, reports, roll.answers[: len(ended)])
         for row, report, episode in zip(ended, roll.answers, roll.episodes, strict=False):
-            outcome.infos[row] = {
-                "terminal_observation": {key: column[row].copy() for key, column in self._table.items()},
-                "TimeLimit.truncated": bool(reports.interrupted[report]),
-                "episode": episode,
-                "agent_id": int(ids_of(reports.agents)[report]),
-            }
+            final = {key: column[row].copy() for key, column in self._table.items()}
+            outcome.infos[row] = ending_info(reports, report, episode, final)
         outcome.dones[ended] = True
         self._vacate(ended)
 

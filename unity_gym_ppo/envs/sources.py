@@ -27,6 +27,8 @@ class PlayerMaker:
     start: Callable[[int, int], Player]
     #: Whether a player can be closed and started again, which is the only way to give Unity another seed.
     can_restart: bool
+    #: The seed that the source itself brings, for an env that is given none.
+    own_seed: int | None = None
 
 
 def resolve_source(source: Source, n_players: int, options: LaunchOptions) -> PlayerMaker:
@@ -66,14 +68,14 @@ def _scene_maker(name: str, options: LaunchOptions) -> PlayerMaker:
 
 
 def _factory_maker(factory: Callable[..., BaseEnv], n_players: int, options: LaunchOptions) -> PlayerMaker:
-    accepted = inspect.signature(factory).parameters
+    accepted, bound = inspect.signature(factory).parameters, getattr(factory, "keywords", {})
 
     def start(index: int, seed: int) -> Player:
         # `UnityEnvironment`'s own argument names, so that a `partial` of it works as it stands.
-        offered = {"worker_id": index + getattr(factory, "keywords", {}).get("worker_id", 0), "seed": seed}
+        offered = {"worker_id": index + bound.get("worker_id", 0), "seed": seed}
         env = factory(**{name: value for name, value in offered.items() if name in accepted})
         if not isinstance(env, BaseEnv):
             raise TypeError(f"The source {factory!r} returned {env!r}, which is not an mlagents_envs BaseEnv.")
         return BaseEnvPlayer(env, options.float_order, threaded=n_players > 1)
 
-    return PlayerMaker(start, can_restart="seed" in accepted)
+    return PlayerMaker(start, can_restart="seed" in accepted, own_seed=bound.get("seed"))

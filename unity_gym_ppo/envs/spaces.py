@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 from gymnasium import spaces
-from mlagents_envs.base_env import ActionSpec, ActionTuple, BehaviorSpec
+from mlagents_envs.base_env import ActionSpec, ActionTuple, BehaviorSpec, ObservationType
 
+from unity_gym_ppo.unity.layout import ENTITY_PROPERTIES
 from unity_gym_ppo.unity.reports import sensor_key
 
 MASK_KEY, DECIDING_KEY = "action_mask", "deciding"
@@ -26,6 +27,19 @@ def observation_space_of(spec: BehaviorSpec) -> spaces.Dict:
         entries.append((MASK_KEY, spaces.MultiBinary(sum(spec.action_spec.discrete_branches))))
     entries.append((DECIDING_KEY, spaces.MultiBinary(1)))
     return spaces.Dict(entries)  # Pairs, since a dict would be sorted: obs_10 before obs_2.
+
+
+def sensor_roles(spec: BehaviorSpec) -> dict[str, tuple[str, ...]]:
+    """What a space cannot tell about a behavior's sensors, as a policy's arguments."""
+    sensors = {sensor_key(index): sensor for index, sensor in enumerate(spec.observation_specs)}
+    return {
+        "goal_sensors": tuple(
+            key for key, sensor in sensors.items() if sensor.observation_type == ObservationType.GOAL_SIGNAL
+        ),
+        "entity_sensors": tuple(
+            key for key, sensor in sensors.items() if tuple(sensor.dimension_property) == ENTITY_PROPERTIES
+        ),
+    }
 
 
 def action_space_of(spec: ActionSpec) -> spaces.Space[Any]:
@@ -82,7 +96,7 @@ class ActionLayout:
             is_binary = isinstance(self._choice, spaces.MultiBinary)
             sizes = np.full(self._choice.shape, 2) if is_binary else getattr(self._choice, "nvec", None)
             self.branches = tuple(np.ravel(self._choice.n if sizes is None else sizes).tolist())
-            self._first = np.ravel(getattr(self._choice, "start", 0))
+            self.first_choices = np.ravel(getattr(self._choice, "start", 0))
 
     @property
     def spec(self) -> ActionSpec:
@@ -98,7 +112,7 @@ class ActionLayout:
             parts[self._box_key] = values.reshape(-1, *self._box.shape).astype(self._box.dtype, copy=False)
         if self._choice is not None:
             parts[self._choice_key] = (
-                (actions.discrete + self._first).reshape(-1, *self._choice.shape).astype(self._choice.dtype)
+                (actions.discrete + self.first_choices).reshape(-1, *self._choice.shape).astype(self._choice.dtype)
             )
         return parts if self._hybrid else parts[""]
 
@@ -112,7 +126,7 @@ class ActionLayout:
             result.continuous[:] = (values - self.centre) / self.half_range
         if self._choice is not None:
             values = _table(parts[self._choice_key], count, len(self.branches), "discrete")[rows]
-            indices = values - self._first
+            indices = values - self.first_choices
             fits = (indices >= 0) & (indices < self.branches) & (indices == np.floor(indices))
             _refuse(
                 ~fits, values, rows, f"Discrete actions must be whole numbers below the branch sizes {self.branches}"

@@ -1,43 +1,49 @@
 """An actor as a graph with the inputs and outputs that Unity demands."""
 
 import itertools
+from collections.abc import Sequence
 
-import onnx
 import torch
+from onnx import TensorProto
 from torch import Tensor
 
 from unity_gym_ppo.export.actor import Actor
+from unity_gym_ppo.export.contract import MASKS, MEMORY_IN, MEMORY_OUT, MODEL_VERSION
 from unity_gym_ppo.export.graph import Graph
 from unity_gym_ppo.export.tracer import NotExportable, Tracer
 from unity_gym_ppo.networks.distribution import blocked_logits
 from unity_gym_ppo.unity.reports import sensor_key
 
-MODEL_VERSION = 3
+#: An output for checking the graph, which the file leaves out.
+MASKED_LOGITS = "masked_logits"
 _SAMPLE_BATCH = 3
 
 
 def build_graph(actor: Actor) -> Graph:
     graph = Graph()
-    tracer, spec = Tracer(graph), actor.layout.spec
-    sensors = {
-        key: tracer.bind(
-            torch.zeros(_SAMPLE_BATCH, *shape, device=actor.policy.device), graph.input(sensor_key(index), shape)
+    tracer, branches, memory_size = Tracer(graph), actor.layout.branches, actor.memory_size
+
+    def add_input(name: str, shape: Sequence[int], declared: Sequence[int] | None = None) -> Tensor:
+        return tracer.bind(
+            torch.zeros(_SAMPLE_BATCH, *shape, device=actor.policy.device), graph.input(name, declared or shape)
         )
-        for index, (key, shape) in enumerate(actor.shapes.items())
-    }
+
+    sensors = {key: add_input(sensor_key(index), shape) for index, (key, shape) in enumerate(actor.shapes.items())}
+    masks = add_input(MASKS, [sum(branches)]) if branches else None
+    memory = add_input(MEMORY_IN, [memory_size], [1, memory_size]) if memory_size else None
     graph.constant_output("version_number", [MODEL_VERSION])
-    graph.constant_output("memory_size", [0])
+    graph.constant_output("memory_size", [memory_size])
     with tracer.recording(actor.policy):
-        mean, log_std, logits = actor.action_parameters(sensors)
+        (mean, log_std, logits), memory = actor.trace(sensors, masks, memory)
         std = None if log_std is None else log_std.exp()
     if any(part is not None and not tracer.is_traced(part) for part in (mean, logits)):
-        raise NotExportable(
-            "The policy cannot be exported: its output does not come from its observations by way of torch."
-        )
+        raise NotExportable("The policy cannot be exported: its output does not come from its observations by torch.")
     if mean is not None and std is not None:
         _add_continuous_actions(tracer, actor, mean, std)
     if logits is not None:
-        _add_discrete_actions(graph, tracer.name_of(logits), spec.discrete_branches)
+        _add_discrete_actions(graph, tracer.name_of(logits), branches)
+    if memory is not None:
+        graph.output(MEMORY_OUT, tracer.name_of(memory), [1, memory_size])
     return graph
 
 
@@ -53,22 +59,19 @@ def _add_continuous_actions(tracer: Tracer, actor: Actor, mean: Tensor, std: Ten
 
 
 def _add_discrete_actions(graph: Graph, logits: str, branches: tuple[int, ...]) -> None:
-    allowed = graph.input("action_masks", [sum(branches)])
-    forbidden = graph.node("Add", graph.node("Mul", allowed, graph.constant(-1)), graph.constant(1))
+    forbidden = graph.node("Add", graph.node("Mul", MASKS, graph.constant(-1)), graph.constant(1))
     blocked = graph.node("Mul", forbidden, graph.constant(blocked_logits(branches).numpy()))
-    masked = graph.node("Add", graph.node("Mul", logits, allowed), blocked)
+    masked = graph.node("Add", graph.node("Mul", logits, MASKS), blocked)
     sampled, likeliest = [], []
     for start, end in itertools.pairwise([0, *itertools.accumulate(branches)]):
         probabilities = graph.node("Softmax", graph.slice(masked, 1, start, end), axis=1)
         sampled.append(
-            graph.node("Multinomial", graph.node("Log", probabilities), dtype=onnx.TensorProto.INT64, sample_size=1)
+            graph.node("Multinomial", graph.node("Log", probabilities), dtype=TensorProto.INT64, sample_size=1)
         )
         likeliest.append(graph.node("ArgMax", probabilities, axis=1, keepdims=1))
-    graph.output("discrete_actions", graph.node("Concat", *sampled, axis=1), [len(branches)], onnx.TensorProto.INT64)
+    graph.output("discrete_actions", graph.node("Concat", *sampled, axis=1), [len(branches)], TensorProto.INT64)
     graph.constant_output("discrete_action_output_shape", [branches])
     graph.output(
-        "deterministic_discrete_actions",
-        graph.node("Concat", *likeliest, axis=1),
-        [len(branches)],
-        onnx.TensorProto.INT64,
+        "deterministic_discrete_actions", graph.node("Concat", *likeliest, axis=1), [len(branches)], TensorProto.INT64
     )
+    graph.output(MASKED_LOGITS, graph.node("Identity", masked), [sum(branches)])

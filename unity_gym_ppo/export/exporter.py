@@ -1,44 +1,78 @@
 """Writing a model for Unity."""
 
 import os
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
+from mlagents_envs.base_env import BehaviorSpec
 from onnx import numpy_helper
+from torch import nn
 
 from unity_gym_ppo._files import atomic_write
-from unity_gym_ppo.export.actor import Actor
-from unity_gym_ppo.export.builder import build_graph
-from unity_gym_ppo.export.tracer import NotExportable
+from unity_gym_ppo.envs.lockstep import unity_env_in
+from unity_gym_ppo.export.actor import UnityActor, actor_of, has_float_sensors
+from unity_gym_ppo.export.builder import MASKED_LOGITS, build_graph
+from unity_gym_ppo.export.contract import check_contract, sensor_spec
+from unity_gym_ppo.export.tracer import NotExportable, UnsupportedLayer
+from unity_gym_ppo.export.verification import verify
+from unity_gym_ppo.export.wrappers import normalizer_to_fold
 from unity_gym_ppo.networks.policy import UnityPolicy
 
 
 def export_onnx(model: Any, path: str | os.PathLike[str]) -> Path:
     """Write a model's actor as one ONNX file that Unity runs, with the normalizer, masks and action scaling inside.
 
+    Before anything is written, the graph is held to Unity's contract and its numbers are compared with ``predict``.
+
     Args:
-        model: A `UnityPPO` or a `UnityPolicy`.
-        path: The file to write. Without a suffix it gets ``.onnx``. A failure leaves an earlier file as it was.
+        model: A `UnityPPO`; SB3's PPO or A2C; a MaskablePPO; or the policy of one. A ``VecNormalize`` around the
+            model's env is folded into the graph.
+        path: The file to write. It gets ``.onnx`` if it lacks that. A failure leaves an earlier file as it was.
 
     Returns:
         The file's path.
     """
-    policy = getattr(model, "policy", model)
-    if not isinstance(policy, UnityPolicy):
-        raise TypeError(f"Cannot export {type(model).__name__}. Choices: UnityPPO, UnityPolicy.")
-    was_training = policy.training
-    policy.set_training_mode(False)
-    try:
-        graph = build_graph(Actor(policy))
-    finally:
-        policy.set_training_mode(was_training)
-    exported = graph.to_model(list(graph.outputs))
-    if not all(np.isfinite(numpy_helper.to_array(constant)).all() for constant in exported.graph.initializer):
-        raise NotExportable("Not exporting, because the policy's weights hold NaN or infinity.")
-    onnx.checker.check_model(exported, full_check=True)
-    target = Path(path) if Path(path).suffix else Path(path).with_suffix(".onnx")
+    actor = actor_of(getattr(model, "policy", model), normalizer_to_fold(model))
+    with _evaluating(actor.policy):
+        graph = build_graph(actor)
+        exported = graph.to_model([name for name in graph.outputs if name != MASKED_LOGITS])
+        if not all(np.isfinite(numpy_helper.to_array(constant)).all() for constant in exported.graph.initializer):
+            raise NotExportable("Not exporting, because the policy's weights hold NaN or infinity.")
+        onnx.checker.check_model(exported)
+        unity = unity_env_in(getattr(model, "env", None))
+        own_spec = BehaviorSpec([sensor_spec(shape, key) for key, shape in actor.shapes.items()], actor.layout.spec)
+        check_contract(exported, unity.behavior_spec if unity else own_spec, strict=True)
+        verify(graph, actor)
+    target = Path(path) if Path(path).suffix.lower() == ".onnx" else Path(f"{os.fspath(path)}.onnx")
     with atomic_write(target) as file:
         file.write(exported.SerializeToString())
     return target
+
+
+def warn_if_not_exportable(policy: UnityPolicy) -> None:
+    """Say before hours of training that a user's own layers could not go into Unity."""
+    is_stock = type(policy) is UnityPolicy and policy.settings.features_extractor_class is None
+    if is_stock or not has_float_sensors(policy.observation_space):
+        return
+    try:
+        with _evaluating(policy):
+            build_graph(UnityActor(policy, None))
+    except UnsupportedLayer as error:
+        warnings.warn(f"{error} The model will train, but cannot go into Unity.", stacklevel=4)
+    except NotExportable:
+        pass  # Its spaces are not Unity's, so it is not meant for Unity.
+
+
+@contextmanager
+def _evaluating(policy: nn.Module) -> Iterator[None]:
+    was_training = policy.training
+    policy.eval()
+    try:
+        yield
+    finally:
+        policy.train(was_training)

@@ -4,6 +4,7 @@ The modules really run, on a sample batch, so Python control flow and users' own
 does not depend on the inputs is stored as a constant.
 """
 
+import inspect
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -12,6 +13,7 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
+from unity_gym_ppo.export import layer_operators  # noqa: F401 (it fills OPERATORS)
 from unity_gym_ppo.export.graph import Graph
 from unity_gym_ppo.export.operators import OPERATORS, Call, Unsupported
 
@@ -20,6 +22,10 @@ _QUESTIONS_OF_FORM = {"__get__", "__len__", "size", "dim", "numel", "is_floating
 
 class NotExportable(ValueError):
     """A model, or a part of it, that Unity could not run."""
+
+
+class UnsupportedLayer(NotExportable):
+    """A module that does something which Unity's engines cannot."""
 
 
 def _tensors_in(value: Any) -> Iterator[Tensor]:
@@ -83,10 +89,15 @@ class Tracer(TorchFunctionMode):
             translate = OPERATORS.get(plain) or (OPERATORS.get(plain[1:]) if function.startswith("__i") else None)
             if translate is None:
                 raise Unsupported("which has no counterpart that both Barracuda and Sentis run")
-            names = translate(Call(self.graph, self.name_of, self.is_traced, result), *args, **kwargs)
+            call = Call(self.graph, self.name_of, self.is_traced, result)
+            try:
+                inspect.signature(translate).bind(call, *args, **kwargs)
+            except TypeError:
+                raise Unsupported("with arguments that cannot be exported") from None
+            names = translate(call, *args, **kwargs)
         except Unsupported as reason:
             place = self._running[-1] if self._running else "The policy"
-            raise NotExportable(f"{place} cannot be exported: it uses {function}, {reason}.") from None
+            raise UnsupportedLayer(f"{place} cannot be exported: it uses {function}, {reason}.") from None
         for tensor, name in zip(results, [names] if isinstance(names, str) else names, strict=True):
             self.bind(tensor, name)
         return result

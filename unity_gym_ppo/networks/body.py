@@ -1,4 +1,4 @@
-"""The part of a network between its sensors and its heads."""
+"""The part of a network between its sensors and its memory or heads."""
 
 import math
 from collections.abc import Mapping
@@ -7,17 +7,68 @@ import torch
 from torch import Tensor, nn
 
 from unity_gym_ppo.config.settings import NetworkSettings
-from unity_gym_ppo.networks.layers import swish_layers
+from unity_gym_ppo.networks import attention
+from unity_gym_ppo.networks.layers import dense, side_by_side, swish_layers
+from unity_gym_ppo.networks.visual import visual_encoder
+
+
+class HyperLayer(nn.Module):
+    """A Swish layer whose weights a small network writes from the goal."""
+
+    def __init__(self, n_in: int, n_out: int, goal_size: int) -> None:
+        super().__init__()
+        writer, bound = dense(n_out, n_in * n_out), 1 / math.sqrt(n_in * n_out)
+        nn.init.uniform_(writer.weight, -bound, bound)
+        self.weights = nn.Sequential(
+            *swish_layers(goal_size, n_out, 2), nn.LayerNorm(n_out, elementwise_affine=False), writer
+        )
+        self.bias = nn.Parameter(torch.zeros(n_out))
+
+    def forward(self, inputs: Tensor, goal: Tensor) -> Tensor:
+        weights = self.weights(goal).reshape(-1, inputs.shape[1], len(self.bias))  # [B, n_in, n_out]
+        return nn.functional.silu(torch.bmm(inputs.unsqueeze(1), weights).squeeze(1) + self.bias)
 
 
 class Body(nn.Module):
-    """Joins the sensors in order and passes them through Swish layers."""
+    """Encodes each sensor, joins them in order with the entities last, and passes that through Swish layers.
+
+    With goal sensors and ``hyper`` conditioning, the last of those layers is a `HyperLayer`.
+    """
 
     def __init__(self, shapes: Mapping[str, tuple[int, ...]], settings: NetworkSettings) -> None:
         super().__init__()
-        self.features_dim = settings.hidden_units
-        self.layers = swish_layers(sum(map(math.prod, shapes.values())), settings.hidden_units, settings.num_layers)
+        self.features_dim = width = settings.hidden_units
+        self.entity_keys = [key for key in shapes if key in settings.entity_sensors]
+        self.image_keys = [key for key, shape in shapes.items() if len(shape) == 3]
+        sizes = {
+            key: width if key in self.image_keys else math.prod(shape)
+            for key, shape in shapes.items()
+            if key not in self.entity_keys
+        }
+        self._own_keys = list(sizes)
+        self._goal_keys = [
+            key for key in sizes if key in settings.goal_sensors and settings.goal_conditioning_type == "hyper"
+        ]
+
+        self.image_encoders = nn.ModuleList(
+            visual_encoder(key, shapes[key], settings.vis_encode_type, width) for key in self.image_keys
+        )
+        n_encoded, self.attention = sum(sizes.values()), None
+        if self.entity_keys:
+            self.attention = attention.EntityAttention([shapes[key][1] for key in self.entity_keys], n_encoded)
+            n_encoded += attention.WIDTH
+        goal_size = sum(sizes[key] for key in self._goal_keys)
+        n_plain = settings.num_layers - bool(goal_size)
+        self.layers = swish_layers(n_encoded, width, n_plain)
+        self.hyper_layer = HyperLayer(width if n_plain else n_encoded, width, goal_size) if goal_size else None
 
     def forward(self, inputs: Mapping[str, Tensor]) -> Tensor:
-        parts = [values.flatten(1) for values in inputs.values()]
-        return self.layers(parts[0] if len(parts) == 1 else torch.cat(parts, dim=1))
+        encoded = {key: encoder(inputs[key]) for key, encoder in zip(self.image_keys, self.image_encoders, strict=True)}
+        encoded |= {key: inputs[key].flatten(1) for key in self._own_keys if key not in encoded}
+        parts = [side_by_side([encoded[key] for key in self._own_keys])] if encoded else []
+        if self.attention is not None:
+            parts.append(self.attention([inputs[key] for key in self.entity_keys], parts[0] if parts else None))
+        features = self.layers(side_by_side(parts))
+        if self.hyper_layer is None:
+            return features
+        return self.hyper_layer(features, side_by_side([encoded[key] for key in self._goal_keys]))

@@ -3,12 +3,12 @@
 import math
 from functools import lru_cache
 
-import numpy as np
 import torch
-from mlagents_envs.base_env import ActionSpec, ActionTuple
+from mlagents_envs.base_env import ActionSpec
 from torch import Tensor
 
 from unity_gym_ppo.networks.heads import ActionParameters
+from unity_gym_ppo.networks.layers import side_by_side
 
 #: A Gaussian sample reaches the env limited to this many units, and divided by it.
 SAMPLE_LIMIT = 3.0
@@ -22,12 +22,6 @@ def blocked_logits(branches: tuple[int, ...], device: torch.device | None = None
         return torch.tensor([-2e8 if action else -1e8 for size in branches for action in range(size)], device=device)
 
 
-def to_env_actions(actions: np.ndarray, spec: ActionSpec) -> ActionTuple:
-    """Turn [B, continuous size + branches] samples into what a game gets."""
-    limited = np.minimum(np.maximum(actions[:, : spec.continuous_size], -SAMPLE_LIMIT), SAMPLE_LIMIT)
-    return ActionTuple(limited / SAMPLE_LIMIT, actions[:, spec.continuous_size :])
-
-
 class ActionDistribution:
     """Has the methods of SB3's distributions.
 
@@ -38,13 +32,19 @@ class ActionDistribution:
         spec: The behavior's actions.
         masks: bool [B, sum of branches], True where allowed; None allows everything.
         generator: A CPU generator, so that a run's randomness does not depend on the device.
+        squashed: Whether the game gets the samples' tanh, whose density `log_prob` then gives.
     """
 
     def __init__(
-        self, parameters: ActionParameters, spec: ActionSpec, masks: Tensor | None, generator: torch.Generator
+        self,
+        parameters: ActionParameters,
+        spec: ActionSpec,
+        masks: Tensor | None,
+        generator: torch.Generator,
+        squashed: bool,
     ) -> None:
         self.mean, self.log_std, logits = parameters
-        self._spec, self._generator = spec, generator
+        self._spec, self._generator, self._squashed = spec, generator, squashed
         if self.log_std is not None:
             self.std, self._peak = self.log_std.exp(), -LOG_SQRT_2PI - self.log_std  # The log-density at the mean.
         #: [B, size] log-probabilities for each branch.
@@ -63,11 +63,11 @@ class ActionDistribution:
             # The Gumbel trick. The floor keeps the noise far smaller than the gap to a masked action.
             waits = torch.empty(log_probs.shape).exponential_(generator=self._generator).clamp_min_(1e-30)
             parts.append((log_probs - waits.log_().to(log_probs.device)).argmax(dim=1, keepdim=True).float())
-        return _side_by_side(parts)
+        return side_by_side(parts)
 
     def mode(self) -> Tensor:
         choices = [log_probs.argmax(dim=1, keepdim=True).float() for log_probs in self.branches]
-        return _side_by_side(choices if self.mean is None else [self.mean, *choices])
+        return side_by_side(choices if self.mean is None else [self.mean, *choices])
 
     def get_actions(self, deterministic: bool = False) -> Tensor:
         return self.mode() if deterministic else self.sample()
@@ -82,10 +82,15 @@ class ActionDistribution:
         if self.branches:
             choices = actions[:, size:].long().split(1, dim=1)
             parts += [log_probs.gather(1, choice) for log_probs, choice in zip(self.branches, choices, strict=True)]
-        return _side_by_side(parts)
+        return side_by_side(parts)
 
     def log_prob(self, actions: Tensor) -> Tensor:
-        return self.log_prob_parts(actions).sum(dim=1)
+        total = self.log_prob_parts(actions).sum(dim=1)
+        if self._squashed:
+            # The log of tanh's slope. It cancels in PPO's ratios, so the parts leave it out.
+            samples = actions.reshape(len(actions), -1)[:, : self._spec.continuous_size]
+            total = total - 2 * (math.log(2) - samples - torch.nn.functional.softplus(-2 * samples)).sum(dim=1)
+        return total
 
     def entropy(self) -> Tensor:
         """[B], as ML-Agents counts it: the mean over continuous actions plus the sum over branches."""
@@ -93,7 +98,3 @@ class ActionDistribution:
         if self.mean is not None:
             parts.append((0.5 - self._peak.mean(dim=1)).expand(len(self.mean)))
         return sum(parts[1:], parts[0])
-
-
-def _side_by_side(parts: list[Tensor]) -> Tensor:
-    return parts[0] if len(parts) == 1 else torch.cat(parts, dim=1)

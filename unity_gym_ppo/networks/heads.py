@@ -21,17 +21,19 @@ class ActionParameters(NamedTuple):
 
 
 class ActionHead(nn.Module):
-    def __init__(self, n_features: int, actions: ActionSpec) -> None:
+    def __init__(self, n_features: int, actions: ActionSpec, conditional_sigma: bool) -> None:
         super().__init__()
         size, n_logits = actions.continuous_size, sum(actions.discrete_branches)
         self.mean = dense(n_features, size, gain=0.2) if size else None
-        self.log_std = nn.Parameter(torch.zeros(1, size)) if size else None
+        self.log_std = nn.Parameter(torch.zeros(1, size)) if size and not conditional_sigma else None
+        self.log_std_layer = dense(n_features, size, gain=0.2) if size and conditional_sigma else None
         self.logits = dense(n_features, n_logits, gain=0.1) if n_logits else None
 
     def forward(self, features: Tensor) -> ActionParameters:
+        log_std = self.log_std if self.log_std_layer is None else self.log_std_layer(features)
         return ActionParameters(
             mean=None if self.mean is None else self.mean(features),
-            log_std=None if self.log_std is None else self.log_std.clamp(*LOG_STD_RANGE),
+            log_std=None if log_std is None else log_std.clamp(*LOG_STD_RANGE),
             logits=None if self.logits is None else self.logits(features),
         )
 

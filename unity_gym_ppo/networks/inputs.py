@@ -10,6 +10,8 @@ from gymnasium import spaces
 from torch import Tensor, nn
 from torch.nn import functional
 
+from unity_gym_ppo._arguments import check_choice
+from unity_gym_ppo.config.settings import NetworkSettings
 from unity_gym_ppo.envs.spaces import sensor_spaces
 from unity_gym_ppo.networks.normalizer import Normalizer
 
@@ -31,7 +33,7 @@ class SensorInputs(nn.Module):
         shapes: The shape of each prepared sensor, without the batch axis, in sensor order.
     """
 
-    def __init__(self, observation_space: spaces.Space[Any], normalize: bool) -> None:
+    def __init__(self, observation_space: spaces.Space[Any], settings: NetworkSettings) -> None:
         super().__init__()
         self.spaces = sensor_spaces(observation_space)
         self._categories = {key: sizes for key, space in self.spaces.items() if (sizes := _category_sizes(space))}
@@ -40,12 +42,15 @@ class SensorInputs(nn.Module):
         for key, space in self.spaces.items():
             shape = tuple(space.shape or ())
             flat = (sum(self._categories.get(key, [math.prod(shape)])),)
-            self.shapes[key] = shape if key in self._images else flat
+            self.shapes[key] = shape if isinstance(space, spaces.Box) and len(shape) > 1 else flat
         self._normalized = [
             key
             for key, space in self.spaces.items()
-            if normalize and isinstance(space, spaces.Box) and len(self.shapes[key]) == 1
+            if settings.normalize and isinstance(space, spaces.Box) and len(self.shapes[key]) == 1
         ]
+        self._check_keys(settings)
+        #: Images that the network knows only as ML-Agents misread them: H,W,C floats taken for C,H,W.
+        self.scrambled = settings.scrambled_sensors
         # A list, since a sensor's key need not be a valid module name.
         self.normalizers = nn.ModuleList(Normalizer(self.shapes[key][0]) for key in self._normalized)
 
@@ -53,6 +58,8 @@ class SensorInputs(nn.Module):
         inputs = self.as_floats(observations)
         for key, normalizer in zip(self._normalized, self.normalizers, strict=True):
             inputs[key] = normalizer(inputs[key])
+        for key in self.scrambled:
+            inputs[key] = inputs[key].permute(0, 2, 3, 1).reshape(-1, *self.shapes[key])
         return inputs
 
     @property
@@ -70,6 +77,16 @@ class SensorInputs(nn.Module):
             if restart:
                 normalizer.forget()
             normalizer.update(self._as_floats(key, torch.as_tensor(observations[key][rows])))
+
+    def _check_keys(self, settings: NetworkSettings) -> None:
+        fitting = {
+            "entity_sensors": [key for key, shape in self.shapes.items() if len(shape) == 2],
+            "goal_sensors": [key for key in self.shapes if key not in settings.entity_sensors],
+            "scrambled_sensors": sorted(self._images),
+        }
+        for setting, keys in fitting.items():
+            for key in getattr(settings, setting):
+                check_choice(f"or unsuitable key in {setting}:", key, keys)
 
     def _as_floats(self, key: str, values: Tensor) -> Tensor:
         if key in self._categories:

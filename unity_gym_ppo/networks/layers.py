@@ -32,3 +32,7 @@ def swish_layers(n_in: int, width: int, depth: int, std: float | None = None) ->
     for index in range(depth):
         layers += [dense(width if index else n_in, width, std=std), nn.SiLU()]
     return nn.Sequential(*layers)
+
+
+def side_by_side(parts: list[torch.Tensor]) -> torch.Tensor:
+    return parts[0] if len(parts) == 1 else torch.cat(parts, dim=1)

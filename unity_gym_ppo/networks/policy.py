@@ -7,27 +7,32 @@ from typing import Any
 import numpy as np
 import torch
 from gymnasium import spaces
+from mlagents_envs.base_env import ActionTuple
 from stable_baselines3.common.policies import BasePolicy
-from stable_baselines3.common.preprocessing import maybe_transpose
 from stable_baselines3.common.type_aliases import PyTorchObs, Schedule
 from torch import Tensor, nn
 
 from unity_gym_ppo.config.settings import EXTRINSIC, NetworkSettings
 from unity_gym_ppo.config.validation import validate
-from unity_gym_ppo.envs.spaces import DECIDING_KEY, MASK_KEY, PLAIN_KEY, ActionLayout, observation_parts
+from unity_gym_ppo.envs.spaces import MASK_KEY, ActionLayout, observation_parts
 from unity_gym_ppo.networks.body import Body
-from unity_gym_ppo.networks.distribution import ActionDistribution, to_env_actions
-from unity_gym_ppo.networks.heads import ActionHead, value_head
+from unity_gym_ppo.networks.distribution import SAMPLE_LIMIT, ActionDistribution
+from unity_gym_ppo.networks.extractor import ExtractorBody
+from unity_gym_ppo.networks.heads import ActionHead, ActionParameters, value_head
 from unity_gym_ppo.networks.inputs import SensorInputs
 from unity_gym_ppo.networks.layers import seeded_initialization
-from unity_gym_ppo.networks.normalizer import Normalizer
+from unity_gym_ppo.networks.memory import Memory, Sequences
+from unity_gym_ppo.networks.prediction import State, predict_with
 
 
 class UnityPolicy(BasePolicy):
-    """An actor for any mix of continuous and masked discrete actions, and a critic with a value per reward stream.
+    """An actor for any mix of sensors and of continuous and masked discrete actions, and a critic for each stream.
 
     To change the network, override `make_body`, `make_action_head` or `make_value_head`. Training, ``predict`` and
     export all run the modules that these return.
+
+    With memory, `predict` carries it from call to call. SB3's other methods have no place for it, and take each
+    observation for the first of an episode.
 
     Args:
         observation_space: Any flat or Dict space. The keys ``action_mask`` and ``deciding`` are not sensors.
@@ -56,7 +61,7 @@ class UnityPolicy(BasePolicy):
             observation_space, action_space, optimizer_class=optimizer_class, optimizer_kwargs=optimizer_kwargs
         )
         self.settings = validate(NetworkSettings, network, within=("policy_kwargs",))
-        self.streams = tuple(streams)
+        self.streams, self.memory_size = tuple(streams), self.settings.memory_size or 0
         self.action_layout = ActionLayout(action_space)
         self.action_spec = self.action_layout.spec
         self._check_mask_space()
@@ -65,11 +70,15 @@ class UnityPolicy(BasePolicy):
         ).generate_state(2)
         self.generator = torch.Generator().manual_seed(int(sampling_seed))
         with seeded_initialization(int(init_seed)):
-            self.inputs = SensorInputs(observation_space, self.settings.normalize)
-            self.actor_body = self.make_body()
-            self.action_head = self.make_action_head(_features_dim(self.actor_body))
-            self.critic_body = None if self.settings.shared_critic else self.make_body()
-            self.value_head = self.make_value_head(_features_dim(self.critic_body or self.actor_body))
+            self.inputs = SensorInputs(observation_space, self.settings)
+            self.actor_body, self.actor_memory, n_features = self._make_trunk()
+            self.action_head = self.make_action_head(n_features)
+            self.critic_body: nn.Module | None
+            self.critic_memory: Memory | None
+            self.critic_body, self.critic_memory, n_features = (
+                (None, None, n_features) if self.settings.shared_critic else self._make_trunk()
+            )
+            self.value_head = self.make_value_head(n_features)
         # One fused kernel in place of a dozen small ones per tensor.
         fused = (
             {"fused": True} if optimizer_class is torch.optim.Adam and "foreach" not in self.optimizer_kwargs else {}
@@ -81,44 +90,22 @@ class UnityPolicy(BasePolicy):
     def make_body(self) -> nn.Module:
         """A module with a ``features_dim``, from a dict of [B, *self.inputs.shapes[key]] floats to [B, features_dim].
 
-        It is called for the actor, and again for the critic unless that is shared.
+        It is called for the actor, and again for the critic unless that is shared. Any memory comes behind it.
         """
+        if self.settings.features_extractor_class is not None:
+            return ExtractorBody(self.observation_space, self.settings)
         return Body(self.inputs.shapes, self.settings)
 
     def make_action_head(self, n_features: int) -> nn.Module:
         """A module from features to a ``(mean, log_std, logits)`` tuple, with None for what the behavior lacks."""
-        return ActionHead(n_features, self.action_spec)
+        return ActionHead(n_features, self.action_spec, self.settings.conditional_sigma)
 
     def make_value_head(self, n_features: int) -> nn.Module:
         """A module from features to [B, len(self.streams)] values."""
         return value_head(n_features, len(self.streams))
 
-    @property
-    def is_plain_mlp(self) -> bool:
-        """Whether this is the stock network over vector sensors, with nothing replaced, frozen or hooked."""
-        stock = (
-            UnityPolicy,
-            SensorInputs,
-            Normalizer,
-            Body,
-            ActionHead,
-            nn.ModuleList,
-            nn.Sequential,
-            nn.Linear,
-            nn.SiLU,
-        )
-        return (
-            all(
-                type(module) in stock and not module._forward_hooks and not module._forward_pre_hooks
-                for module in self.modules()
-            )
-            and all(parameter.requires_grad and parameter.dtype == torch.float32 for parameter in self.parameters())
-            and all(isinstance(space, spaces.Box) and len(space.shape) == 1 for space in self.inputs.spaces.values())
-        )
-
     def get_distribution(self, obs: PyTorchObs) -> ActionDistribution:
-        parts = observation_parts(obs)
-        return self._distribution(self.actor_body(self.inputs(parts)), parts)
+        return self._step(observation_parts(obs), None)[0]
 
     def predict_stream_values(self, obs: PyTorchObs) -> dict[str, Tensor]:
         """A [B] value for each reward stream."""
@@ -142,37 +129,105 @@ class UnityPolicy(BasePolicy):
     def predict(
         self,
         observation: np.ndarray | dict[str, np.ndarray],
-        state: tuple[np.ndarray, ...] | None = None,
+        state: State | None = None,
         episode_start: np.ndarray | None = None,
         deterministic: bool = False,
-    ) -> tuple[Any, tuple[np.ndarray, ...] | None]:
-        """Actions for the env, for one observation or a batch. Hybrid actions come as a dict of arrays."""
+    ) -> tuple[Any, State | None]:
+        """Actions for the env, for one observation or a batch. Hybrid actions come as a dict of arrays.
+
+        With memory, pass the returned ``state`` to the next call, and ``episode_start`` for the rows to clear. As in
+        RecurrentPPO, it is a hidden and a cell array of shape [1, rows, memory_size / 2].
+        """
+
+        def step(batch: dict[str, np.ndarray], memory: np.ndarray) -> tuple[ActionTuple, np.ndarray]:
+            with torch.no_grad():
+                distribution, next_memory = self._step_arrays(batch, memory, self.device)
+                return self._to_env_actions(distribution.get_actions(deterministic).cpu().numpy()), next_memory
+
         self.set_training_mode(False)
-        tensors, is_batch = self._to_tensors(observation)
-        with torch.no_grad():
-            samples = self.get_distribution(tensors).get_actions(deterministic)
-        actions = self.action_layout.to_space(to_env_actions(samples.cpu().numpy(), self.action_spec))
-        if not is_batch:
-            actions = {key: part[0] for key, part in actions.items()} if isinstance(actions, dict) else actions[0, ...]
-        return actions, state
+        return predict_with(
+            step, self.observation_space, self.action_layout, self.memory_size, observation, state, episode_start
+        )
+
+    def _scramble(self, key: str) -> None:
+        self.inputs.scrambled = (*self.inputs.scrambled, key)
+        self.settings = self.settings.model_copy(update={"scrambled_sensors": self.inputs.scrambled})
 
     def _predict(self, observation: PyTorchObs, deterministic: bool = False) -> Tensor:
         return self._in_sb3_form(self.get_distribution(observation).get_actions(deterministic))
 
-    def _evaluate(self, obs: PyTorchObs) -> tuple[ActionDistribution, Tensor]:
+    def _make_trunk(self) -> tuple[nn.Module, Memory | None, int]:
+        """A body, its memory, and the size of their output."""
+        body = self.make_body()
+        if not isinstance(size := getattr(body, "features_dim", None), int):
+            raise TypeError(
+                f"make_body must return a module with an integer features_dim, which {type(body).__name__} lacks."
+            )
+        return (body, Memory(size, self.memory_size), self.memory_size // 2) if self.memory_size else (body, None, size)
+
+    @property
+    def _critic_parts(self) -> tuple[nn.Module, Memory | None]:
+        return (
+            (self.actor_body, self.actor_memory) if self.critic_body is None else (self.critic_body, self.critic_memory)
+        )
+
+    def _recall(self, memory: Memory | None, features: Tensor, state: Tensor | None) -> tuple[Tensor, Tensor | None]:
+        """One step of a memory, if there is one. A state of None is an episode's start."""
+        if memory is None:
+            return features, state
+        return memory(features, features.new_zeros(len(features), self.memory_size) if state is None else state)
+
+    def _action_parameters(
+        self, sensors: Mapping[str, Tensor], state: Tensor | None
+    ) -> tuple[ActionParameters, Tensor | None]:
+        features, state = self._recall(self.actor_memory, self.actor_body(self.inputs(sensors)), state)
+        return ActionParameters(*self.action_head(features)), state
+
+    def _step(self, parts: Mapping[str, Tensor], state: Tensor | None) -> tuple[ActionDistribution, Tensor | None]:
+        parameters, state = self._action_parameters(parts, state)
+        return self._distribution(parameters, parts), state
+
+    def _step_arrays(
+        self, batch: Mapping[str, np.ndarray], memory: np.ndarray, device: torch.device
+    ) -> tuple[ActionDistribution, np.ndarray]:
+        tensors = {key: torch.from_numpy(values).to(device) for key, values in batch.items()}
+        distribution, state = self._step(tensors, torch.from_numpy(memory).to(device) if self.memory_size else None)
+        return distribution, memory if state is None else state.cpu().numpy()
+
+    def _evaluate(self, obs: PyTorchObs, sequences: Sequences | None = None) -> tuple[ActionDistribution, Tensor]:
         """The distribution and the [B, streams] values, doing nothing twice."""
         parts = observation_parts(obs)
         inputs = self.inputs(parts)
-        features = self.actor_body(inputs)
-        critic_features = features if self.critic_body is None else self.critic_body(inputs)
-        return self._distribution(features, parts), self.value_head(critic_features)
+
+        def run(body: nn.Module, memory: Memory | None, states: Tensor | None) -> Tensor:
+            if memory is None or sequences is None or states is None:
+                return self._recall(memory, body(inputs), None)[0]
+            return memory.unroll(body(inputs), states, sequences.lengths)
+
+        actor_states, critic_states = (None, None) if sequences is None else sequences[1:]
+        features = run(self.actor_body, self.actor_memory, actor_states)
+        critic_features = (
+            features if self.critic_body is None else run(self.critic_body, self.critic_memory, critic_states)
+        )
+        return self._distribution(self.action_head(features), parts), self.value_head(critic_features)
 
     def _values(self, obs: PyTorchObs) -> Tensor:
-        return self.value_head((self.critic_body or self.actor_body)(self.inputs(observation_parts(obs))))
+        body, memory = self._critic_parts
+        return self.value_head(self._recall(memory, body(self.inputs(observation_parts(obs))), None)[0])
 
-    def _distribution(self, features: Tensor, parts: Mapping[str, Tensor]) -> ActionDistribution:
+    def _distribution(self, parameters: ActionParameters, parts: Mapping[str, Tensor]) -> ActionDistribution:
         masks = parts[MASK_KEY].bool() if MASK_KEY in parts else None
-        return ActionDistribution(self.action_head(features), self.action_spec, masks, self.generator)
+        return ActionDistribution(parameters, self.action_spec, masks, self.generator, self.settings.tanh_squash)
+
+    def _to_env_actions(self, actions: np.ndarray) -> ActionTuple:
+        """Turn [B, continuous size + branches] samples into what a game gets."""
+        samples, choices = (
+            actions[:, : self.action_spec.continuous_size],
+            actions[:, self.action_spec.continuous_size :],
+        )
+        if self.settings.tanh_squash:
+            return ActionTuple(np.tanh(samples), choices)
+        return ActionTuple(np.minimum(np.maximum(samples, -SAMPLE_LIMIT), SAMPLE_LIMIT) / SAMPLE_LIMIT, choices)
 
     def _main_value(self, values: Tensor) -> Tensor:
         return values[:, self.streams.index(EXTRINSIC) if EXTRINSIC in self.streams else 0, None]
@@ -190,35 +245,6 @@ class UnityPolicy(BasePolicy):
                 f"{MASK_KEY} needs an entry for each of the {size} discrete actions, not {space[MASK_KEY]}."
             )
 
-    def _to_tensors(self, observation: Any) -> tuple[dict[str, Tensor], bool]:
-        """Returns a batch, and whether the observation was one."""
-        if isinstance(observation, tuple) and len(observation) == 2 and isinstance(observation[1], dict):
-            raise ValueError(
-                "predict got an (observation, info) pair from Gymnasium's reset. Pass the observation alone."
-            )
-        space = self.observation_space
-        expected = dict(space.spaces) if isinstance(space, spaces.Dict) else {PLAIN_KEY: space}
-        given = observation_parts(observation)
-        tensors, batch_shapes = {}, set()
-        for key, part in expected.items():
-            if key not in given:
-                if key == DECIDING_KEY:
-                    continue
-                raise ValueError(f"The observation has the keys {list(given)}, but the policy needs {list(expected)}.")
-            values, shape = maybe_transpose(np.asarray(given[key]), part), tuple(part.shape or ())
-            if shape not in (values.shape, values.shape[1:]):
-                raise ValueError(
-                    f"{key} has the shape {values.shape}, but the policy needs {shape}, or a batch of that."
-                )
-            batch_shapes.add(values.shape[: values.ndim - len(shape)])
-            batch = np.array(
-                values[None] if values.shape == shape else values, np.float32 if values.dtype == float else None
-            )
-            tensors[key] = torch.from_numpy(batch).to(self.device)
-        if len(batch_shapes) > 1:
-            raise ValueError(f"The parts of the observation have different batch sizes: {sorted(batch_shapes)}.")
-        return tensors, batch_shapes != {()}
-
     def _get_constructor_parameters(self) -> dict[str, Any]:
         return {
             "observation_space": self.observation_space,
@@ -229,11 +255,3 @@ class UnityPolicy(BasePolicy):
             "optimizer_kwargs": self.optimizer_kwargs,
             **dict(self.settings),
         }
-
-
-def _features_dim(body: nn.Module) -> int:
-    if not isinstance(size := getattr(body, "features_dim", None), int):
-        raise TypeError(
-            f"make_body must return a module with an integer features_dim, which {type(body).__name__} lacks."
-        )
-    return size

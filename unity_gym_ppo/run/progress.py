@@ -1,6 +1,7 @@
 """What a run does between updates: summaries, checkpoints, and stopping at ``max_steps``."""
 
 import time
+import warnings
 from collections import deque
 from pathlib import Path
 
@@ -8,6 +9,7 @@ import numpy as np
 from stable_baselines3.common.callbacks import BaseCallback
 
 from unity_gym_ppo.config.mlagents_schema import Behavior
+from unity_gym_ppo.export.exporter import export_onnx
 from unity_gym_ppo.run.results import ResultsFolder
 
 
@@ -26,6 +28,7 @@ class RunProgress(BaseCallback):
             self._print_summary()
         if self._just_passed(self._settings.checkpoint_interval) and not last:
             self.save_checkpoint()
+            self.export()
         return not last
 
     def save_checkpoint(self) -> None:
@@ -36,6 +39,17 @@ class RunProgress(BaseCallback):
             self._checkpoints.append(numbered)
         while 0 < self._settings.keep_checkpoints < len(self._checkpoints):
             self._checkpoints.popleft().unlink(missing_ok=True)
+
+    def export(self) -> bool:
+        """Returns whether it worked. A failure is only a warning, since the checkpoint can be exported later."""
+        try:
+            export_onnx(self.model, self._results.onnx_file(self._behavior))
+        except Exception as error:
+            warnings.warn(
+                f"The export at step {self.model.num_timesteps} failed; its checkpoint is safe. {error}", stacklevel=2
+            )
+            return False
+        return True
 
     def _just_passed(self, interval: int) -> bool:
         return self.num_timesteps % interval < self.model.n_envs

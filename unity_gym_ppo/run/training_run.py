@@ -16,7 +16,8 @@ from unity_gym_ppo.run.results import ResultsFolder
 
 @dataclass(frozen=True)
 class RunOutcome:
-    onnx_file: Path
+    #: None if the last export failed.
+    onnx_file: Path | None
     checkpoint: Path
     log_folder: Path
     #: What ended the run early, if anything. The files were written all the same.
@@ -44,10 +45,8 @@ def run_training(config: RunConfig, results: ResultsFolder, behavior: str | None
         # The checkpoint first, so that a failed export cannot cost it.
         progress.save_checkpoint()
         model.logger.close()
-        model.export_onnx(results.onnx_file(name))
-    return RunOutcome(
-        results.onnx_file(name), results.latest_checkpoint(name), results.behavior_folder(name), stopped_by
-    )
+    onnx_file = results.onnx_file(name) if progress.export() else None
+    return RunOutcome(onnx_file, results.latest_checkpoint(name), results.behavior_folder(name), stopped_by)
 
 
 def _open_env(config: RunConfig, results: ResultsFolder, behavior: str | None, seed: int) -> UnityVecEnv:

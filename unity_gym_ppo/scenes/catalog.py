@@ -11,6 +11,9 @@ SCENES = {
     "basic": "unity_gym_ppo.scenes.basic:Basic",
     "ball": "unity_gym_ppo.scenes.ball:Ball",
     "forage": "unity_gym_ppo.scenes.forage:Forage",
+    "gridworld": "unity_gym_ppo.scenes.gridworld:GridWorld",
+    "hallway": "unity_gym_ppo.scenes.hallway:Hallway",
+    "sorter": "unity_gym_ppo.scenes.sorter:Sorter",
 }
 
 

@@ -113,10 +113,16 @@ class FloatPropertiesChannel(SideChannel):
     def __init__(self) -> None:
         super().__init__(FLOAT_PROPERTIES_ID)
         self.values: dict[str, float] = {}
+        self._set_here: dict[str, float] = {}
 
     def set(self, key: str, value: float) -> None:
         self.queue_message_to_send(compose(str(key), _finite(f"Float property {key!r}", value)))
-        self.values[key] = float(value)
+        self.values[key] = self._set_here[key] = float(value)
+
+    def repeat(self) -> None:
+        """Send again all that was set on this side, for a player that has just started."""
+        for key, value in list(self._set_here.items()):
+            self.set(key, value)
 
     def on_message_received(self, msg: IncomingMessage) -> None:
         key = msg.read_string()

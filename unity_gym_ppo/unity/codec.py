@@ -16,7 +16,7 @@ from mlagents_envs.base_env import (
 from mlagents_envs.exception import UnityObservationException
 
 from unity_gym_ppo.unity import schema
-from unity_gym_ppo.unity.layout import SensorLayout
+from unity_gym_ppo.unity.layout import SensorLayout, ambiguous_layouts
 from unity_gym_ppo.unity.png import decode_png
 from unity_gym_ppo.unity.reports import Reports, sensor_key
 
@@ -61,6 +61,12 @@ class BehaviorCodec:
             for index, observation in enumerate(first_agent.observations)
         ]
         self.spec = BehaviorSpec([layout.spec for layout in self.layouts], read_action_spec(parameters))
+        sent_as_floats = [
+            observation.compression_type == schema.UNCOMPRESSED for observation in first_agent.observations
+        ]
+        self.float_layouts = ambiguous_layouts(
+            layout if floats else None for layout, floats in zip(self.layouts, sent_as_floats, strict=True)
+        )
         self._mask_size = sum(self.spec.action_spec.discrete_branches)
         self._overtaken: list[int] = []
 

@@ -19,6 +19,7 @@ _SECONDS_TO_STOP = 5
 
 def _files_in(folder: Path, *suffixes: str) -> list[Path]:
     files = sorted(folder.iterdir()) if folder.is_dir() else []
+    files = [file for file in files if not file.name.startswith(".")]
     return [file for file in files if not suffixes or file.suffix.lower() in suffixes]
 
 
@@ -34,6 +35,7 @@ def find_executable(build: str | os.PathLike[str], platform: str = sys.platform)
         candidates = [programs[0] / stem.name, *(file for folder in programs for file in _files_in(folder)), stem]
     else:
         candidates = [Path(f"{stem}.x86_64"), Path(f"{stem}.x86"), stem, *_files_in(stem, ".x86_64", ".x86")]
+        candidates += [file for file in _files_in(stem) if Path(f"{file}_Data").is_dir()]
     for candidate in candidates:
         if candidate.is_file():
             if not os.access(candidate, os.X_OK):

@@ -1,7 +1,7 @@
 """Which way round an image sensor's axes and floats are. Callers always get channel-first."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,6 +13,7 @@ from unity_gym_ppo.unity.reports import sensor_key
 FLOAT_ORDERS = ("chw", "hwc")
 _SLIDING = DimensionProperty.TRANSLATIONAL_EQUIVARIANCE
 IMAGE_PROPERTIES = (DimensionProperty.NONE, _SLIDING, _SLIDING)
+ENTITY_PROPERTIES = (DimensionProperty.VARIABLE_SIZE, DimensionProperty.NONE)
 
 
 def float_order_of_package(package_version: str) -> str:
@@ -30,12 +31,22 @@ def check_float_order(overrides: Mapping[str, str]) -> None:
         check_choice("float order", order, FLOAT_ORDERS)
 
 
+def ambiguous_layouts(layouts: Iterable["SensorLayout | None"]) -> dict[str, "SensorLayout"]:
+    """By sensor key, the layouts whose float order matters. None stands for a sensor that sends no floats."""
+    return {
+        sensor_key(index): layout
+        for index, layout in enumerate(layouts)
+        if layout is not None and len(layout.spec.shape) == 3 and layout.spec.shape[0] > 1
+    }
+
+
 @dataclass(frozen=True)
 class SensorLayout:
     """A sensor's channel-first spec, and the order in which its floats arrive."""
 
     spec: ObservationSpec
     float_order: str = "chw"
+    declares_channel_first: bool = True
 
     @staticmethod
     def of(declared: ObservationSpec, index: int, default_order: str, overrides: Mapping[str, str]) -> "SensorLayout":
@@ -55,7 +66,7 @@ class SensorLayout:
         channel_first = last == _SLIDING if _SLIDING in (first, last) else override == "chw"
         shape = declared.shape if channel_first else (declared.shape[2], *declared.shape[:2])
         spec = declared._replace(shape=tuple(shape), dimension_property=IMAGE_PROPERTIES)
-        return SensorLayout(spec, override or (default_order if channel_first else "hwc"))
+        return SensorLayout(spec, override or (default_order if channel_first else "hwc"), channel_first)
 
     def arrange(self, floats: np.ndarray) -> np.ndarray:
         """Turn [N, ...] floats in arrival order into [N, *shape]."""

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from mlagents_envs.base_env import ActionTuple, BehaviorSpec
 
+from unity_gym_ppo.unity.layout import SensorLayout
 from unity_gym_ppo.unity.reports import Reports
 
 
@@ -26,6 +27,8 @@ class Player(ABC):
     def __init__(self) -> None:
         #: The behaviors seen so far, images channel-first.
         self.specs: dict[str, BehaviorSpec] = {}
+        #: By behavior and sensor key, how the images that arrive as floats are read.
+        self.float_layouts: dict[str, dict[str, SensorLayout]] = {}
 
     @abstractmethod
     def send_reset(self, side_data: bytes) -> None:

@@ -145,6 +145,7 @@ class WirePlayer(Player):
             order = float_order_of_package(self._greeting.package_version)
             codec = BehaviorCodec(name, self._parameters[name], first_agent, order, self._options.float_order)
             self._codecs[name], self.specs[name] = codec, codec.spec
+            self.float_layouts[name] = codec.float_layouts
         return self._codecs[name]
 
     def _shake_hands(self) -> None:
@@ -176,7 +177,9 @@ class WirePlayer(Player):
             raise UnityCommunicationException(f"{self._title} sent a message that is not ML-Agents': {error}") from None
         if message.header.status != schema.STATUS_OK:
             cause = "Play mode was stopped" if self._link.process is None else "the game quit or its window was closed"
-            raise UnityCommunicatorStoppedException(self._with_log(f"{self._title} ended the connection: {cause}."))
+            explanation = self._with_log(f"{self._title} ended the connection: {cause}.")
+            self.close()  # Unity is blocked until it gets a reply, and the next Play needs the port.
+            raise UnityCommunicatorStoppedException(explanation)
         for parameters in message.unity_output.rl_initialization_output.brain_parameters:
             self._parameters[parameters.brain_name] = parameters
         return message.unity_output
@@ -192,7 +195,9 @@ class WirePlayer(Player):
         while (call := self._link.server.wait(_POLL_SECONDS)) is None:
             waited += _POLL_SECONDS
             if process is not None and process.exit_code is not None:
-                raise self._exit_error(process.exit_code)
+                error = self._exit_error(process.exit_code)
+                self.close()
+                raise error
             if waited > patience:
                 self._link.obeys_quit = False
                 raise self._silence_error()

@@ -1,0 +1,100 @@
+"""A checkpoint that real mlagents-learn wrote on a GPU. tests/parity imports every other kind of network."""
+
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from mlagents_envs.base_env import ActionSpec, BehaviorSpec
+
+from tests.export.test_export import run
+from tests.helpers import QUICK, quick_model, weights
+from tests.toy_scenes import Toy
+from unity_gym_ppo import UnityPPO, UnityVecEnv
+from unity_gym_ppo.cli.main import main
+from unity_gym_ppo.scenes import catalog
+from unity_gym_ppo.scenes.scene import vector_sensor
+
+
+class Turtle(Toy):
+    spec = BehaviorSpec([vector_sensor(5)], ActionSpec(0, (4,)))
+
+
+@pytest.fixture
+def checkpoint(samples, monkeypatch):
+    monkeypatch.setitem(catalog.SCENES, "turtle", f"{__name__}:Turtle")
+    return samples / "runs/turtle-long/Turtle/Turtle-1000032.pt"
+
+
+def test_exported_again_it_chooses_the_same_actions(checkpoint, tmp_path):
+    assert main(["export", str(checkpoint), "-o", str(tmp_path / "again.onnx")]) == 0
+    rng = np.random.default_rng(0)
+    observations = {"obs_0": rng.uniform(-1, 1, (5000, 5)), "action_mask": rng.random((5000, 4)) < 0.8}
+    ours, theirs = (
+        run(path, observations)["deterministic_discrete_actions"]
+        for path in (tmp_path / "again.onnx", checkpoint.with_suffix(".onnx"))
+    )
+    assert len(np.unique(theirs)) == 4
+    np.testing.assert_array_equal(ours, theirs)
+
+
+def test_it_trains_on_and_is_saved_as_ours(checkpoint, tmp_path):
+    model = UnityPPO.from_mlagents(checkpoint, UnityVecEnv("scene:turtle"), **QUICK)
+    before = weights(model)
+    assert before.equal(weights(UnityPPO.from_mlagents(checkpoint)))
+    model.learn(1, reset_num_timesteps=False).save(tmp_path / "model")
+    loaded = UnityPPO.load(tmp_path / "model")
+    assert loaded.num_timesteps == 1_000_032 + 72
+    assert 0 < (weights(loaded) - before).abs().max() < 0.01
+
+
+@pytest.mark.parametrize(
+    ("spec", "message"),
+    [
+        (
+            Turtle.spec._replace(observation_specs=[vector_sensor(7)]),
+            r"seq_layers.0.weight has the shape \(128, 5\).*obs_0.*\(128, 7\)",
+        ),
+        (
+            Turtle.spec._replace(action_spec=ActionSpec(0, (3,))),
+            r"branches.0.weight has the shape \(4, 128\).*\(3, 128\)",
+        ),
+        (
+            Turtle.spec._replace(action_spec=ActionSpec(0, (4, 2))),
+            "2 tensors under .*branches, but the actions .* need 4",
+        ),
+        (Turtle.spec._replace(action_spec=ActionSpec(1, (4,))), "0 tensors under .*mu"),
+    ],
+)
+def test_an_env_that_does_not_fit_names_the_tensor_and_both_shapes(checkpoint, monkeypatch, spec, message):
+    monkeypatch.setattr(Turtle, "spec", spec)
+    with pytest.raises(ValueError, match=f"{checkpoint.name} does not fit: .*{message}.*that it was trained with"):
+        UnityPPO.from_mlagents(checkpoint, UnityVecEnv("scene:turtle"))
+
+
+def test_files_that_cannot_be_read_say_why(checkpoint, tmp_path):
+    alone = shutil.copy(checkpoint, tmp_path / "checkpoint.pt")
+    with pytest.raises(ValueError, match="no .onnx beside it. Pass an env"):
+        UnityPPO.from_mlagents(alone)
+    assert main(["export", str(alone), "-o", str(tmp_path / "out/turtle"), "--env", "scene:turtle"]) == 0
+    whole = checkpoint.read_bytes()
+    for length in [0, 1, *np.random.default_rng(0).integers(len(whole), size=20)]:
+        alone.write_bytes(whole[:length])
+        with pytest.raises(ValueError, match="checkpoint.pt is cut short.*earlier checkpoint"):
+            UnityPPO.from_mlagents(alone)
+    for content, message in [
+        ({"Policy": {"code": print}}, "other than tensors"),
+        ({"weights": torch.zeros(1)}, "has no Policy"),
+    ]:
+        torch.save(content, alone)
+        with pytest.raises(ValueError, match=message):
+            UnityPPO.from_mlagents(alone)
+
+
+def test_a_model_notices_that_its_env_reads_floats_in_another_order(tmp_path):
+    with UnityVecEnv("player:sensors") as env:
+        quick_model(env).save(tmp_path / "model")
+    with UnityVecEnv("player:sensors", float_order={"Floats": "chw"}) as env:  # noqa: SIM117
+        with pytest.warns(UserWarning, match="obs_2 .* as 'hwc', and this env reads them as 'chw'") as caught:
+            UnityPPO.load(tmp_path / "model", env)
+    assert len(caught) == 1

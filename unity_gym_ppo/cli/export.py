@@ -1,0 +1,26 @@
+"""``unity-gym-ppo export``."""
+
+import argparse
+import contextlib
+from pathlib import Path
+from typing import Any
+
+
+def add_command(commands: Any) -> None:
+    parser = commands.add_parser("export", help="write a saved model as an .onnx for Unity", allow_abbrev=False)
+    parser.add_argument("model", type=Path, help="a UnityPPO .zip, or a .pt of mlagents-learn")
+    parser.add_argument("-o", "--output", type=Path, required=True, metavar="OUT.onnx", help="the file to write")
+    parser.add_argument(
+        "--env", metavar="SOURCE", help="the game to check it against; needed for a .pt with no .onnx beside it"
+    )
+    parser.add_argument("--behavior", metavar="NAME", help="the model's behavior, if that game has several")
+    parser.add_argument("--debug", action="store_true", help="show the traceback of an error")
+    parser.set_defaults(run=run)
+
+
+def run(options: argparse.Namespace) -> None:
+    from unity_gym_ppo import UnityPPO, UnityVecEnv
+
+    with UnityVecEnv(options.env, behavior=options.behavior) if options.env else contextlib.nullcontext() as env:
+        read = UnityPPO.from_mlagents if options.model.suffix.lower() == ".pt" else UnityPPO.load
+        print(f"Model for Unity: {read(options.model, env, device='cpu').export_onnx(options.output)}")

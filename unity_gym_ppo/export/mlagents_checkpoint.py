@@ -1,0 +1,122 @@
+"""Reading a checkpoint of ``mlagents-learn``: its tensors, and the network that they imply."""
+
+import os
+import pickle
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+from mlagents_envs.base_env import ActionSpec, BehaviorSpec
+from torch import Tensor
+
+from unity_gym_ppo.export.contract import ModelInterface, read_onnx, sensor_spec
+from unity_gym_ppo.networks.visual import CONVOLUTIONS
+
+# The names that ML-Agents gives its tensors. "endoder" is its spelling.
+ENCODER = "network_body.observation_encoder."
+LAYERS = "network_body._body_endoder."
+LSTM = "network_body.lstm.lstm."
+GAUSSIAN = "action_model._continuous_distribution."
+BRANCHES = "action_model._discrete_distribution.branches."
+VALUES = "value_heads.value_heads."
+
+
+def under(tensors: Mapping[str, Tensor], prefix: str) -> dict[str, Tensor]:
+    """The tensors whose names start with ``prefix``, in the order of their layers."""
+    return {name: tensor for name, tensor in tensors.items() if name.startswith(prefix)}
+
+
+class Checkpoint:
+    """
+    Attributes:
+        actor: The actor's tensors by name.
+        critic: PPO's critic, which is the actor itself if shared. None for another trainer's.
+        steps: How long it was trained.
+    """
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path)
+        with self.path.open("rb") as file:
+            try:
+                content = torch.load(file, map_location="cpu", weights_only=True)
+            except (pickle.UnpicklingError, RuntimeError, EOFError, OSError, LookupError, ValueError):
+                raise ValueError(
+                    f"{self.path} is cut short, or holds something other than tensors. Copy it again, or use an "
+                    "earlier checkpoint of the run."
+                ) from None
+        if not isinstance(content, dict) or not isinstance(content.get("Policy"), dict):
+            raise ValueError(f"{self.path} is not a checkpoint of mlagents-learn: it has no Policy.")
+        self.actor: dict[str, Tensor] = content["Policy"]
+        if not under(self.actor, LAYERS) or not under(self.actor, "action_model."):
+            raise ValueError(
+                f"{self.path} has a network that ML-Agents 1.1 does not build. Play its .onnx with OnnxPolicy."
+            )
+        critic = content.get("Optimizer:critic", {})
+        # POCA's critic has other layers, and SAC's values include an entropy bonus.
+        self.critic: dict[str, Tensor] | None = (
+            critic if under(critic, LAYERS) and "Optimizer:q_network" not in content else None
+        )
+        self.steps = int(sum(content.get("global_step", {}).values()))
+
+    @property
+    def action_spec(self) -> ActionSpec:
+        branches = tuple(len(bias) for name, bias in under(self.actor, BRANCHES).items() if name.endswith("bias"))
+        return ActionSpec(len(self.actor.get(f"{GAUSSIAN}mu.bias", ())), branches)
+
+    @property
+    def streams(self) -> list[str]:
+        return [name.split(".")[-2] for name in under(self.critic or {}, VALUES) if name.endswith("bias")]
+
+    def network_settings(self) -> dict[str, Any]:
+        """`UnityPolicy`'s arguments, as far as tensors can tell them."""
+        layers = under(self.actor, LAYERS)
+        # A hypernetwork's own layers have longer names.
+        biases = [bias for name, bias in layers.items() if re.fullmatch(rf"{LAYERS}\w+\.\d+\.bias", name)]
+        recurrent = self.actor.get(f"{LSTM}weight_hh_l0")
+        from_sac = f"{GAUSSIAN}log_sigma.weight" in self.actor
+        return {
+            "hidden_units": len(biases[0]),
+            "num_layers": len(biases),
+            "normalize": any("normalizer" in name for name in self.actor),
+            "shared_critic": bool(under(self.actor, VALUES)),
+            "vis_encode_type": self._visual_encoder(),
+            "goal_conditioning_type": "hyper" if any("hypernet" in name for name in layers) else "none",
+            "memory_size": None if recurrent is None else 2 * recurrent.shape[1],
+            "conditional_sigma": from_sac,
+            "tanh_squash": from_sac,
+        }
+
+    def _visual_encoder(self) -> str:
+        tensors = under(self.actor, f"{ENCODER}processors.")
+        first = next((weight for weight in tensors.values() if weight.ndim == 4), None)
+        if first is None:
+            return "fully_connected" if any(".dense." in name for name in tensors) else "simple"
+        known = {layers[0][:2]: name for name, layers in CONVOLUTIONS.items() if layers}
+        return known.get((first.shape[0], first.shape[2]), "resnet")
+
+    def spec_from_onnx(self) -> BehaviorSpec:
+        """The sensors, from the model that was exported with this checkpoint or from another of its run."""
+        folder = self.path.absolute().parent
+        candidates = [
+            self.path.with_suffix(".onnx"),
+            *sorted(folder.glob("*.onnx"), key=os.path.getmtime, reverse=True),
+        ]
+        found = next((path for path in [*candidates, Path(f"{folder}.onnx")] if path.is_file()), None)
+        if found is None:
+            raise ValueError(
+                f"{self.path} does not tell its sensors' shapes, and there is no .onnx beside it. Pass an env."
+            )
+        interface = ModelInterface(read_onnx(found))
+        # The goal sensors are those that feed the hypernetwork.
+        readers = [
+            node
+            for node in interface.model.graph.node
+            if any(name.endswith("hypernet.0.weight") for name in node.input)
+        ]
+        goals = interface.inputs_behind(readers[0].output[0]) if readers else set()
+        sensors = [
+            sensor_spec(sensor.shape, sensor.name, sensor.name in goals) for sensor in interface.spec.observation_specs
+        ]
+        return BehaviorSpec(sensors, interface.spec.action_spec)

@@ -1,0 +1,64 @@
+"""An LSTM whose state is one row per agent: the hidden half, then the cell half."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
+from torch.overrides import wrap_torch_function
+
+
+class Sequences(NamedTuple):
+    """How the N rows of a batch form Q sequences that lie end to end."""
+
+    lengths: Tensor  # int64 [Q], on the CPU
+    actor_states: Tensor  # [Q, memory size], before each sequence's first row
+    critic_states: Tensor
+
+
+@wrap_torch_function(lambda inputs, state, lstm: (inputs, state))  # So that export sees one step, not its parts.
+def lstm_step(inputs: Tensor, state: Tensor, lstm: nn.LSTM) -> tuple[Tensor, Tensor]:
+    hidden, cell = torch.lstm_cell(inputs, state.chunk(2, dim=1), *lstm.parameters())
+    return hidden, torch.cat([hidden, cell], dim=1)
+
+
+class Memory(nn.Module):
+    def __init__(self, n_in: int, memory_size: int) -> None:
+        super().__init__()
+        self.lstm = nn.LSTM(n_in, memory_size // 2)
+        for name, parameter in self.lstm.named_parameters():
+            # The gates are input, forget, cell and output. Both biases lean towards not forgetting, as in ML-Agents.
+            for index, gate in enumerate(parameter.data.chunk(4)):
+                if name.startswith("weight"):
+                    nn.init.xavier_uniform_(gate)
+                else:
+                    gate.fill_(index == 1)
+
+    def forward(self, inputs: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        """One step for [B, n_in] inputs. Returns [B, memory size / 2] outputs and the next state."""
+        return lstm_step(inputs, state, self.lstm)
+
+    def unroll(self, inputs: Tensor, states: Tensor, lengths: Tensor) -> Tensor:
+        """The outputs for [N, n_in] rows in sequences. Only the LSTM sees padding, and only up to the longest."""
+        padded, places = _pad(inputs, lengths)
+        return self.lstm(padded, _halves(states))[0].flatten(0, 1).index_select(0, places)
+
+    def unroll_with_states(self, inputs: Tensor, states: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+        """Also gives the state behind each sequence. That takes packing, which is slower to differentiate."""
+        padded, places = _pad(inputs, lengths)
+        packed, (hidden, cell) = self.lstm(pack_padded_sequence(padded, lengths, enforce_sorted=False), _halves(states))
+        return pad_packed_sequence(packed)[0].flatten(0, 1)[places], torch.cat([hidden[0], cell[0]], dim=1)
+
+
+def _halves(states: Tensor) -> tuple[Tensor, Tensor]:
+    hidden, cell = states[None].chunk(2, dim=2)
+    return hidden.contiguous(), cell.contiguous()
+
+
+def _pad(inputs: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+    """Returns [longest, Q, n_in], and each row's place in its first two axes, flattened."""
+    count, sequence = len(lengths), torch.repeat_interleave(lengths)
+    time = torch.arange(len(inputs)) - (lengths.cumsum(0) - lengths)[sequence]
+    places = (time * count + sequence).to(inputs.device)
+    padded = inputs.new_zeros(int(lengths.max()) * count, inputs.shape[1]).index_copy(0, places, inputs)
+    return padded.unflatten(0, (-1, count)), places
