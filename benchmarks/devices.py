@@ -33,7 +33,5 @@ def rate(workload, device):
 if __name__ == "__main__":
     for workload in WORKLOADS:
         cpu, gpu = rate(workload, "cpu"), rate(workload, "cuda")
-        print(
-            f"{workload}: cpu {cpu:,.0f}, cuda {gpu:,.0f}, ratio {gpu / cpu:.2f}; auto takes {build(workload, 'auto').device}",
-            flush=True,
-        )
+        chosen = build(workload, "auto").device
+        print(f"{workload}: cpu {cpu:,.0f}, cuda {gpu:,.0f}, ratio {gpu / cpu:.2f}; auto takes {chosen}", flush=True)

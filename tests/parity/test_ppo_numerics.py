@@ -145,7 +145,7 @@ def test_an_update_agrees_with_mlagents(tmp_path, monkeypatch, actions, shared, 
     distribution = policy.get_distribution(observations)
     masks = torch.tensor(np.array(buffer[BufferKey.ACTION_MASK]))
     theirs = trainer.policy.actor.get_stats(sensors, AgentAction.from_buffer(buffer), masks)
-    log_probs = distribution.log_prob_parts(torch.from_numpy(rollout.columns["actions"]))
+    log_probs = distribution.log_prob_parts(torch.from_numpy(experience.columns["actions"][rollout.rows]))
     torch.testing.assert_close(log_probs, theirs["log_probs"].flatten(), **TOLERANCE)
     torch.testing.assert_close(distribution.entropy(), theirs["entropy"], **TOLERANCE)
 

@@ -10,6 +10,7 @@ from unity_gym_ppo.unity.layout import IMAGE_PROPERTIES
 _SIDE, _CELL_PIXELS = 5, 8
 _MOVES = np.array([(0, 0), (-1, 0), (1, 0), (0, -1), (0, 1)])  # Stay, up, down, left, right; as (row, column).
 _COLOURS = (drawing.GREEN, drawing.RED, drawing.BLUE)  # The two targets, and the agent.
+_CHANNELS = (1, 0, 2)  # The camera sees them as pure colours.
 _CAMERA = ObservationSpec(
     (3, _SIDE * _CELL_PIXELS, _SIDE * _CELL_PIXELS), IMAGE_PROPERTIES, ObservationType.DEFAULT, "CameraSensor"
 )
@@ -38,9 +39,9 @@ class GridWorld(Scene):
 
     def observe(self, seats: np.ndarray) -> list[np.ndarray]:
         grid = np.zeros((len(seats), 3, _SIDE, _SIDE), np.float32)
-        for piece, colour in enumerate(_COLOURS):
+        for piece, channel in enumerate(_CHANNELS):
             rows, columns = self.cells[seats, piece].T
-            grid[np.arange(len(seats)), :, rows, columns] = np.array(colour, np.float32) / np.float32(255)
+            grid[np.arange(len(seats)), channel, rows, columns] = 1
         return [
             grid.repeat(_CELL_PIXELS, axis=2).repeat(_CELL_PIXELS, axis=3),
             np.eye(2, dtype=np.float32)[self.goal[seats]],
