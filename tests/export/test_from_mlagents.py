@@ -1,6 +1,7 @@
 """A checkpoint that real mlagents-learn wrote on a GPU. tests/parity imports every other kind of network."""
 
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -66,15 +67,33 @@ def test_it_trains_on_and_is_saved_as_ours(checkpoint, tmp_path):
         (Turtle.spec._replace(action_spec=ActionSpec(1, (4,))), "0 tensors under .*mu"),
     ],
 )
-def test_an_env_that_does_not_fit_names_the_tensor_and_both_shapes(checkpoint, monkeypatch, spec, message):
+def test_an_env_that_does_not_fit_names_the_tensor_and_both_shapes(checkpoint, tmp_path, monkeypatch, spec, message):
+    checkpoint = Path(shutil.copy(checkpoint, tmp_path))
     monkeypatch.setattr(Turtle, "spec", spec)
     with pytest.raises(ValueError, match=f"{checkpoint.name} does not fit: .*{message}.*that it was trained with"):
         UnityPPO.from_mlagents(checkpoint, UnityVecEnv("scene:turtle"))
 
 
+def test_the_onnx_beside_it_tells_sensors_of_the_same_total_size_apart(checkpoint, monkeypatch):
+    monkeypatch.setattr(Turtle, "spec", Turtle.spec._replace(observation_specs=[vector_sensor(2), vector_sensor(3)]))
+    with pytest.raises(ValueError, match=r"are \{'obs_0': \(5,\)\}.* env's are \{'obs_0': \(2,\), 'obs_1': \(3,\)\}"):
+        UnityPPO.from_mlagents(checkpoint, UnityVecEnv("scene:turtle"))
+
+
+def test_empty_and_unrelated_models_in_the_folder_are_passed_over(checkpoint, samples, tmp_path, capsys):
+    shutil.copy(checkpoint.with_suffix(".onnx"), tmp_path / "earlier.onnx")
+    shutil.copy(samples / "onnx/3DBall.onnx", tmp_path)
+    (tmp_path / "checkpoint.onnx").touch()
+    assert UnityPPO.from_mlagents(shutil.copy(checkpoint, tmp_path / "checkpoint.pt")).observation_space[
+        "obs_0"
+    ].shape == (5,)
+    assert main(["export", str(tmp_path / "earlier.onnx"), "-o", str(tmp_path / "out")]) == 1
+    assert "Pass the .pt beside it" in capsys.readouterr().err
+
+
 def test_files_that_cannot_be_read_say_why(checkpoint, tmp_path):
     alone = shutil.copy(checkpoint, tmp_path / "checkpoint.pt")
-    with pytest.raises(ValueError, match="no .onnx beside it. Pass an env"):
+    with pytest.raises(ValueError, match="no .onnx of ML-Agents beside it. Pass an env"):
         UnityPPO.from_mlagents(alone)
     assert main(["export", str(alone), "-o", str(tmp_path / "out/turtle"), "--env", "scene:turtle"]) == 0
     whole = checkpoint.read_bytes()

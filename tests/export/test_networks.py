@@ -45,7 +45,7 @@ def test_onnxruntime_matches_predict(tmp_path, kind):
 
     one = {**random_observations(policy, 1, rng), "action_mask": np.array([[1, 0, 1, 1, 1]])}
     many = {key: values.repeat(200, axis=0) for key, values in one.items()}
-    rounds = 1 if any(values.ndim == 4 for values in one.values()) else 20
+    rounds = 4 if any(values.ndim == 4 for values in one.values()) else 20
     ours, theirs = (
         np.vstack([np.hstack([*each.predict(many)[0].values()]) for _ in range(rounds)]) for each in (policy, played)
     )
@@ -102,7 +102,7 @@ class Handmade(BaseFeaturesExtractor):
     def forward(self, inputs):
         vector = inputs["obs_1"]
         near, far = vector.split([2, 3], dim=1)
-        near = 1 - near
+        near = (1 - near) * (near > 0)
         near *= 2 / (near.abs() + 1)
         return torch.cat(
             [self.eyes(inputs["obs_0"]), near, vector[..., -1, None].tanh(), self.mind(far).view(len(far), -1)], dim=-1
@@ -134,13 +134,29 @@ class Branching(nn.Module):
         return features if features[:, 0].sum(dim=0).item() > 0 else -features
 
 
+class ThroughAView(nn.Module):
+    def forward(self, features):
+        features[:, :4].clamp_(-1, 1)
+        return features + 1
+
+
+class BatchSized(nn.Module):
+    def forward(self, features):
+        return features + torch.ones(features.shape)
+
+
 class Moody(nn.Module):
     def forward(self, features):
         return features + 5 * torch.randn(features.shape[1])
 
 
 @pytest.mark.parametrize(
-    ("layer", "named"), [(nn.GELU(), r"\(GELU\).* uses gelu"), (Branching(), r"\(Branching\).* uses sum")]
+    ("layer", "named"),
+    [
+        (nn.GELU(), r"\(GELU\).* uses gelu"),
+        (Branching(), r"\(Branching\).* uses sum"),
+        (BatchSized(), r"\(BatchSized\).* batch's size"),
+    ],
 )
 def test_a_layer_that_unity_cannot_run_warns_trains_and_is_refused_by_name(tmp_path, layer, named):
     with pytest.warns(UserWarning, match=f"actor_body.layers.4 {named}.*will train"):
@@ -149,6 +165,20 @@ def test_a_layer_that_unity_cannot_run_warns_trains_and_is_refused_by_name(tmp_p
     with pytest.raises(ValueError, match=f"actor_body.layers.4 {named}"):
         model.export_onnx(tmp_path / "model")
     assert not list(tmp_path.iterdir())
+
+
+def test_a_change_through_a_view_is_refused(tmp_path):
+    with pytest.raises(ValueError, match=r"\(ThroughAView\).* in place"):
+        export_onnx(make_policy(ActionSpec(1, ()), policy_class=policy_with(ThroughAView())), tmp_path / "model")
+
+
+def test_a_stock_model_samples_as_it_does_in_python(tmp_path):
+    model = PPO("MultiInputPolicy", env := UnityVecEnv("scene:ball"), seed=0, device="cpu")
+    model.policy.log_std.data = torch.tensor([-2.0, 0.3])
+    many = {key: values[:1].repeat(40_000, axis=0) for key, values in env.reset().items()}
+    with pytest.warns(UserWarning, match="wrappers cannot be checked"):
+        sampled = run(export_onnx(model.policy, tmp_path / "model"), many)["continuous_actions"]
+    np.testing.assert_allclose(sampled.std(axis=0), model.predict(many)[0].std(axis=0), rtol=0.03)
 
 
 def test_a_graph_that_disagrees_with_predict_is_not_written(tmp_path):

@@ -4,19 +4,18 @@ import warnings
 from typing import TYPE_CHECKING
 
 from unity_gym_ppo.envs.lockstep import unity_env_in
+from unity_gym_ppo.unity.layout import AS_DECLARED
 
 if TYPE_CHECKING:
     from unity_gym_ppo.algorithms.ppo import UnityPPO
-
-#: How ML-Agents reads floats: in the order of the declared axes, whatever order Unity wrote them in.
-AS_DECLARED = "declared"
 
 
 def reconcile_float_orders(model: "UnityPPO") -> None:
     """Compare the model's record with its env, and bring the record up to date."""
     if (unity := unity_env_in(model.env)) is None:
         return
-    for key, layout in unity._pool.float_layouts(unity.behavior).items():
+    layouts = unity._pool.float_layouts(unity.behavior)
+    for key, layout in layouts.items():
         trained, title = model._float_orders.get(key, layout.float_order), f"{key} ({layout.spec.name!r})"
         if trained == AS_DECLARED and layout.declares_channel_first and layout.float_order == "hwc":
             model.policy._scramble(key)
@@ -31,7 +30,8 @@ def reconcile_float_orders(model: "UnityPPO") -> None:
             warnings.warn(
                 f"This model was trained reading the floats of {title} as {trained!r}, and this env reads them as "
                 f"{layout.float_order!r}. That is right if the game's ML-Agents package has changed. Otherwise pass "
-                f"float_order={{{key!r}: {trained!r}}} to the env.",
+                f"float_order={{{key!r}: {trained!r}}} to the env, or, if it was trained on a scrambled picture, "
+                "list the sensor in the policy's scrambled_sensors, which an export obeys too.",
                 stacklevel=4,
             )
-        model._float_orders[key] = layout.float_order
+    model._float_orders = {key: layout.float_order for key, layout in layouts.items()}

@@ -11,7 +11,7 @@ def add_command(commands: Any) -> None:
     parser.add_argument("model", type=Path, help="a UnityPPO .zip, or a .pt of mlagents-learn")
     parser.add_argument("-o", "--output", type=Path, required=True, metavar="OUT.onnx", help="the file to write")
     parser.add_argument(
-        "--env", metavar="SOURCE", help="the game to check it against; needed for a .pt with no .onnx beside it"
+        "--env", metavar="SOURCE", help="the game; a .pt needs it if it has no .onnx beside it, or has a grid sensor"
     )
     parser.add_argument("--behavior", metavar="NAME", help="the model's behavior, if that game has several")
     parser.add_argument("--debug", action="store_true", help="show the traceback of an error")
@@ -22,5 +22,5 @@ def run(options: argparse.Namespace) -> None:
     from unity_gym_ppo import UnityPPO, UnityVecEnv
 
     with UnityVecEnv(options.env, behavior=options.behavior) if options.env else contextlib.nullcontext() as env:
-        read = UnityPPO.from_mlagents if options.model.suffix.lower() == ".pt" else UnityPPO.load
+        read = UnityPPO.from_mlagents if options.model.suffix.lower() in (".pt", ".onnx") else UnityPPO.load
         print(f"Model for Unity: {read(options.model, env, device='cpu').export_onnx(options.output)}")

@@ -10,22 +10,32 @@ from torch import Tensor
 from unity_gym_ppo.export.actor import Actor
 from unity_gym_ppo.export.contract import MASKS, MEMORY_IN, MEMORY_OUT, MODEL_VERSION
 from unity_gym_ppo.export.graph import Graph
-from unity_gym_ppo.export.tracer import NotExportable, Tracer
+from unity_gym_ppo.export.tracer import Tracer, UnsupportedLayer
 from unity_gym_ppo.networks.distribution import blocked_logits
 from unity_gym_ppo.unity.reports import sensor_key
 
 #: An output for checking the graph, which the file leaves out.
 MASKED_LOGITS = "masked_logits"
-_SAMPLE_BATCH = 3
 
 
 def build_graph(actor: Actor) -> Graph:
+    # A tensor that is made from the batch's size alone would pass for a constant in a single trace.
+    first, second = _trace(actor, 3), _trace(actor, 5)
+    for (place, shape), (_, other_shape) in zip(first.constants, second.constants, strict=False):
+        if shape != other_shape:
+            raise UnsupportedLayer(
+                f"{place} cannot be exported: it makes a tensor whose shape follows the batch's size."
+            )
+    return first.graph
+
+
+def _trace(actor: Actor, batch_size: int) -> Tracer:
     graph = Graph()
     tracer, branches, memory_size = Tracer(graph), actor.layout.branches, actor.memory_size
 
     def add_input(name: str, shape: Sequence[int], declared: Sequence[int] | None = None) -> Tensor:
         return tracer.bind(
-            torch.zeros(_SAMPLE_BATCH, *shape, device=actor.policy.device), graph.input(name, declared or shape)
+            torch.zeros(batch_size, *shape, device=actor.policy.device), graph.input(name, declared or shape)
         )
 
     sensors = {key: add_input(sensor_key(index), shape) for index, (key, shape) in enumerate(actor.shapes.items())}
@@ -37,14 +47,16 @@ def build_graph(actor: Actor) -> Graph:
         (mean, log_std, logits), memory = actor.trace(sensors, masks, memory)
         std = None if log_std is None else log_std.exp()
     if any(part is not None and not tracer.is_traced(part) for part in (mean, logits)):
-        raise NotExportable("The policy cannot be exported: its output does not come from its observations by torch.")
+        raise UnsupportedLayer(
+            "The policy cannot be exported: its output does not come from its observations by torch."
+        )
     if mean is not None and std is not None:
         _add_continuous_actions(tracer, actor, mean, std)
     if logits is not None:
         _add_discrete_actions(graph, tracer.name_of(logits), branches)
     if memory is not None:
         graph.output(MEMORY_OUT, tracer.name_of(memory), [1, memory_size])
-    return graph
+    return tracer
 
 
 def _add_continuous_actions(tracer: Tracer, actor: Actor, mean: Tensor, std: Tensor) -> None:

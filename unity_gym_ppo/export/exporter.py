@@ -15,13 +15,15 @@ from torch import nn
 
 from unity_gym_ppo._files import atomic_write
 from unity_gym_ppo.envs.lockstep import unity_env_in
-from unity_gym_ppo.export.actor import UnityActor, actor_of, has_float_sensors
+from unity_gym_ppo.envs.spaces import DECIDING_KEY
+from unity_gym_ppo.export.actor import Actor, StockActor, UnityActor, actor_of, has_float_sensors
 from unity_gym_ppo.export.builder import MASKED_LOGITS, build_graph
 from unity_gym_ppo.export.contract import check_contract, sensor_spec
 from unity_gym_ppo.export.tracer import NotExportable, UnsupportedLayer
 from unity_gym_ppo.export.verification import verify
 from unity_gym_ppo.export.wrappers import normalizer_to_fold
 from unity_gym_ppo.networks.policy import UnityPolicy
+from unity_gym_ppo.unity.layout import AS_DECLARED
 
 
 def export_onnx(model: Any, path: str | os.PathLike[str]) -> Path:
@@ -38,6 +40,7 @@ def export_onnx(model: Any, path: str | os.PathLike[str]) -> Path:
         The file's path.
     """
     actor = actor_of(getattr(model, "policy", model), normalizer_to_fold(model))
+    _warn_of_unknowns(model, actor)
     with _evaluating(actor.policy):
         graph = build_graph(actor)
         exported = graph.to_model([name for name in graph.outputs if name != MASKED_LOGITS])
@@ -52,6 +55,24 @@ def export_onnx(model: Any, path: str | os.PathLike[str]) -> Path:
     with atomic_write(target) as file:
         file.write(exported.SerializeToString())
     return target
+
+
+def _warn_of_unknowns(model: Any, actor: Actor) -> None:
+    if undecided := [key for key, order in getattr(model, "_float_orders", {}).items() if order == AS_DECLARED]:
+        warnings.warn(
+            f"If {undecided} is an uncompressed sensor of a game with package 3.0 to 4.0.0, ML-Agents trained this "
+            "model on a scrambled picture, which Unity will not give it. Pass the game as env (--env) to settle that. "
+            "A compressed camera is not affected.",
+            stacklevel=3,
+        )
+    if isinstance(actor, StockActor) and getattr(model, "env", None) is None:
+        has_unity_keys = DECIDING_KEY in getattr(actor.policy.observation_space, "spaces", ())
+        if model is actor.policy or not has_unity_keys:
+            warnings.warn(
+                "Without the model's env, its wrappers cannot be checked. The graph expects from Unity exactly what "
+                "the policy saw, so export a model that has its env if any wrapper changed the observations.",
+                stacklevel=3,
+            )
 
 
 def warn_if_not_exportable(policy: UnityPolicy) -> None:

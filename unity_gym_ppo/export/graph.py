@@ -11,6 +11,7 @@ from onnx import helper, numpy_helper
 from unity_gym_ppo import __version__
 
 OPSET = 9
+PRODUCER = "unity_gym_ppo"
 _IR_VERSION = 4
 BATCH = "batch"
 
@@ -75,6 +76,6 @@ class Graph:
             graph,
             ir_version=_IR_VERSION,
             opset_imports=[helper.make_opsetid("", OPSET)],
-            producer_name="unity_gym_ppo",
+            producer_name=PRODUCER,
             producer_version=__version__,
         )

@@ -12,6 +12,7 @@ from mlagents_envs.base_env import ActionSpec, BehaviorSpec
 from torch import Tensor
 
 from unity_gym_ppo.export.contract import ModelInterface, read_onnx, sensor_spec
+from unity_gym_ppo.export.graph import PRODUCER
 from unity_gym_ppo.networks.visual import CONVOLUTIONS
 
 # The names that ML-Agents gives its tensors. "endoder" is its spelling.
@@ -29,7 +30,8 @@ def under(tensors: Mapping[str, Tensor], prefix: str) -> dict[str, Tensor]:
 
 
 class Checkpoint:
-    """
+    """A ``.pt`` file's tensors, on the CPU.
+
     Attributes:
         actor: The actor's tensors by name.
         critic: PPO's critic, which is the actor itself if shared. None for another trainer's.
@@ -38,6 +40,10 @@ class Checkpoint:
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path)
+        if self.path.suffix.lower() == ".onnx":
+            raise ValueError(
+                f"{self.path} is already a model for Unity. Pass the .pt beside it, or play it with OnnxPolicy."
+            )
         with self.path.open("rb") as file:
             try:
                 content = torch.load(file, map_location="cpu", weights_only=True)
@@ -96,27 +102,28 @@ class Checkpoint:
         known = {layers[0][:2]: name for name, layers in CONVOLUTIONS.items() if layers}
         return known.get((first.shape[0], first.shape[2]), "resnet")
 
-    def spec_from_onnx(self) -> BehaviorSpec:
-        """The sensors, from the model that was exported with this checkpoint or from another of its run."""
-        folder = self.path.absolute().parent
-        candidates = [
-            self.path.with_suffix(".onnx"),
-            *sorted(folder.glob("*.onnx"), key=os.path.getmtime, reverse=True),
-        ]
-        found = next((path for path in [*candidates, Path(f"{folder}.onnx")] if path.is_file()), None)
-        if found is None:
-            raise ValueError(
-                f"{self.path} does not tell its sensors' shapes, and there is no .onnx beside it. Pass an env."
-            )
-        interface = ModelInterface(read_onnx(found))
-        # The goal sensors are those that feed the hypernetwork.
-        readers = [
-            node
-            for node in interface.model.graph.node
-            if any(name.endswith("hypernet.0.weight") for name in node.input)
-        ]
-        goals = interface.inputs_behind(readers[0].output[0]) if readers else set()
-        sensors = [
-            sensor_spec(sensor.shape, sensor.name, sensor.name in goals) for sensor in interface.spec.observation_specs
-        ]
-        return BehaviorSpec(sensors, interface.spec.action_spec)
+    def exported_spec(self, whole_run: bool) -> tuple[Path, BehaviorSpec] | None:
+        """The sensors, from the model that ML-Agents exported with this checkpoint, or else with another of its run."""
+        folder, candidates = self.path.absolute().parent, [self.path.with_suffix(".onnx")]
+        if whole_run:
+            candidates += [*sorted(folder.glob("*.onnx"), key=os.path.getmtime, reverse=True), Path(f"{folder}.onnx")]
+        for path in candidates:
+            try:
+                interface = ModelInterface(read_onnx(path))
+            except (OSError, ValueError):
+                continue  # A failed export leaves none, or an empty one.
+            if interface.model.producer_name != PRODUCER and interface.spec.action_spec == self.action_spec:
+                return path, _spec_with_goals(interface)
+        return None
+
+
+def _spec_with_goals(interface: ModelInterface) -> BehaviorSpec:
+    """The goal sensors are those that feed the hypernetwork."""
+    readers = [
+        node for node in interface.model.graph.node if any(name.endswith("hypernet.0.weight") for name in node.input)
+    ]
+    goals = interface.inputs_behind(readers[0].output[0]) if readers else set()
+    sensors = [
+        sensor_spec(sensor.shape, sensor.name, sensor.name in goals) for sensor in interface.spec.observation_specs
+    ]
+    return BehaviorSpec(sensors, interface.spec.action_spec)

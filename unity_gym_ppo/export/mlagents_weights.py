@@ -112,16 +112,10 @@ def _copy_statistics(policy: UnityPolicy, actor: Mapping[str, Tensor]) -> None:
 
 
 def copy_weights(checkpoint: Checkpoint, policy: UnityPolicy) -> None:
-    try:
-        _copy_statistics(policy, checkpoint.actor)
-        for name, own, stored in matching_tensors(policy, checkpoint.actor, checkpoint.critic):
-            if not stored.isfinite().all():
-                raise FloatingPointError(
-                    f"{checkpoint.path} holds NaN or infinity in {name}. Use an earlier checkpoint of the run."
-                )
-            own.copy_(stored)
-    except ValueError as error:
-        raise ValueError(
-            f"{checkpoint.path} does not fit: {error}. Give it the sensors and actions that it was trained with, or "
-            "train a new model."
-        ) from None
+    _copy_statistics(policy, checkpoint.actor)
+    for name, own, stored in matching_tensors(policy, checkpoint.actor, checkpoint.critic):
+        if not stored.isfinite().all():
+            raise FloatingPointError(
+                f"{checkpoint.path} holds NaN or infinity in {name}. Use an earlier checkpoint of the run."
+            )
+        own.copy_(stored)

@@ -28,8 +28,12 @@ class Call:
 
     def node(self, operator: str, *operands: Any, **attributes: Any) -> str:
         """Operands are tensors, numbers, or names in the graph."""
-        names = [operand if isinstance(operand, str) else self.name_of(operand) for operand in operands]
-        return self.graph.node(operator, *names, **attributes)
+        return self.graph.node(operator, *map(self.as_floats, operands), **attributes)
+
+    def as_floats(self, operand: Any) -> str:
+        if self.is_traced(operand) and operand.dtype == torch.bool:  # Torch does arithmetic on comparisons.
+            return self.graph.node("Cast", self.name_of(operand), to=1)
+        return operand if isinstance(operand, str) else self.name_of(operand)
 
 
 Translation = Callable[..., str | list[str]]
@@ -111,7 +115,7 @@ def _clamp(call: Call, values: Tensor, min: Any = None, max: Any = None) -> str:
 @translates("float", "to", "contiguous", "clone", "detach", "type_as")
 def _same_values(call: Call, values: Tensor, *_: Any, **__: Any) -> str:
     require(call.result.dtype == torch.float32, "to float32")
-    return call.node("Cast", values, to=1) if values.dtype == torch.bool else call.name_of(values)
+    return call.as_floats(values)
 
 
 @translates("reshape", "view", "flatten", "squeeze", "unsqueeze", "unflatten")

@@ -40,12 +40,15 @@ class Tracer(TorchFunctionMode):
     def __init__(self, graph: Graph) -> None:
         super().__init__()
         self.graph = graph
-        self._names: dict[int, tuple[Tensor, str]] = {}  # Holds each tensor, so that its id is not used again.
+        # id -> the tensor itself, so that its id is not used again; its name; and its count of in-place changes.
+        self._names: dict[int, tuple[Tensor, str, int]] = {}
+        #: Each tensor that became a constant: the module that used it, and its shape.
+        self.constants: list[tuple[str, torch.Size]] = []
         self._running: list[str] = []
 
     def bind(self, tensor: Tensor, name: str) -> Tensor:
         """Say that a sample tensor stands for a tensor of the graph."""
-        self._names[id(tensor)] = tensor, name
+        self._names[id(tensor)] = tensor, name, tensor._version
         return tensor
 
     def is_traced(self, value: Any) -> bool:
@@ -54,7 +57,14 @@ class Tracer(TorchFunctionMode):
     def name_of(self, value: Any) -> str:
         if self.is_traced(value):
             return self._names[id(value)][1]
-        return self.graph.constant(value.detach().cpu().numpy() if isinstance(value, Tensor) else value)
+        if isinstance(value, Tensor):
+            self.constants.append((self._place, value.shape))
+            value = value.detach().cpu().numpy()
+        return self.graph.constant(value)
+
+    @property
+    def _place(self) -> str:
+        return self._running[-1] if self._running else "The policy"
 
     @contextmanager
     def recording(self, root: nn.Module) -> Iterator[None]:
@@ -75,8 +85,13 @@ class Tracer(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
+        traced = list(filter(self.is_traced, _tensors_in([args, kwargs])))
+        if any(tensor._version != self._names[id(tensor)][2] for tensor in traced):
+            raise UnsupportedLayer(
+                f"{self._place} cannot be exported: a tensor that it reads was changed in place through a view."
+            )
         result = func(*args, **kwargs)
-        if not any(map(self.is_traced, _tensors_in([args, kwargs]))):
+        if not traced:
             return result
         function, results = func.__name__, list(_tensors_in(result))
         if not results and function in _QUESTIONS_OF_FORM:
@@ -96,8 +111,7 @@ class Tracer(TorchFunctionMode):
                 raise Unsupported("with arguments that cannot be exported") from None
             names = translate(call, *args, **kwargs)
         except Unsupported as reason:
-            place = self._running[-1] if self._running else "The policy"
-            raise UnsupportedLayer(f"{place} cannot be exported: it uses {function}, {reason}.") from None
+            raise UnsupportedLayer(f"{self._place} cannot be exported: it uses {function}, {reason}.") from None
         for tensor, name in zip(results, [names] if isinstance(names, str) else names, strict=True):
             self.bind(tensor, name)
         return result

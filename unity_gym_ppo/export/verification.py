@@ -1,7 +1,6 @@
 """Comparing an exported graph's numbers with the model's ``predict``."""
 
 import importlib.util
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -39,19 +38,23 @@ class LSTM(OpRun):
         return hidden[None], hidden, cell
 
 
-def _runner(model: onnx.ModelProto) -> Callable[..., Any]:
+def _run(model: onnx.ModelProto, feed: dict[str, np.ndarray]) -> Any:
     if importlib.util.find_spec("onnxruntime") is not None:
-        return open_session(model).run
-    return ReferenceEvaluator(model, new_ops=[LSTM]).run  # Slower, but it comes with onnx.
+        return open_session(model).run(None, feed)
+    return ReferenceEvaluator(model, new_ops=[LSTM]).run(None, feed)  # Slower, but it comes with onnx.
+
+
+def _sample(rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+    return rng.random(shape, np.float32) if len(shape) == 4 else 2 * rng.standard_normal(shape, np.float32)
 
 
 def verify(graph: Graph, actor: Actor) -> None:
     names = [name for name in (_CONTINUOUS, MASKED_LOGITS, MEMORY_OUT) if name in graph.outputs]
-    run, rng = _runner(graph.to_model(names)), np.random.default_rng(0)
+    model, rng = graph.to_model(names), np.random.default_rng(0)
     branches = actor.layout.branches
     starts = np.cumsum([0, *branches])[:-1]
     for count in _BATCH_SIZES:
-        sensors = {key: rng.random((count, *shape), np.float32) for key, shape in actor.shapes.items()}
+        sensors = {key: _sample(rng, (count, *shape)) for key, shape in actor.shapes.items()}
         masks = rng.random((count, sum(branches))) < (0.7 if actor.obeys_masks else 1)
         masks[:, starts] = True
         memory = rng.uniform(-1, 1, (count, 1, actor.memory_size)).astype(np.float32)
@@ -63,11 +66,9 @@ def verify(graph: Graph, actor: Actor) -> None:
             sensors, masks, tuple(np.split(memory.swapaxes(0, 1), 2, axis=2)) if memory.size else None
         )
         try:
-            outputs = dict(zip(names, run(None, feed), strict=True))
+            outputs = dict(zip(names, _run(model, feed), strict=True))
         except Exception as error:  # Each runtime has exception classes of its own.
-            raise NotExportable(
-                f"The exported graph fails on a batch of {count}; a layer may depend on the batch's size: {error}"
-            ) from None
+            raise NotExportable(f"The exported graph fails on a batch of {count}: {error}") from None
         expected = actor.layout.from_space(actions, count, np.arange(count))
         if _CONTINUOUS in outputs:
             _compare(

@@ -150,7 +150,7 @@ class UnityPolicy(BasePolicy):
         )
 
     def _scramble(self, key: str) -> None:
-        self.inputs.scrambled = (*self.inputs.scrambled, key)
+        self.inputs.scrambled = tuple(dict.fromkeys([*self.inputs.scrambled, key]))
         self.settings = self.settings.model_copy(update={"scrambled_sensors": self.inputs.scrambled})
 
     def _predict(self, observation: PyTorchObs, deterministic: bool = False) -> Tensor:

@@ -16,6 +16,15 @@ _RESNET_CHANNELS = (16, 32, 32)
 _SMALLEST_SIDE = {"fully_connected": 1, "match3": 5, "resnet": 15, "simple": 20, "nature_cnn": 36}
 
 
+class ImageTooSmall(ValueError):
+    def __init__(self, problem: str, fitting_encoders: list[str]) -> None:
+        super().__init__(problem, fitting_encoders)
+        self.problem = problem
+
+    def __str__(self) -> str:
+        return f"Cannot build the network: {self.problem}. Enlarge it, or set vis_encode_type to one of {self.args[1]}."
+
+
 class ResidualBlock(nn.Module):
     def __init__(self, channels: int) -> None:
         super().__init__()
@@ -34,12 +43,9 @@ def visual_encoder(key: str, shape: tuple[int, ...], encoder: str, n_out: int) -
     """From [B, C, H, W] to [B, n_out]."""
     channels, side = shape[0], min(shape[1:])
     if side < _SMALLEST_SIDE[encoder]:
-        fitting = [name for name, smallest in _SMALLEST_SIDE.items() if smallest <= side]
-        raise ValueError(
-            f"The sensor {key} has the shape {shape}, but the {encoder!r} encoder needs at least "
-            f"{(channels, _SMALLEST_SIDE[encoder], _SMALLEST_SIDE[encoder])}. "
-            f"Enlarge it, or set vis_encode_type to one of {fitting}."
-        )
+        needed = (channels, _SMALLEST_SIDE[encoder], _SMALLEST_SIDE[encoder])
+        problem = f"the sensor {key} has the shape {shape}, but the {encoder!r} encoder needs at least {needed}"
+        raise ImageTooSmall(problem, [name for name, smallest in _SMALLEST_SIDE.items() if smallest <= side])
     layers: list[nn.Module] = []
     if encoder == "resnet":
         for width in _RESNET_CHANNELS:

@@ -11,6 +11,8 @@ from unity_gym_ppo._arguments import check_choice
 from unity_gym_ppo.unity.reports import sensor_key
 
 FLOAT_ORDERS = ("chw", "hwc")
+#: How ML-Agents reads floats: in the order of the declared axes, whatever order Unity wrote them in.
+AS_DECLARED = "declared"
 _SLIDING = DimensionProperty.TRANSLATIONAL_EQUIVARIANCE
 IMAGE_PROPERTIES = (DimensionProperty.NONE, _SLIDING, _SLIDING)
 ENTITY_PROPERTIES = (DimensionProperty.VARIABLE_SIZE, DimensionProperty.NONE)
