@@ -1,6 +1,7 @@
 """The memory that a buffer of 10,240 camera frames of 3x84x84 adds, here and in SB3's PPO.
 
-Each figure is a process's peak resident memory after an update, less that of the same run with a buffer of 256.
+Each figure is a process's peak resident memory after an update, less the peak of a run with a buffer of 256, which
+takes out the network's own work.
 """
 
 import argparse
@@ -55,13 +56,13 @@ def measure(trainer, frames, updates):
         model = PPO(
             "MultiInputPolicy", env, n_steps=frames // AGENTS, policy_kwargs={"normalize_images": False}, **shared
         )
-    model.learn(frames * updates, peaks := Peaks())
+    model.learn(FRAMES * updates, peaks := Peaks())
     print(json.dumps(peaks.megabytes[1:]))
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--updates", type=int, default=4)
+    parser.add_argument("--updates", type=int, default=6)
     parser.add_argument("--measure", nargs=2, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.measure:
@@ -73,7 +74,7 @@ def main():
 
     added = {}
     for trainer, updates in (("UnityPPO", options.updates), ("SB3 PPO", 1)):
-        added[trainer] = peaks(trainer, FRAMES, updates) - peaks(trainer, BATCH, options.updates)[-1]
+        added[trainer] = peaks(trainer, FRAMES, updates) - peaks(trainer, BATCH, 1)[-1]
         print(f"{trainer}: {', '.join(f'{size:.0f}' for size in added[trainer])} MB after each update", flush=True)
     print(f"UnityPPO adds {added['UnityPPO'][-1] / added['SB3 PPO'][-1]:.2f} times as much")
 

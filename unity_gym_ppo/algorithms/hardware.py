@@ -1,5 +1,7 @@
-"""Choosing where and on how many threads a network runs."""
+"""Where a network runs, on how many threads, and the memory that it leaves behind."""
 
+import ctypes
+import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -43,3 +45,9 @@ def torch_threads(count: int) -> Iterator[None]:
         yield
     finally:
         torch.set_num_threads(before)
+
+
+def release_freed_memory() -> None:
+    """glibc keeps freed image batches in a heap that fragments and grows. Other allocators hand large blocks back."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
