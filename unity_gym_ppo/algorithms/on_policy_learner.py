@@ -9,7 +9,6 @@ from mlagents_envs.base_env import ActionTuple
 from stable_baselines3.common.callbacks import BaseCallback
 
 from unity_gym_ppo.algorithms.experience import Experience
-from unity_gym_ppo.algorithms.hardware import release_freed_memory
 from unity_gym_ppo.algorithms.steps import StepGrouper
 from unity_gym_ppo.envs.roster import Roll, Roster
 from unity_gym_ppo.envs.spaces import MASK_KEY
@@ -127,8 +126,6 @@ class OnPolicyLearner:
         self._callback.on_rollout_end()
         model.train()
         self.experience.discard_finished()
-        if any(len(shape) == 3 for shape in self._policy.inputs.shapes.values()):
-            release_freed_memory()
         self._iteration += 1
         if not model.summary_freq and self._log_interval and self._iteration % self._log_interval == 0:
             model.dump_logs(self._iteration)

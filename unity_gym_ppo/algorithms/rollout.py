@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from unity_gym_ppo.algorithms.experience import Experience
 from unity_gym_ppo.algorithms.gae import estimate_advantages
+from unity_gym_ppo.algorithms.hardware import release_freed_memory
 from unity_gym_ppo.algorithms.sequences import cut_into_sequences, spans, unroll_critic
 from unity_gym_ppo.config.settings import StreamSettings
 from unity_gym_ppo.networks.memory import Sequences
@@ -17,6 +18,7 @@ from unity_gym_ppo.rewards.signal import Transitions
 
 # What one pass without gradients may take, which bounds its memory.
 _ROWS_PER_PASS, _VALUES_PER_PASS = 1024, 2**21
+_VALUES_PER_RELEASE = 2**24
 
 
 @dataclass
@@ -60,6 +62,8 @@ class Rollout:
             key: self._tensor(column[: experience.size]) for key, column in experience.observations.items()
         }
         row_size = sum(column[0].numel() for column in self._observations.values())
+        self._image_size = sum(column[0].numel() for column in self._observations.values() if column.ndim == 4)
+        self._values_since_release = _VALUES_PER_RELEASE  # So that every update with images releases at least once.
         self._rows_per_pass = max(1, min(_ROWS_PER_PASS, _VALUES_PER_PASS // row_size))
 
         last_rows = self.rows[np.cumsum(segment_lengths) - 1]
@@ -107,6 +111,10 @@ class Rollout:
         return self._tensor(self._columns[name][rows])
 
     def _gather(self, rows: Tensor) -> dict[str, Tensor]:
+        self._values_since_release += len(rows) * self._image_size
+        if self._values_since_release > _VALUES_PER_RELEASE:
+            release_freed_memory()
+            self._values_since_release = 0
         return {key: column.index_select(0, rows) for key, column in self._observations.items()}
 
     def _compute_values(self, bootstrap_rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

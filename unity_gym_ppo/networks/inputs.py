@@ -94,7 +94,7 @@ class SensorInputs(nn.Module):
             indices = (values.reshape(len(values), -1).long() - first).unbind(dim=1)
             return torch.cat(list(map(functional.one_hot, indices, self._categories[key])), dim=1).float()
         if key in self._images and (values.dtype == torch.uint8 or self.spaces[key].dtype == np.uint8):
-            return values / 255
+            return values.to(torch.float32, copy=True).div_(255)  # `values / 255` would allocate twice.
         if values.shape[1:] != self.shapes[key]:
             values = values.reshape(len(values), *self.shapes[key])
         return values.float()
