@@ -86,7 +86,7 @@ class Actor(ABC):
         return self.policy.predict(observation, state, deterministic=True)
 
     def _constant(self, values: np.ndarray) -> Tensor:
-        return torch.as_tensor(values, dtype=torch.float32, device=self.policy.device)
+        return torch.as_tensor(values, dtype=torch.float32)
 
 
 class UnityActor(Actor):

@@ -34,9 +34,7 @@ def _trace(actor: Actor, batch_size: int) -> Tracer:
     tracer, branches, memory_size = Tracer(graph), actor.layout.branches, actor.memory_size
 
     def add_input(name: str, shape: Sequence[int], declared: Sequence[int] | None = None) -> Tensor:
-        return tracer.bind(
-            torch.zeros(batch_size, *shape, device=actor.policy.device), graph.input(name, declared or shape)
-        )
+        return tracer.bind(torch.zeros(batch_size, *shape), graph.input(name, declared or shape))
 
     sensors = {key: add_input(sensor_key(index), shape) for index, (key, shape) in enumerate(actor.shapes.items())}
     masks = add_input(MASKS, [sum(branches)]) if branches else None

@@ -11,7 +11,7 @@ import numpy as np
 import onnx
 from mlagents_envs.base_env import BehaviorSpec
 from onnx import numpy_helper
-from torch import nn
+from stable_baselines3.common.policies import BasePolicy
 
 from unity_gym_ppo._files import atomic_write
 from unity_gym_ppo.envs.lockstep import unity_env_in
@@ -90,10 +90,11 @@ def warn_if_not_exportable(policy: UnityPolicy) -> None:
 
 
 @contextmanager
-def _evaluating(policy: nn.Module) -> Iterator[None]:
-    was_training = policy.training
-    policy.eval()
+def _evaluating(policy: BasePolicy) -> Iterator[None]:
+    """On the CPU, since a GPU's convolutions round too coarsely to be compared with the graph."""
+    was_training, device = policy.training, policy.device
+    policy.eval().cpu()
     try:
         yield
     finally:
-        policy.train(was_training)
+        policy.train(was_training).to(device)
