@@ -1,5 +1,6 @@
 import contextlib
 import os
+import signal
 from pathlib import Path
 
 import psutil
@@ -14,6 +15,8 @@ ROOT = Path(__file__).parents[1]
 os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
 os.environ["TEST_PROCESS"] = str(os.getpid())
 catalog.SCENES.update({name: f"tests.toy_scenes:{attribute}" for name, attribute in toy_scenes.NAMES.items()})
+# A shell starts background jobs with Ctrl-C ignored, which the tests' own processes would inherit.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 torch.set_num_threads(1)  # The tests run in parallel processes.
 
 

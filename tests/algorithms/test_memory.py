@@ -121,7 +121,7 @@ def test_only_exact_8_bit_images_are_stored_as_bytes_and_each_once(monkeypatch):
     for clock in range(51):
         scene.clock = clock
         np.testing.assert_array_equal(
-            [column[scene.clock] for column in stored.values()], np.concatenate(scene.observe([0]))
+            [column[clock].numpy() for column in stored.values()], np.concatenate(scene.observe([0]))
         )
 
 
