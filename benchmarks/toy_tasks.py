@@ -3,18 +3,13 @@
 from dataclasses import dataclass, field
 
 import numpy as np
-from mlagents_envs.base_env import ActionSpec, BehaviorSpec, DimensionProperty, ObservationSpec, ObservationType
+from mlagents_envs.base_env import ActionSpec, BehaviorSpec
 
+from unity_gym_ppo.export.contract import sensor_spec
 from unity_gym_ppo.scenes import catalog
 from unity_gym_ppo.scenes.scene import Scene
-from unity_gym_ppo.unity.layout import IMAGE_PROPERTIES
 
 VECTOR, CAMERA, ENTITIES = (1,), (3, 20, 20), (10, 5)
-PROPERTIES = {
-    1: (DimensionProperty.NONE,),
-    2: (DimensionProperty.VARIABLE_SIZE, DimensionProperty.NONE),
-    3: IMAGE_PROPERTIES,
-}
 MEMORY = {"memory": {"memory_size": 16, "sequence_length": 64}}
 
 
@@ -114,11 +109,7 @@ class Slider(Scene):
 
 def source_for(task):
     """Set the scene up for a task, and return its source."""
-    kinds = [ObservationType(task.first_is_goal and index == 0) for index in range(len(task.sensors))]
-    sensors = [
-        ObservationSpec(shape, PROPERTIES[len(shape)], kind, "Cue")
-        for shape, kind in zip(task.sensors, kinds, strict=True)
-    ]
+    sensors = [sensor_spec(shape, "Cue", task.first_is_goal and index == 0) for index, shape in enumerate(task.sensors)]
     Slider.task, Slider.spec = task, BehaviorSpec(sensors, ActionSpec(task.continuous, (2,) * task.branches))
     catalog.SCENES["slider"] = f"{__name__}:Slider"
     return "scene:slider"

@@ -8,7 +8,7 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, Combine
 from torch import Tensor, nn
 
 from unity_gym_ppo.config.settings import NetworkSettings
-from unity_gym_ppo.envs.spaces import PLAIN_KEY, sensor_spaces
+from unity_gym_ppo.envs.spaces import sensor_spaces
 from unity_gym_ppo.networks.layers import swish_layers
 
 
@@ -28,7 +28,7 @@ class ExtractorBody(nn.Module):
             self._takes_dict = False
         if extractor_class in (NatureCNN, CombinedExtractor):
             arguments.setdefault("normalized_image", True)  # Or SB3 would not take Unity's float images for images.
-        self._key = next(iter(sensors), PLAIN_KEY)
+        self._key = next(iter(sensors))
         self.extractor = extractor_class(
             spaces.Dict(list(sensors.items())) if self._takes_dict else sensors[self._key], **arguments
         )
