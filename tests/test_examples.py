@@ -1,11 +1,102 @@
+"""The scripts, the notebooks and the README's code, at a small budget."""
+
+import copy
+import re
+import shlex
+import shutil
 import subprocess
 import sys
 
+import pytest
+
 from tests.conftest import ROOT
+from tests.helpers import needs_shell, write_build
+from unity_gym_ppo import OnnxPolicy
+from unity_gym_ppo.scenes.catalog import settings_file
+
+PLAYER = ["-m", "unity_gym_ppo.scenes.player"]
+ECHOING_PLAYER = """
+import runpy
+from unity_gym_ppo.scenes.academy import Academy
+
+Academy._apply = lambda self, data: setattr(self, "heard", data if b"training" in data else b"")
+Academy._collect_stats = lambda self: self.heard
+runpy.run_module("unity_gym_ppo.scenes.player", run_name="__main__")
+"""
 
 
-def test_the_quick_start_runs(tmp_path):
-    command = [sys.executable, ROOT / "examples/quick_start.py", "--steps", "1"]
-    output = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True).stdout
-    assert "Mean reward" in output
+def run(folder, *arguments):
+    result = subprocess.run([sys.executable, *map(str, arguments)], cwd=folder, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    return result.stdout
+
+
+@pytest.mark.parametrize("script", ["quick_start", "custom_policy"])
+def test_a_script_trains_saves_and_exports(script, tmp_path):
+    assert "into Unity" in run(tmp_path, ROOT / f"examples/{script}.py", "--steps", 1)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["model.onnx", "model.zip"]
+
+
+@needs_shell
+@pytest.mark.extras
+def test_the_script_for_a_build_exports_its_best_model(tmp_path):
+    build = write_build(tmp_path / "Game", *PLAYER, "hallway")
+    assert "New best" in run(tmp_path, ROOT / "examples/own_build.py", build, settings_file("hallway"), "--steps", 1000)
+    assert OnnxPolicy(tmp_path / "best.onnx").action_space.shape == (2,)
+
+
+@pytest.mark.extras
+def test_the_script_for_the_editor_waits_for_play(tmp_path):
+    command = [sys.executable, ROOT / "examples/editor.py", "--steps", "1"]
+    with subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.PIPE, text=True) as trainer:
+        assert any("Press Play" in line for line in trainer.stderr)
+        run(tmp_path, *PLAYER, "ball")
+    assert (trainer.returncode, OnnxPolicy(tmp_path / "model.onnx").action_space.shape) == (0, (2,))
+
+
+@needs_shell
+@pytest.mark.extras
+def test_the_script_with_a_side_channel_is_heard_and_answered(tmp_path):
+    build = write_build(tmp_path / "Game", "-c", ECHOING_PLAYER, "ball")
+    output = run(tmp_path, ROOT / "examples/custom_side_channel.py", build, "--steps", 1)
+    assert output == "The game says: training starts\n"
+
+
+@needs_shell
+@pytest.mark.extras
+def test_the_readmes_code_and_commands_run(tmp_path):
+    readme = (ROOT / "README.md").read_text(encoding="utf-8")
+    (tmp_path / "builds").mkdir()
+    for name in ("3DBall", "MyGame"):
+        write_build(tmp_path / "builds" / name, *PLAYER, "ball")
+    (tmp_path / "config.yaml").write_text("behaviors: {3DBall: {max_steps: 1}}")
+    for code in re.findall(r"```python\n(.*?)```", readme, re.DOTALL):
+        run(tmp_path, "-c", code.replace("500_000", "1"))
+    for command in re.findall(
+        r"unity-gym-ppo ((?:train|zoo) .*)", "".join(re.findall(r"```sh\n(.*?)```", readme, re.DOTALL))
+    ):
+        arguments = shlex.split(command, comments=True)
+        budget = ["-n", 1] if arguments[0] == "zoo" else [] if "config.yaml" in arguments else ["config.yaml"]
+        run(tmp_path, "-m", "unity_gym_ppo", *arguments, *budget)
+    written = {path.relative_to(tmp_path).as_posix() for path in tmp_path.rglob("*.onnx")}
+    assert written == {"Ball.onnx", "results/ball/3DBall.onnx", "results/first/3DBall.onnx"}
+    assert list(tmp_path.glob("logs/unity_ppo/*/*.zip"))
+
+
+@pytest.mark.extras
+@pytest.mark.parametrize("name", sorted(path.name for path in ROOT.glob("examples/*.ipynb")))
+def test_a_notebook_plots_and_animates_with_each_cell_run_twice(name, tmp_path):
+    import nbformat
+    from nbclient import NotebookClient
+
+    notebook = nbformat.read(ROOT / "examples" / name, as_version=4)
+    [budget] = [cell for cell in notebook.cells if "parameters" in cell.metadata.get("tags", ())]
+    budget.source += "\nSTEPS, TRIALS = 600, 2"
+    notebook.cells = [copy.deepcopy(cell) for cell in notebook.cells for _ in range(2)]
+    for number, cell in enumerate(notebook.cells):
+        cell.id = str(number)
+    shutil.copy(ROOT / "examples/display.py", tmp_path)
+    NotebookClient(notebook, resources={"metadata": {"path": tmp_path}}).execute()
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
+    assert {"image/png", "image/gif"} <= {kind for output in outputs for kind in output.get("data", ())}
+    assert [output.text for output in outputs if output.get("name") == "stderr"] == []

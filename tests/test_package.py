@@ -9,7 +9,7 @@ import unity_gym_ppo
 
 PACKAGE = Path(unity_gym_ppo.__file__).parent
 ROOMS = [
-    ["cli"],
+    ["cli", "zoo"],
     ["run"],
     ["algorithms"],
     ["rewards", "export"],

@@ -91,7 +91,12 @@ class Chaos(Toy):
 
     def simulate(self):
         for seat in self.waiting:
-            self.open[seat] = [self.state(seat), float(self.continuous[seat, 0]), int(self.discrete[seat, 0]), 0.0]
+            self.open[seat] = [
+                self.state(seat),
+                float(self.continuous[seat].sum()),
+                int(self.discrete[seat].sum()),
+                0.0,
+            ]
         self.clock += 1
         for seat in self.seats:
             alone = self.seats[seat : seat + 1]
@@ -111,6 +116,17 @@ class Chaos(Toy):
                     self.destroy(alone)
                 for _ in range({"dies": 0, "ends twice": 2}.get(fate, 1)):
                     self.end_episode(alone, interrupted=fate == "times out")
+
+
+class DiscreteChaos(Chaos):
+    spec = BehaviorSpec([vector_sensor(4)], ActionSpec(0, (3,)))
+
+
+class ContinuousChaos(Chaos):
+    spec = BehaviorSpec([vector_sensor(4)], ActionSpec(1, ()))
+
+    def allowed(self, seats):
+        return np.ones((len(seats), 0), bool)
 
 
 class Staggered(Toy):
@@ -243,9 +259,13 @@ class Both(Toy):
         self.end_episode(self.waiting)
 
 
+def _is_scene(value):
+    parts = value if isinstance(value, tuple) else (value,)
+    return all(isinstance(part, type) and issubclass(part, Toy) for part in parts)
+
+
 EarlyAndLate = (Early, Late)
+EarlyAndChaos = (Early, Chaos)
+EarlyAndDiscreteChaos = (Early, DiscreteChaos)
 Together = (Early, Mirror)
-NAMES = {
-    name.lower(): name
-    for name in "Toy Chaos Staggered Mirror Sensors Huge Dark EarlyAndLate Together Growing Poisoned Both".split()  # noqa: SIM905
-}
+NAMES = {name.lower(): name for name, value in list(vars().items()) if _is_scene(value)}

@@ -1,17 +1,23 @@
 """Train Unity ML-Agents games with Gymnasium and Stable-Baselines3.
 
-The names in ``__all__`` are the public API. They load on first use, so that a scene player or ``--help`` does not
-pay for importing torch.
+The names in ``__all__``, `UnityParallelEnv` and ``zoo.register`` are the public API. They load on first use, so that a
+scene player or ``--help`` does not pay for importing torch. Importing registers the simulated scenes with Gymnasium.
 """
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from unity_gym_ppo.envs.registration import register_env, register_scenes
+
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
     from unity_gym_ppo.algorithms.ppo import UnityPPO
+    from unity_gym_ppo.envs.decision_buffer import DecisionRolloutBuffer
+    from unity_gym_ppo.envs.gym_env import UnityEnv
+    from unity_gym_ppo.envs.parallel_env import UnityParallelEnv as UnityParallelEnv
     from unity_gym_ppo.envs.vec_env import UnityVecEnv
+    from unity_gym_ppo.envs.vector_env import UnityVectorEnv
     from unity_gym_ppo.export.exporter import export_onnx
     from unity_gym_ppo.export.onnx_policy import OnnxPolicy
     from unity_gym_ppo.networks.policy import UnityPolicy
@@ -19,30 +25,41 @@ if TYPE_CHECKING:
     from unity_gym_ppo.unity.side_channel import IncomingMessage, OutgoingMessage, SideChannel
 
 _HOMES = {
+    "DecisionRolloutBuffer": "envs.decision_buffer",
     "IncomingMessage": "unity.side_channel",
     "OnnxPolicy": "export.onnx_policy",
     "OutgoingMessage": "unity.side_channel",
     "RewardSignal": "rewards.signal",
     "SideChannel": "unity.side_channel",
+    "UnityEnv": "envs.gym_env",
     "UnityPPO": "algorithms.ppo",
+    "UnityParallelEnv": "envs.parallel_env",
     "UnityPolicy": "networks.policy",
     "UnityVecEnv": "envs.vec_env",
+    "UnityVectorEnv": "envs.vector_env",
     "export_onnx": "export.exporter",
 }
+# UnityParallelEnv is left out, so that a star import works without PettingZoo.
 __all__ = [
+    "DecisionRolloutBuffer",
     "IncomingMessage",
     "OnnxPolicy",
     "OutgoingMessage",
     "RewardSignal",
     "SideChannel",
+    "UnityEnv",
     "UnityPPO",
     "UnityPolicy",
     "UnityVecEnv",
+    "UnityVectorEnv",
     "export_onnx",
+    "register_env",
 ]
 
 
 def __getattr__(name: str) -> Any:
+    if name == "zoo":
+        return import_module(f"{__name__}.zoo")
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
@@ -50,3 +67,7 @@ def __getattr__(name: str) -> Any:
 
 def __dir__() -> list[str]:
     return sorted({*globals(), *__all__})
+
+
+register_scenes()
+del register_scenes

@@ -137,6 +137,24 @@ def test_a_connected_editor_may_pause_for_longer_than_the_timeout():
     assert editors[0].wait(10) == 0
 
 
+def test_a_cell_that_is_run_again_takes_the_editor_over():
+    port, editors = free_port(), []
+    command = [sys.executable, "-m", "unity_gym_ppo.scenes.player", "basic", "--mlagents-port", str(port)]
+
+    def run_cell():
+        threading.Timer(1, lambda: editors.append(subprocess.Popen(command))).start()
+        return UnityVecEnv(None, base_port=port)
+
+    first = run_cell()
+    with pytest.warns(UserWarning, match="earlier env still held the Unity Editor"):
+        second = run_cell()
+    with second:
+        assert second.reset()["obs_0"].argmax() == 10
+        with pytest.raises(UnityEnvironmentException, match="went to a newer env"):
+            first._pool.step({})
+    assert [editor.wait(10) for editor in editors] == [0, 0]
+
+
 def test_stopping_play_is_answered_and_frees_the_port():
     port = free_port()
     editor, replies = WirePlayer(None, 0, 0, LaunchOptions(base_port=port)), []

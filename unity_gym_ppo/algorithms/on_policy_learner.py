@@ -36,7 +36,7 @@ class OnPolicyLearner:
             model._rows_per_update,
         )
         self._roster = Roster()
-        self._steps = StepGrouper(model.n_envs, self._sensor_keys, model.policy.action_layout)
+        self._steps = StepGrouper(model.n_envs, model.policy.action_layout)
         self.finished = True
 
     def start(self, callback: BaseCallback, log_interval: int | None) -> None:

@@ -40,7 +40,7 @@ from unity_gym_ppo.envs.behaviors import without_team
 from unity_gym_ppo.envs.lockstep import stream_of, unity_env_in
 from unity_gym_ppo.envs.spaces import sensor_roles
 from unity_gym_ppo.export.exporter import export_onnx, warn_if_not_exportable
-from unity_gym_ppo.export.wrappers import changing_wrappers
+from unity_gym_ppo.export.wrappers import changes_to_observations
 from unity_gym_ppo.networks.layers import seeded_initialization
 from unity_gym_ppo.networks.policy import UnityPolicy
 from unity_gym_ppo.rewards.streams import build_signals, read_streams
@@ -242,7 +242,7 @@ class UnityPPO(OnPolicyAlgorithm):
             learner = OnPolicyLearner(self, stream)
             self._training = TrainingLoop(stream, {behavior: learner}), learner
         loop, learner = self._training
-        self._trained_wrappers = [type(wrapper).__name__ for wrapper in changing_wrappers(self.env)]
+        self._trained_wrappers = changes_to_observations(self.env)
         callback = self._init_callback(callback, progress_bar)
         known = {"self": self, "env": self.env, "total_timesteps": self._total_timesteps, "tb_log_name": tb_log_name}
         callback.on_training_start(

@@ -78,6 +78,7 @@ def is_plain_mlp(policy: UnityPolicy) -> bool:
             type(part) in stock and not part._forward_hooks and not part._forward_pre_hooks for part in policy.modules()
         )
         and all(weight.requires_grad and weight.dtype == torch.float32 for weight in policy.parameters())
+        and not any(weight._backward_hooks for weight in policy.parameters())
         and all(isinstance(space, spaces.Box) and len(space.shape) == 1 for space in policy.inputs.spaces.values())
     )
 

@@ -1,6 +1,6 @@
 """SB3's notion of a step, on a stream that has none."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -8,7 +8,7 @@ from mlagents_envs.base_env import ActionTuple
 from stable_baselines3.common.callbacks import BaseCallback, ProgressBarCallback
 
 from unity_gym_ppo.envs.roster import Roll, ending_info
-from unity_gym_ppo.envs.spaces import DECIDING_KEY, MASK_KEY, ActionLayout
+from unity_gym_ppo.envs.spaces import ActionLayout, observation_of
 from unity_gym_ppo.unity.reports import Reports
 
 
@@ -23,8 +23,8 @@ def close_progress_bars(callback: BaseCallback) -> None:
 class StepGrouper:
     """Groups completed transitions into steps of ``size``, since SB3's callbacks count a call as ``num_envs`` steps."""
 
-    def __init__(self, size: int, sensor_keys: Sequence[str], layout: ActionLayout) -> None:
-        self._size, self._sensor_keys, self._layout = size, sensor_keys, layout
+    def __init__(self, size: int, layout: ActionLayout) -> None:
+        self._size, self._layout = size, layout
         self._pending: list[list[np.ndarray]] = []  # Columns: rewards, dones, both kinds of action, masks, each sensor.
         self._infos: list[dict[str, Any]] = []
 
@@ -37,7 +37,7 @@ class StepGrouper:
         )
         self._pending.append([earned, answers < reports.n_ended, actions.continuous, actions.discrete, *observed])
         for episode, report in zip(roll.episodes, answers, strict=False):
-            final = self._observation(reports.masks[report], [values[report] for values in reports.observations])
+            final = observation_of([values[report] for values in reports.observations], reports.masks[report])
             self._infos.append(ending_info(reports, report, episode, final))
         self._infos += [{} for _ in range(len(answers) - len(roll.episodes))]
 
@@ -56,11 +56,5 @@ class StepGrouper:
                 "dones": dones,
                 "infos": infos,
                 "actions": self._layout.to_space(ActionTuple(continuous, discrete)),
-                "new_obs": self._observation(masks, sensors),
+                "new_obs": observation_of(sensors, masks),
             }
-
-    def _observation(self, masks: np.ndarray, sensors: list[np.ndarray]) -> dict[str, np.ndarray]:
-        observation = dict(zip(self._sensor_keys, sensors, strict=True))
-        if masks.shape[-1]:
-            observation[MASK_KEY] = masks.astype(np.int8)
-        return {**observation, DECIDING_KEY: np.ones((*masks.shape[:-1], 1), np.int8)}

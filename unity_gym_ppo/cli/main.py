@@ -9,10 +9,10 @@ from collections.abc import Sequence
 from mlagents_envs.exception import UnityException
 
 from unity_gym_ppo import __version__
-from unity_gym_ppo.cli import export, train
+from unity_gym_ppo.cli import export, train, zoo
 
 # What a user can cause, and so gets a message without a traceback.
-_USER_ERRORS = (UnityException, ValueError, OSError, FloatingPointError)
+_USER_ERRORS = (UnityException, ValueError, OSError, FloatingPointError, ImportError)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -21,6 +21,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
     train.add_command(commands)
     export.add_command(commands)
+    zoo.add_command(commands)
     options = parser.parse_args(arguments)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(

@@ -1,9 +1,11 @@
-"""Choosing one of a game's behaviors."""
+"""Choosing among a game's behaviors, and who plays the rest."""
 
 import warnings
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Mapping
+from functools import partial
 
 from unity_gym_ppo._arguments import describe_choices
+from unity_gym_ppo.envs.drivers import Predictor
 from unity_gym_ppo.envs.pool import PlayerPool
 
 _EXCHANGES_TO_APPEAR = 2000
@@ -13,32 +15,63 @@ def without_team(behavior: str) -> str:
     return behavior.rpartition("?team=")[0] or behavior
 
 
-def _matches(wanted: str | None, names: Collection[str]) -> list[str]:
-    return [name for name in names if wanted in (None, name, without_team(name))]
+def _matches(wanted: str | None, pool: PlayerPool) -> list[str]:
+    if wanted is None:
+        return [name for name in pool.specs if pool.policy_for(name) is None]
+    named = [name for name in pool.specs if wanted in (name, without_team(name))]
+    return [name for name in named if pool.policy_for(name) is None] or named
+
+
+def drive_with(pool: PlayerPool, policies: Mapping[str, Predictor]) -> None:
+    """Let the policies play the behaviors that they are listed under, with or without a team."""
+    for name, policy in policies.items():
+        if not callable(getattr(policy, "predict", None)):
+            raise TypeError(
+                f"other_policies[{name!r}] needs a predict method, as a model or an OnnxPolicy has, not {policy!r}."
+            )
+    pool.policy_for = lambda name: policies.get(name, policies.get(without_team(name)))
+
+
+def warn_of_absent(pool: PlayerPool, names: Collection[str]) -> None:
+    for name in names:
+        if not _matches(name, pool):
+            warnings.warn(
+                f"other_policies names {name!r}, which has not appeared so far. {describe_choices(name, pool.specs)}",
+                stacklevel=3,
+            )
 
 
 def wait_for_behavior(pool: PlayerPool, wanted: str | None) -> str:
-    """Play on with zero actions until the wanted behavior has been seen. Returns its full name."""
-    for _ in range(_EXCHANGES_TO_APPEAR):
-        if _matches(wanted, pool.specs):
-            break
-        pool.step({})
-    matches = _matches(wanted, pool.specs)
-    if not matches:
-        raise ValueError(
-            f"No behavior {'' if wanted is None else repr(wanted) + ' '}appeared in the first {_EXCHANGES_TO_APPEAR} "
-            f"steps. {describe_choices(wanted, pool.specs)}"
-        )
+    """Play on until the wanted behavior has been seen. Returns its full name."""
+    matches = every_behavior(pool, wanted)
     if len(matches) > 1:
         raise ValueError(
             f"The game has several behaviors; pass one as behavior. Choices: {', '.join(map(repr, matches))}."
         )
-    if wanted is None:
-        pool.on_new_behavior = _warn_of_undriven
     return matches[0]
 
 
-def _warn_of_undriven(name: str) -> None:
-    warnings.warn(
-        f"The behavior {name!r} has appeared, and acts with zeros. Pass it as behavior to train it.", stacklevel=2
-    )
+def every_behavior(pool: PlayerPool, wanted: str | None = None) -> list[str]:
+    """Play on until a behavior matches. Returns all that do; for None, those without a policy."""
+    for _ in range(_EXCHANGES_TO_APPEAR):
+        if matches := _matches(wanted, pool):
+            break
+        pool.step({})
+    else:
+        missing = repr(wanted) + " " if wanted is not None else "without a policy " if pool.specs else ""
+        raise ValueError(
+            f"No behavior {missing}appeared in the first {_EXCHANGES_TO_APPEAR} steps. "
+            f"{describe_choices(wanted, pool.specs)}"
+        )
+    if wanted is None:
+        pool.on_new_behavior = partial(_warn_if_undriven, pool.policy_for)
+    return matches
+
+
+def _warn_if_undriven(policy_for: Callable[[str], Predictor | None], name: str) -> None:
+    if policy_for(name) is None:
+        warnings.warn(
+            f"The behavior {name!r} has appeared, and acts with zeros. Pass it as behavior to train it, or give it a "
+            "policy in other_policies.",
+            stacklevel=2,
+        )

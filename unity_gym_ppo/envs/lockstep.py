@@ -9,6 +9,7 @@ from gymnasium import spaces
 from mlagents_envs.base_env import ActionTuple, BehaviorSpec, DimensionProperty, ObservationSpec, ObservationType
 from stable_baselines3.common.vec_env import VecEnv
 
+from unity_gym_ppo.envs.idle_rows import idle_rows_error
 from unity_gym_ppo.envs.spaces import DECIDING_KEY, MASK_KEY, ActionLayout, observation_parts, sensor_spaces
 from unity_gym_ppo.envs.stream import Stream
 from unity_gym_ppo.envs.vec_env import UnityVecEnv
@@ -93,11 +94,11 @@ class LockstepStream(Stream):
 
     def _decisions(self, observations: Any, rewards: np.ndarray) -> Reports:
         parts = observation_parts(observations)
-        if DECIDING_KEY in parts and not np.all(parts[DECIDING_KEY]):
-            raise ValueError(
-                f"{type(self._env).__name__} wraps a game whose agents do not all decide together, and would pass on "
-                "idle rows as if they were real. Give UnityPPO the UnityVecEnv itself; to normalize observations, use "
-                "policy_kwargs={'normalize': True}."
+        # The env is asked too, since a wrapper may have dropped the key.
+        if not np.all(parts.get(DECIDING_KEY, True)) or (self._unity and self._unity._rows.has_idle_rows):
+            raise idle_rows_error(
+                f"{type(self._env).__name__} would pass them on as if they were real. Train on the UnityVecEnv itself. "
+                "It takes transform_observation and transform_reward, and the policy takes normalize."
             )
         masks = np.asarray(parts[MASK_KEY], bool) if MASK_KEY in parts else None
         sensors = [np.asarray(parts[key]) for key in self._sensors]

@@ -3,15 +3,17 @@
 import contextlib
 import secrets
 import zlib
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 from mlagents_envs.base_env import ActionTuple, BehaviorSpec
 from mlagents_envs.exception import UnityEnvironmentException
 
 from unity_gym_ppo._arguments import check_choice, check_integer
+from unity_gym_ppo.envs.drivers import Driver, Predictor
 from unity_gym_ppo.envs.sources import Source, resolve_source
 from unity_gym_ppo.envs.stream import Stream
+from unity_gym_ppo.envs.transforms import ObservationTransform, ReportTransform, RewardTransform
 from unity_gym_ppo.unity.builtin_channels import FloatPropertiesChannel, ParametersChannel, Stat, StatsChannel
 from unity_gym_ppo.unity.health import HealthCheck
 from unity_gym_ppo.unity.layout import SensorLayout
@@ -43,6 +45,10 @@ class PlayerPool(Stream):
         self.specs: dict[str, BehaviorSpec] = {}
         #: Called with the name of each behavior that appears from now on.
         self.on_new_behavior: Callable[[str], None] = lambda name: None
+        #: The policy that answers a behavior when a step has no actions for it. With None, it gets zeros.
+        self.policy_for: Callable[[str], Predictor | None] = lambda name: None
+        self.transforms: dict[str, ReportTransform] = {}
+        self._drivers: dict[tuple[int, str], Driver] = {}
         self.float_properties = FloatPropertiesChannel()
         self._stats, self._parameters = StatsChannel(), ParametersChannel()
         self._parameter_values: dict[str, Any] = {}
@@ -50,7 +56,7 @@ class PlayerPool(Stream):
         self._setup_data = b""  # What the channels said before play began, which restarted players must hear too.
         self._health: dict[str, HealthCheck] = {}
         self._latest: list[dict[str, Reports]] = [{} for _ in range(n_players)]
-        self._has_played = self._is_fresh = self._closed = False
+        self._has_played = self._is_fresh = self.closed = False
         self.players: list[Player] = []
         self._next_seed: int | None = None
         self.seed(self._maker.own_seed if seed is None else seed)
@@ -69,6 +75,21 @@ class PlayerPool(Stream):
             ParametersChannel().set(key, value, seed=0)  # Refuse a wrong value now, not in the middle of a step.
         self._parameter_values.update(values)
         self._unsent_parameters.update(values)
+
+    @property
+    def has_news(self) -> bool:
+        """Whether a message waits for the next step or reset."""
+        return bool(self._unsent_parameters) or any(channel.message_queue for channel in self._switchboard.channels)
+
+    def transform(
+        self, behavior: str, observation: ObservationTransform | None, reward: RewardTransform | None
+    ) -> None:
+        """Change a behavior's reports, starting with those that wait. Some must, to tell the new shapes."""
+        transform = self.transforms[behavior] = ReportTransform(observation, reward, self.specs[behavior])
+        for latest in self._latest:
+            if behavior in latest:
+                latest[behavior] = transform(latest[behavior])
+        self.specs[behavior], self.reports = transform.spec, _join(self._latest)
 
     def require_side_channels(self, purpose: str) -> None:
         if not self.players[0].has_side_channels:
@@ -94,13 +115,13 @@ class PlayerPool(Stream):
             self._stop_players()
             self._start_players()
         self._next_seed = None
-        has_news = self._unsent_parameters or any(channel.message_queue for channel in self._switchboard.channels)
         # A BaseEnv may have news on channels of its own.
-        if self._is_fresh and self.reports is not None and not has_news and self.players[0].has_side_channels:
+        if self._is_fresh and self.reports is not None and not self.has_news and self.players[0].has_side_channels:
             # Resetting twice would make a run depend on how often the env was reset before it.
             self.clock += 1
             return self.reports
         self._advance_clock()
+        self._drivers.clear()
         for player, side_data in zip(self.players, self._side_data(), strict=True):
             player.send_reset(side_data)
         self._is_fresh = True
@@ -113,7 +134,7 @@ class PlayerPool(Stream):
         self._advance_clock()
         self._has_played, self._is_fresh = True, False
         taken = dict.fromkeys(actions, 0)
-        for player, latest, side_data in zip(self.players, self._latest, self._side_data(), strict=True):
+        for index, (latest, side_data) in enumerate(zip(self._latest, self._side_data(), strict=True)):
             own = {}
             for name in actions.keys() & latest.keys():
                 rows = slice(taken[name], taken[name] + latest[name].n_deciding)
@@ -121,34 +142,43 @@ class PlayerPool(Stream):
                     ActionTuple(actions[name].continuous[rows], actions[name].discrete[rows]),
                     rows.stop,
                 )
-            player.send_actions(own, side_data)
+            self._send(index, own, side_data)
         return self._receive(range(self.n_players))
 
-    def step_idle_players(self, behavior: str) -> dict[str, Reports] | None:
-        """Step only the players in which no agent of ``behavior`` is asking; their other behaviors act with zeros.
+    def step_idle_players(self, behaviors: Collection[str]) -> dict[str, Reports] | None:
+        """Step only the players in which no agent of ``behaviors`` is asking.
 
         Returns:
             Those players' new reports, or None if every player is asking.
         """
-        idle = [i for i, latest in enumerate(self._latest) if behavior not in latest or not latest[behavior].n_deciding]
+        idle = [
+            i
+            for i, latest in enumerate(self._latest)
+            if not any(name in latest and latest[name].n_deciding for name in behaviors)
+        ]
         if not idle:
             return None
         self._advance_clock()
         for index in idle:
-            self.players[index].send_actions({}, b"")
+            self._send(index, {}, b"")
         self._receive(idle)
         return _join([self._latest[index] for index in idle])
+
+    def wait_for_decisions(self, behavior: str) -> None:
+        """Play on until an agent of the behavior is asking in every player."""
+        while self.step_idle_players([behavior]) is not None:
+            pass
 
     def collect_stats(self) -> dict[str, Stat]:
         return self._stats.collect()
 
     def close(self) -> None:
-        self._closed = True
+        self.closed = True
         self._advance_clock()
         self._stop_players()
 
     def _require_open(self) -> None:
-        if self._closed:
+        if self.closed:
             raise UnityEnvironmentException("This env has been closed.")
 
     def _start_players(self) -> None:
@@ -189,6 +219,14 @@ class PlayerPool(Stream):
             self._parameters.set(key, value, seed=zlib.crc32(f"{player_seed}/{key}".encode()) % _SEEDS)
         return Switchboard([self._parameters]).outgoing()
 
+    def _send(self, index: int, actions: dict[str, ActionTuple], side_data: bytes) -> None:
+        for name, reports in self._latest[index].items():
+            if name not in actions and (policy := self.policy_for(name)) is not None:
+                if (index, name) not in self._drivers:
+                    self._drivers[index, name] = Driver(policy, name, self.specs[name])
+                actions[name] = self._drivers[index, name].answer(reports)
+        self.players[index].send_actions(actions, side_data)
+
     def _receive(self, indices: Iterable[int]) -> dict[str, Reports]:
         for index in indices:
             player = self.players[index]
@@ -201,6 +239,8 @@ class PlayerPool(Stream):
                     self._health[name] = HealthCheck(name, player.specs[name])
                     self.on_new_behavior(name)
                 self._health[name](reports)
+                if name in self.transforms:
+                    self._latest[index][name] = self.transforms[name](reports)
         self.reports = _join(self._latest)
         return self.reports
 

@@ -12,6 +12,19 @@ from unity_gym_ppo.envs.spaces import DECIDING_KEY, MASK_KEY, sensor_spaces
 from unity_gym_ppo.unity.reports import Reports, players_of
 
 
+class TooManyAgents(UnityEnvironmentException):
+    """There is no row for an agent."""
+
+
+class Observations(dict[str, np.ndarray]):
+    """The rows' observations, which also know the rows whose episode has just ended. `predict_with` says why."""
+
+    dones: np.ndarray
+
+    def __reduce__(self) -> Any:
+        return dict, (list(self.items()),)  # SB3 saves its last observation, and that file should not need this class.
+
+
 @dataclass
 class Outcome:
     """What happened in each row during one step, which may take several exchanges."""
@@ -32,24 +45,28 @@ class RowTable:
 
     def __init__(self, space: spaces.Dict, n_players: int, rows_per_player: int) -> None:
         self._rows_per_player = rows_per_player
-        self._n_rows = n = n_players * rows_per_player
+        self.n_rows = n = n_players * rows_per_player
         self._sensor_keys = list(sensor_spaces(space))
         self._table = {key: np.zeros((n, *(part.shape or ())), part.dtype) for key, part in space.items()}
         self._roster = Roster()
         self._row_of_slot = np.empty(0, np.intp)
-        self._occupied = np.zeros(n, bool)
+        self.occupied = np.zeros(n, bool)
         self._last_agent = np.full(n, -1, np.int64)
         self._vacant_since = np.zeros(n, np.int64)
         self._endings = 0
 
     def clear(self) -> None:
         self._roster.clear()
-        self._vacate(np.arange(self._n_rows))
+        self._vacate(np.arange(self.n_rows))
         self._vacant_since[:] = 0
         self._last_agent[:] = -1
 
     def observations(self) -> dict[str, np.ndarray]:
         return {key: column.copy() for key, column in self._table.items()}
+
+    @property
+    def has_idle_rows(self) -> bool:
+        return not self._table[DECIDING_KEY].all()
 
     @property
     def masks(self) -> np.ndarray | None:
@@ -61,9 +78,7 @@ class RowTable:
 
     def begin_step(self) -> Outcome:
         self._table[DECIDING_KEY][:] = 0
-        return Outcome(
-            np.zeros(self._n_rows, np.float32), np.zeros(self._n_rows, bool), [{} for _ in range(self._n_rows)]
-        )
+        return Outcome(np.zeros(self.n_rows, np.float32), np.zeros(self.n_rows, bool), [{} for _ in range(self.n_rows)])
 
     def apply(self, reports: Reports, outcome: Outcome) -> None:
         roll = self._roster.admit(reports)
@@ -95,7 +110,7 @@ class RowTable:
     def _vacate(self, rows: np.ndarray) -> None:
         for key, column in self._table.items():
             column[rows] = key == MASK_KEY  # Some policy will still sample from an empty row.
-        self._occupied[rows] = False
+        self.occupied[rows] = False
         self._endings += 1
         self._vacant_since[rows] = self._endings
 
@@ -104,14 +119,14 @@ class RowTable:
         players = players_of(agents)
         for player in np.unique(players):
             rows[players == player] = self._seat_in_block(agents[players == player], int(player))
-        self._occupied[rows], self._last_agent[rows] = True, agents
+        self.occupied[rows], self._last_agent[rows] = True, agents
         return rows
 
     def _seat_in_block(self, agents: np.ndarray, player: int) -> np.ndarray:
         block = np.arange(player * self._rows_per_player, (player + 1) * self._rows_per_player)
-        vacant = block[~self._occupied[block]]
+        vacant = block[~self.occupied[block]]
         if len(agents) > len(vacant):
-            raise UnityEnvironmentException(
+            raise TooManyAgents(
                 f"Player {player} has {len(block) - len(vacant) + len(agents)} agents at once, but there are rows for "
                 f"{len(block)}. Pass max_agents with the most that the game can have."
             )

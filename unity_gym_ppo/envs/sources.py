@@ -4,9 +4,9 @@ import argparse
 import inspect
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from mlagents_envs.base_env import BaseEnv
 
@@ -29,6 +29,14 @@ class PlayerMaker:
     can_restart: bool
     #: The seed that the source itself brings, for an env that is given none.
     own_seed: int | None = None
+
+
+def with_agents(source: Source, options: Mapping[str, Any], count: int) -> dict[str, Any]:
+    """An env's options, changed to give a simulated scene ``count`` agents unless its ``env_args`` say otherwise."""
+    arguments = options.get("env_args", ())
+    if catalog.scene_name(source) is None or isinstance(arguments, str):
+        return dict(options)
+    return {**options, "env_args": ["--agents", str(count), *arguments]}
 
 
 def resolve_source(source: Source, n_players: int, options: LaunchOptions) -> PlayerMaker:

@@ -1,7 +1,7 @@
 """Gymnasium spaces for Unity behaviors, and the way back from any space to Unity's terms."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -27,6 +27,14 @@ def observation_space_of(spec: BehaviorSpec) -> spaces.Dict:
         entries.append((MASK_KEY, spaces.MultiBinary(sum(spec.action_spec.discrete_branches))))
     entries.append((DECIDING_KEY, spaces.MultiBinary(1)))
     return spaces.Dict(entries)  # Pairs, since a dict would be sorted: obs_10 before obs_2.
+
+
+def observation_of(sensors: Sequence[np.ndarray], masks: np.ndarray) -> dict[str, np.ndarray]:
+    """One real report, or a batch of them, as a member of the observation space."""
+    observation = {sensor_key(index): values for index, values in enumerate(sensors)}
+    if masks.shape[-1]:
+        observation[MASK_KEY] = masks.astype(np.int8)
+    return {**observation, DECIDING_KEY: np.ones((*masks.shape[:-1], 1), np.int8)}
 
 
 def sensor_roles(spec: BehaviorSpec) -> dict[str, tuple[str, ...]]:

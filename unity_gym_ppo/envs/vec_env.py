@@ -7,18 +7,20 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 from mlagents_envs.base_env import BehaviorSpec
-from mlagents_envs.exception import UnityEnvironmentException
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env.base_vec_env import VecEnv, VecEnvIndices, VecEnvStepReturn
 
 from unity_gym_ppo._arguments import check_choice, check_integer
-from unity_gym_ppo.envs.behaviors import wait_for_behavior
+from unity_gym_ppo.envs.behaviors import drive_with, wait_for_behavior, warn_of_absent
+from unity_gym_ppo.envs.drivers import Predictor
+from unity_gym_ppo.envs.idle_rows import refuse_callers_that_count_idle_rows
 from unity_gym_ppo.envs.pool import PlayerPool
-from unity_gym_ppo.envs.rows import Outcome, RowTable
+from unity_gym_ppo.envs.rows import Observations
+from unity_gym_ppo.envs.seating import Seating
 from unity_gym_ppo.envs.sources import Source
 from unity_gym_ppo.envs.spaces import ActionLayout, action_space_of, observation_space_of
+from unity_gym_ppo.envs.transforms import ObservationTransform, RewardTransform
 from unity_gym_ppo.unity.builtin_channels import EngineChannel
-from unity_gym_ppo.unity.reports import Reports, players_of
 from unity_gym_ppo.unity.wire_player import LaunchOptions
 
 
@@ -26,7 +28,7 @@ class UnityVecEnv(VecEnv):
     """One behavior of a Unity game, with a row per agent.
 
     A step lasts until some agent of every player asks for a decision. Rows whose agent is not asking have
-    ``deciding`` 0, and their actions are ignored. Other behaviors act with zeros.
+    ``deciding`` 0, and their actions are ignored.
 
     Args:
         source: A build's path; None for the Editor; ``"scene:NAME"`` or ``"player:NAME"`` for a simulated scene in
@@ -35,6 +37,11 @@ class UnityVecEnv(VecEnv):
         n_players: How many copies of the game run at once.
         seed: The first player's seed; the others count up from it. None picks one at random.
         max_agents: The rows per player. By default, as many as ask at the first reset.
+        other_policies: By behavior name, anything with SB3's ``predict``, to play the game's other behaviors. Those
+            without one act with zeros.
+        transform_observation: Changes a dict of [N, ...] sensor arrays, one entry per real report, into another with
+            the same keys.
+        transform_reward: From the agents' own [N] rewards and that dict, as the game sent it, to new rewards.
         time_scale: How much faster than real time the game runs.
         no_graphics: Run without a window. Cameras then see nothing.
         environment_parameters: Values for ``set_environment_parameters``, in place before the first episode.
@@ -63,6 +70,9 @@ class UnityVecEnv(VecEnv):
         n_players: int = 1,
         seed: int | None = None,
         max_agents: int | None = None,
+        other_policies: Mapping[str, Predictor] | None = None,
+        transform_observation: ObservationTransform | None = None,
+        transform_reward: RewardTransform | None = None,
         time_scale: float = 20,
         no_graphics: bool = False,
         environment_parameters: Mapping[str, Any] | None = None,
@@ -84,6 +94,12 @@ class UnityVecEnv(VecEnv):
         check_choice("render_mode", render_mode, ("rgb_array", None))
         if max_agents is not None:
             check_integer("max_agents", max_agents, 1)
+        for name, transform in (
+            ("transform_observation", transform_observation),
+            ("transform_reward", transform_reward),
+        ):
+            if transform is not None and not callable(transform):
+                raise TypeError(f"{name} must be a function, not {transform!r}.")
         engine = EngineChannel()
         engine.configure(
             width=width,
@@ -103,22 +119,26 @@ class UnityVecEnv(VecEnv):
                 self._pool.require_side_channels("your side channels")
             if environment_parameters:
                 self.set_environment_parameters(environment_parameters)
+            drive_with(self._pool, dict(other_policies or {}))
             self._pool.reset()
-            self.behavior = wait_for_behavior(self._pool, behavior)
-            self._pool.check_float_order(self.behavior)
-            while self._pool.step_idle_players(self.behavior) is not None:
-                pass
+            behaviors = self._choose_behaviors(behavior)
+            for name in behaviors:
+                self._pool.check_float_order(name)
+                if transform_observation or transform_reward:
+                    self._pool.wait_for_decisions(name)
+                    self._pool.transform(name, transform_observation, transform_reward)
+            self._seating = Seating(self._pool, behaviors, max_agents)
+            warn_of_absent(self._pool, other_policies or ())
         except BaseException:
             self._pool.close()
             raise
-        waiting = self._waiting_reports
-        rows_per_player = max_agents or int(np.bincount(players_of(waiting.agents[waiting.n_ended :])).max())
-        observation_space = observation_space_of(self.behavior_spec)
+        self.behavior = behaviors[0]
+        self._rows = self._seating.tables[self.behavior]
         self._action_layout = ActionLayout(action_space_of(self.behavior_spec.action_spec))
-        self._rows = RowTable(observation_space, n_players, rows_per_player)
-        self._rows_clock: int | None = None  # The pool's clock when the rows last agreed with it.
-        self.num_envs, self.render_mode = n_players * rows_per_player, render_mode
-        super().__init__(self.num_envs, observation_space, self._action_layout.space)
+        self._transforms_observations = transform_observation is not None
+        self._has_idled = False
+        self.num_envs, self.render_mode = self._rows.n_rows, render_mode
+        super().__init__(self.num_envs, observation_space_of(self.behavior_spec), self._action_layout.space)
 
     @property
     def behavior_spec(self) -> BehaviorSpec:
@@ -151,19 +171,16 @@ class UnityVecEnv(VecEnv):
         return np.repeat(self._pool.seed(seed), self.num_envs // self._pool.n_players).tolist()
 
     def reset(self) -> dict[str, np.ndarray]:
-        self._rows.clear()
-        self._fill_rows(self._pool.reset())
-        return self._rows.observations()
+        self._seating.reset()
+        return self._observe(np.ones(self.num_envs, bool))
 
     def step_async(self, actions: Any) -> None:
-        if self._rows_clock != self._pool.clock:
-            raise UnityEnvironmentException("Call reset() before step(), also after training or a step that failed.")
-        rows = self._rows.deciding_rows(self._waiting_reports)
+        rows = self._seating.deciding_rows(self.behavior)
         self._actions = self._action_layout.from_space(actions, self.num_envs, rows)
 
     def step_wait(self) -> VecEnvStepReturn:
-        outcome = self._fill_rows(self._pool.step({self.behavior: self._actions}))
-        return self._rows.observations(), outcome.rewards, outcome.dones, outcome.infos
+        outcome = self._seating.step({self.behavior: self._actions})[self.behavior]
+        return self._observe(outcome.dones), outcome.rewards, outcome.dones, outcome.infos
 
     def close(self) -> None:
         self._pool.close()
@@ -217,16 +234,18 @@ class UnityVecEnv(VecEnv):
         if set(self._get_indices(indices)) != set(range(self.num_envs)):
             raise ValueError(f"Cannot {purpose} for the rows {indices!r} alone: rows share their players.")
 
-    @property
-    def _waiting_reports(self) -> Reports:
-        assert self._pool.reports is not None
-        return self._pool.reports[self.behavior]
+    def _choose_behaviors(self, behavior: str | None) -> list[str]:
+        return [wait_for_behavior(self._pool, behavior)]
 
-    def _fill_rows(self, exchange: dict[str, Reports] | None) -> Outcome:
-        outcome = self._rows.begin_step()
-        while exchange is not None:
-            if self.behavior in exchange:
-                self._rows.apply(exchange[self.behavior], outcome)
-            exchange = self._pool.step_idle_players(self.behavior)
-        self._rows_clock = self._pool.clock
-        return outcome
+    @property
+    def _can_render(self) -> bool:
+        has_camera = any(len(sensor.shape) == 3 for sensor in self.behavior_spec.observation_specs)
+        return has_camera or self._pool.players[0].render() is not None
+
+    def _observe(self, dones: np.ndarray) -> dict[str, np.ndarray]:
+        self._has_idled = self._has_idled or self._rows.has_idle_rows
+        if self._has_idled:
+            refuse_callers_that_count_idle_rows()
+        observations = Observations(self._rows.observations())
+        observations.dones = dones.copy()
+        return observations

@@ -4,8 +4,10 @@ from typing import Any
 
 from stable_baselines3.common import vec_env
 
+from unity_gym_ppo.envs.lockstep import unity_env_in
 from unity_gym_ppo.export.tracer import NotExportable
 
+_TRANSFORM = "transform_observation"
 # These change neither observations nor actions.
 _TRANSPARENT = (vec_env.VecMonitor, vec_env.VecCheckNan, vec_env.VecVideoRecorder)
 
@@ -21,9 +23,21 @@ def changing_wrappers(env: Any) -> list[vec_env.VecEnvWrapper]:
     return found
 
 
+def changes_to_observations(env: Any) -> list[str]:
+    """The names of those wrappers, and of the env's own transform if it has one."""
+    unity = unity_env_in(env)
+    transform = [_TRANSFORM] if unity and unity._transforms_observations else []
+    return [type(wrapper).__name__ for wrapper in changing_wrappers(env)] + transform
+
+
 def normalizer_to_fold(model: Any) -> vec_env.VecNormalize | None:
     """The model's ``VecNormalize``, if it has one. Any other wrapper that matters is refused."""
     env: Any = getattr(model, "env", None)
+    if _TRANSFORM in (*changes_to_observations(env), *getattr(model, "_trained_wrappers", ())):
+        raise NotExportable(
+            f"The model observes through {_TRANSFORM}, which Unity would not apply. Make that change in the game's "
+            "sensor, or in the policy's make_body."
+        )
     wrappers = changing_wrappers(env)
     for index, wrapper in enumerate(wrappers):
         if index or type(wrapper) is not vec_env.VecNormalize:

@@ -15,6 +15,15 @@ State = tuple[np.ndarray, ...]
 Step = Callable[[dict[str, np.ndarray], np.ndarray], tuple[ActionTuple, np.ndarray]]
 
 
+class _State(tuple[np.ndarray, ...]):
+    """A state that remembers the array which was passed as ``episode_start`` when it was made."""
+
+    flags: np.ndarray | None = None
+
+    def __reduce__(self) -> Any:
+        return tuple, (tuple(self),)
+
+
 def predict_with(
     step: Step,
     observation_space: spaces.Space[Any],
@@ -26,12 +35,18 @@ def predict_with(
 ) -> tuple[Any, State | None]:
     batch, is_batch = _as_batch(observation, observation_space)
     count = len(next(iter(batch.values())))
+    flags = episode_start
+    if flags is not None and flags is getattr(state, "flags", None):
+        # `evaluate_policy` reuses one array, and stops updating it for rows that have played their episodes. Their flag
+        # stays True, and would wipe at every step the memory of agents that share a scene with those still counted.
+        episode_start = getattr(observation, "dones", flags)
     memory = _memory_before(state if memory_size else None, episode_start if memory_size else None, count, memory_size)
     chosen, next_memory = step(batch, memory)
     if memory_size:
         if DECIDING_KEY in batch:  # An idle row's agent has seen nothing new.
             next_memory = np.where(batch[DECIDING_KEY], next_memory, memory)
-        state = tuple(np.split(next_memory[None], 2, axis=2))
+        state = _State(np.split(next_memory[None], 2, axis=2))
+        state.flags = flags
     actions = layout.to_space(chosen)
     if not is_batch:
         actions = {key: part[0] for key, part in actions.items()} if isinstance(actions, dict) else actions[0, ...]

@@ -142,8 +142,7 @@ class Scene(ABC):
     def take_actions(self, actions: ActionTuple | None) -> None:
         seats = self._waiting
         if actions is None:
-            self.continuous[seats] = self.discrete[seats] = 0
-            return
+            actions = self.spec.action_spec.empty_action(len(seats))
         if (
             actions.continuous.shape != self.continuous[seats].shape
             or actions.discrete.shape != self.discrete[seats].shape

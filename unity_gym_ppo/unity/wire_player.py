@@ -3,6 +3,7 @@
 import math
 import os
 import sys
+import warnings
 import weakref
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -30,6 +31,7 @@ from unity_gym_ppo.unity.server import ExchangeServer
 EDITOR_PORT = 5004
 _POLL_SECONDS = 0.1  # How soon a dead player is noticed, and Ctrl-C on Windows.
 _SECONDS_TO_QUIT = 5.0
+_editors: "weakref.WeakValueDictionary[int, WirePlayer]" = weakref.WeakValueDictionary()  # By port.
 
 
 @dataclass(frozen=True)
@@ -96,10 +98,14 @@ class WirePlayer(Player):
         self._deciding: dict[str, int] = {}
 
         base_port = options.base_port or (EDITOR_PORT if command is None else None)
+        self._fate = "has been closed"
+        if command is None and base_port is not None:
+            self._take_over_editor(base_port + index)
         self._link = _Link(ExchangeServer(None if base_port is None else base_port + index, options.host))
         self._release = weakref.finalize(self, self._link.release)
         self.port = self._link.server.port
         if command is None:
+            _editors[self.port] = self
             print(f"Listening on port {self.port}. Press Play in the Unity Editor.", file=sys.stderr, flush=True)
             return
         log_file = None if options.log_folder is None else Path(options.log_folder) / f"Player-{index}.log"
@@ -137,6 +143,14 @@ class WirePlayer(Player):
 
     def close(self) -> None:
         self._release()
+
+    @staticmethod
+    def _take_over_editor(port: int) -> None:
+        """The Editor dials one port, so a notebook's cell that is run again needs it back from its first run."""
+        if (earlier := _editors.get(port)) is not None and earlier._release.alive:
+            earlier._fate = "went to a newer env, since it serves one at a time. Use a build for a second env"
+            earlier.close()
+            warnings.warn("An earlier env still held the Unity Editor, and has been closed.", stacklevel=2)
 
     def _codec(self, name: str, first_agent: Any) -> BehaviorCodec:
         if name not in self._codecs:
@@ -186,7 +200,7 @@ class WirePlayer(Player):
 
     def _wait_for_call(self) -> bytes:
         if not self._release.alive:
-            raise UnityEnvironmentException(f"{self._title} has been closed.")
+            raise UnityEnvironmentException(f"{self._title} {self._fate}.")
         process = self._link.process
         # People pause the Editor and set breakpoints in it.
         patience = math.inf if process is None and self._greeting is not None else self._options.timeout

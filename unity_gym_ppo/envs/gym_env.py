@@ -1,0 +1,81 @@
+"""A Unity game with one agent as a ``gymnasium.Env``."""
+
+from functools import partial
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from unity_gym_ppo.envs.face import Face, public_info
+from unity_gym_ppo.envs.rows import TooManyAgents
+from unity_gym_ppo.envs.sources import Source, with_agents
+from unity_gym_ppo.envs.vec_env import UnityVecEnv
+
+Observation = dict[str, np.ndarray]
+_CROWDED = (
+    "UnityEnv plays one agent, but {behavior!r} has more at once. Use UnityVecEnv, UnityVectorEnv (gym.make_vec) or "
+    "UnityParallelEnv, which take any number."
+)
+
+
+class UnityEnv(Face, gym.Env[Observation, Any]):
+    """The one agent of a behavior. A simulated scene is made with one.
+
+    Args:
+        source: As for `UnityVecEnv`.
+        render_mode: ``"rgb_array"`` or None.
+        options: `UnityVecEnv`'s other arguments.
+    """
+
+    metadata = {"render_modes": ["rgb_array"], "render_fps": 30}  # noqa: RUF012
+
+    def __init__(self, source: Source, *, render_mode: str | None = None, **options: Any) -> None:
+        for name in ("n_players", "max_agents"):
+            if options.get(name) not in (None, 1):
+                raise ValueError(f"UnityEnv plays one agent, so {name} cannot be {options[name]!r}. Use UnityVecEnv.")
+        self._open = partial(UnityVecEnv, source, **with_agents(source, options, 1))
+        self._adopt(self._open(), render_mode)
+        self.behavior, self.behavior_spec = self._env.behavior, self._env.behavior_spec
+        if self._env.num_envs > 1:
+            self.close()
+            raise ValueError(_CROWDED.format(behavior=self.behavior))
+        self.observation_space, self.action_space = self._env.observation_space, self._env.action_space
+        self._is_playing = False
+        self._next_start: Observation | None = None  # Unity begins the next episode without being asked.
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Observation, dict[str, Any]]:
+        """Take the episode that Unity began after an ending, or else reset the game. A seed may restart the player."""
+        super().reset(seed=seed)
+        if self._env._pool.closed:  # Gymnasium's own envs go on after close, and SB3's checker counts on it.
+            self._env, self._next_start = self._open(), None
+        if seed is not None:
+            self._env.seed(seed)
+        start, self._next_start = self._next_start, None
+        if start is None or seed is not None or self._env._pool.has_news:
+            start = _only_row(self._env.reset())
+        self._is_playing = True
+        return start, {}
+
+    def step(self, action: Any) -> tuple[Observation, float, bool, bool, dict[str, Any]]:
+        if not self._is_playing:
+            raise gym.error.ResetNeeded("Call reset() before step(), also after an episode has ended.")
+        try:
+            observations, rewards, dones, [info] = self._env.step([action])  # type: ignore[arg-type]
+        except TooManyAgents:
+            raise ValueError(_CROWDED.format(behavior=self.behavior)) from None
+        if not dones[0]:
+            return _only_row(observations), float(rewards[0]), False, False, {}
+        self._is_playing, self._next_start = False, _only_row(observations)
+        truncated = info["TimeLimit.truncated"]
+        return info["terminal_observation"], float(rewards[0]), not truncated, truncated, public_info(info)
+
+    def render(self) -> Any:
+        return self._picture()
+
+    def action_masks(self) -> np.ndarray:
+        """bool [sum of branches], True where an action is allowed."""
+        return self._env.action_masks()[0]
+
+
+def _only_row(observations: Any) -> Observation:
+    return {key: column[0] for key, column in observations.items()}

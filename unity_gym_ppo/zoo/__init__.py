@@ -1,0 +1,12 @@
+"""RL Zoo, with this library's algorithms and whole Unity scenes."""
+
+__all__ = ["register"]
+
+
+def register() -> None:
+    """Teach RL Zoo ``--algo unity_ppo`` and Unity's env ids. Call it before importing from ``rl_zoo3``'s modules."""
+    try:
+        from unity_gym_ppo.zoo.hooks import install
+    except ModuleNotFoundError as error:
+        raise ImportError(f"RL Zoo needs the extra [zoo], but {error.name} is not installed.") from None
+    install()

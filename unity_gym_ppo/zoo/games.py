@@ -1,0 +1,49 @@
+"""From what a Zoo file says about a Unity id to a running game."""
+
+import inspect
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+
+from unity_gym_ppo._arguments import check_choice, describe_choices
+from unity_gym_ppo.algorithms.ppo import UnityPPO
+from unity_gym_ppo.envs.vec_env import UnityVecEnv
+from unity_gym_ppo.export.onnx_policy import OnnxPolicy
+
+
+def game_arguments(env_id: str, env_kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    """The id's registered arguments, under Zoo's."""
+    arguments = {**gym.spec(env_id).kwargs, **env_kwargs}
+    if "source" not in arguments:
+        others = [name for name in gym.registry if name.startswith("unity_gym_ppo/") and name != env_id]
+        raise ValueError(
+            f"{env_id} is not a registered env, and its env_kwargs have no source, such as the path of a build. "
+            f"{describe_choices(env_id, others)}"
+        )
+    for key in arguments:
+        check_choice("key in env_kwargs:", key, inspect.signature(UnityVecEnv).parameters)
+    return arguments
+
+
+def open_game(arguments: Mapping[str, Any]) -> UnityVecEnv:
+    """A file can only name a policy, so ``other_policies`` may hold paths here."""
+    policies = {name: _policy(policy) for name, policy in (arguments.get("other_policies") or {}).items()}
+    return UnityVecEnv(**{**arguments, "other_policies": policies})
+
+
+def _policy(given: Any) -> Any:
+    if not isinstance(given, str | os.PathLike):
+        return given
+    return OnnxPolicy(given) if Path(given).suffix.lower() == ".onnx" else UnityPPO.load(given)
+
+
+def refuse_single_env_keys(hyperparams: Mapping[str, Any]) -> None:
+    for key in ("env_wrapper", "monitor_kwargs"):
+        if hyperparams.get(key):
+            raise ValueError(
+                f"{key} cannot be applied to a Unity game, whose agents are not envs of their own. Use "
+                "vec_env_wrapper, or register_env with transform_observation and transform_reward."
+            )

@@ -1,0 +1,31 @@
+"""Optuna's search space for ``unity_ppo``."""
+
+from typing import Any
+
+
+def sample_ppo_params(trial: Any, n_actions: int, n_envs: int, additional_args: dict[str, Any]) -> dict[str, Any]:
+    """The network is not searched, since Zoo would put sampled ``policy_kwargs`` in the place of all the file's."""
+    trial.suggest_float("learning_rate", 3e-5, 5e-3, log=True)
+    trial.suggest_float("ent_coef", 1e-5, 5e-2, log=True)
+    trial.suggest_float("clip_range", 0.1, 0.3)
+    trial.suggest_int("n_epochs", 2, 10)
+    trial.suggest_int("batch_size_pow", 5, 10)
+    trial.suggest_int("batches_pow", 2, 5)
+    trial.suggest_int("time_horizon_pow", 4, 9)
+    trial.suggest_float("one_minus_gamma", 1e-3, 0.2, log=True)
+    trial.suggest_float("one_minus_gae_lambda", 1e-2, 0.2, log=True)
+    return convert_ppo_params(trial.params)
+
+
+def convert_ppo_params(sampled_params: dict[str, Any]) -> dict[str, Any]:
+    """From a trial's parameters to the constructor's arguments."""
+    return {
+        **{name: sampled_params[name] for name in ("learning_rate", "ent_coef", "clip_range", "n_epochs")},
+        "learning_rate_schedule": "linear",
+        "batch_size": 2 ** sampled_params["batch_size_pow"],
+        "buffer_size": 2 ** (sampled_params["batch_size_pow"] + sampled_params["batches_pow"]),
+        "n_steps": None,
+        "time_horizon": 2 ** sampled_params["time_horizon_pow"],
+        "gamma": 1 - sampled_params["one_minus_gamma"],
+        "gae_lambda": 1 - sampled_params["one_minus_gae_lambda"],
+    }
