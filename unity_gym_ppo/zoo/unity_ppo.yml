@@ -98,3 +98,17 @@ Pendulum-v1:
   gamma: 0.95
   gae_lambda: 0.9
   policy_kwargs: {normalize: true, hidden_units: 64}
+
+Acrobot-v1:
+  n_envs: 16
+  n_timesteps: 1000000
+  # Values have far to fall at first. Unless rewards are scaled, the policy learns to hang still before it finds the goal.
+  normalize: {norm_obs: false, norm_reward: true}
+  buffer_size: 4096
+  batch_size: 256
+  n_epochs: 4
+  learning_rate: 0.001
+  learning_rate_schedule: linear
+  ent_coef: 0.0
+  gae_lambda: 0.94
+  policy_kwargs: {normalize: true, hidden_units: 64}
