@@ -273,7 +273,8 @@ class UnityPPO(OnPolicyAlgorithm):
         if decayed and self._n_updates == self._updates_at_start:
             warnings.warn(
                 f"The learning rate has decayed to nothing before this call's first update, so it will not learn. "
-                f"Set max_steps, now {self.max_steps}, above the {self._lifetime_steps} steps trained so far, or set "
+                f"Set {'max_steps' if self.max_steps else 'total_timesteps'} above the "
+                f"{self._lifetime_steps if self.max_steps else self.num_timesteps} steps trained so far, or set "
                 "learning_rate_schedule='constant'.",
                 stacklevel=2,
             )
