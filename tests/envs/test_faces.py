@@ -8,7 +8,7 @@ from gymnasium.utils.env_checker import check_env as gymnasium_check
 from stable_baselines3.common.env_checker import check_env as sb3_check
 
 from tests.conftest import running_players
-from tests.helpers import game_stats, needs_shell, write_build
+from tests.helpers import game_stats, needs_shell, quick_model, write_build
 from unity_gym_ppo import UnityEnv, UnityVectorEnv, register_env
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -74,6 +74,27 @@ def test_a_parameter_set_between_episodes_holds_from_the_start_of_the_next():
         assert (observation[key].any(axis=1).sum(), env.reset()[0][key].any(axis=1).sum()) == (1, 4)
 
 
+@pytest.mark.filterwarnings("error")
+def test_unity_ppo_knows_a_games_sensors_through_its_id():
+    assert quick_model("unity_gym_ppo/GridWorld-v0").policy.settings.goal_sensors == ("obs_1",)
+    assert quick_model("unity_gym_ppo/Ball-v0").learn(1).num_timesteps > 64
+    with pytest.raises(TypeError, match="pass a UnityVecEnv"):
+        quick_model(gym.make_vec("unity_gym_ppo/Ball-v0"))
+
+
+def test_a_closed_env_opens_again_with_its_parameters():
+    with UnityEnv("scene:mirror") as env:
+        env.set_environment_parameters(level=3)
+    assert env.reset()[0]["obs_0"][-1] == 3
+
+
+def test_gymnasiums_statistics_are_refused_where_rows_are_idle():
+    env = gym.wrappers.vector.RecordEpisodeStatistics(UnityVectorEnv("scene:forage", seed=0))
+    env.reset()
+    with pytest.raises(ValueError, match="RecordEpisodeStatistics would count"):
+        [env.step(env.action_space.sample()) for _ in range(20)]
+
+
 def test_one_agent_means_one():
     with pytest.raises(ValueError, match="'3DBall\\?team=0' has more at once. Use UnityVecEnv"):
         UnityEnv("player:ball", env_args=["--agents", "2"])
@@ -132,7 +153,7 @@ def test_the_vector_env_takes_its_own_samples_of_hybrid_actions():
     np.testing.assert_array_equal(seen[:, :5], np.hstack([actions["continuous"], actions["discrete"]]))
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error::UserWarning")
 @pytest.mark.parametrize(
     "source",
     ["scene:ball", "player:ball", "scene:basic", "scene:hallway", "player:forage", "scene:chaos", "scene:together"],

@@ -3,9 +3,10 @@
 import numpy as np
 import pytest
 from sb3_contrib import MaskablePPO
+from stable_baselines3 import PPO
 
 from tests.helpers import game_stats, quick_model, zero_actions
-from unity_gym_ppo import OnnxPolicy, UnityPPO, UnityVecEnv
+from unity_gym_ppo import OnnxPolicy, UnityEnv, UnityPPO, UnityVecEnv, export_onnx
 
 
 class Counting:
@@ -112,8 +113,12 @@ def test_a_wrong_transform_is_named(transform, message):
 def test_a_model_that_observes_through_a_transform_is_not_exported(tmp_path):
     model = quick_model(UnityVecEnv("scene:ball", transform_observation=lambda sensors: sensors)).learn(1)
     model.save(tmp_path / "model")
-    for one in (model, UnityPPO.load(tmp_path / "model")):
+    alone = UnityEnv("scene:ball", transform_observation=lambda sensors: sensors)
+    PPO("MultiInputPolicy", alone).save(tmp_path / "stock")
+    for one in (model, UnityPPO.load(tmp_path / "model"), quick_model(alone), PPO.load(tmp_path / "stock")):
+        with pytest.raises(ValueError, match="would see the game's own observations"):
+            quick_model(UnityVecEnv("scene:together", other_policies={"Toy": one})).learn(1)
         with pytest.raises(ValueError, match="transform_observation, which Unity would not apply"):
-            one.export_onnx(tmp_path / "model.onnx")
+            export_onnx(one, tmp_path / "model.onnx")
     shaped = quick_model(UnityVecEnv("scene:ball", transform_reward=lambda rewards, _: rewards)).learn(1)
     assert shaped.export_onnx(tmp_path / "model.onnx").exists()

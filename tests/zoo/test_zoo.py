@@ -1,3 +1,4 @@
+import contextlib
 import json
 import pickle
 import shutil
@@ -10,6 +11,7 @@ import numpy as np
 import pytest
 import yaml
 from stable_baselines3.common.monitor import load_results
+from stable_baselines3.common.vec_env import VecVideoRecorder
 
 from tests.conftest import running_players
 from tests.helpers import needs_shell, quick_model, write_build
@@ -26,6 +28,8 @@ QUICK = {"n_timesteps": 1200, "buffer_size": 240, "batch_size": 60, "time_horizo
 @pytest.fixture(autouse=True)
 def _in_a_folder_of_its_own(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("SDL_VIDEODRIVER", "dummy")
+    monkeypatch.setenv("SDL_AUDIODRIVER", "dummy")
     monkeypatch.setenv("MPLBACKEND", "agg")
     monkeypatch.setattr(sys, "path", list(sys.path))
 
@@ -151,6 +155,25 @@ def test_stock_algorithms_get_the_whole_scene_and_the_decision_buffer(capsys):
     assert len(load_results("logs/ppo/Ragged-v0_2")) > 5
 
 
+def test_evaluation_makes_room_for_agents_that_come_later():
+    run("train", "Crowd-v0", *conf("Crowd-v0", **QUICK, env_kwargs={"source": "scene:growing"}), "--eval-freq", 600)
+    assert np.load("logs/unity_ppo/Crowd-v0_1/evaluations.npz")["results"].shape == (2, 5)
+
+
+def test_zoos_default_entry_for_ppo_trains_a_scene():
+    run("train", BALL, "-n", 1, "--eval-freq", -1, "-params", "n_steps:16", algo="ppo")
+    assert len(load_results("logs/ppo/unity_gym_ppo-Ball-v0_1")) > 0
+
+
+@pytest.mark.parametrize("scene", ["ball", "forage"])
+def test_a_video_recorder_films_training_or_is_refused(scene):
+    env = VecVideoRecorder(UnityVecEnv(f"scene:{scene}"), "videos", lambda step: step == 0, video_length=4)
+    with pytest.raises(ValueError, match="VecVideoRecorder would") if scene == "forage" else contextlib.nullcontext():
+        quick_model(env).learn(2000)
+    assert len(list(Path("videos").glob("*.mp4"))) == 1 or scene == "forage"
+    env.close()
+
+
 def test_a_file_names_the_policies_of_other_behaviors():
     quick_model(UnityVecEnv("scene:chaos")).save("other")
     game = {"source": "scene:earlyandchaos", "other_policies": {"Toy": "other.zip"}}
@@ -164,6 +187,8 @@ def test_a_file_names_the_policies_of_other_behaviors():
         (BALL, {**QUICK, "env_wrapper": "gymnasium.wrappers.FlattenObservation"}, "env_wrapper cannot be applied"),
         (BALL, {**QUICK, "env_kwargs": {"source": "player:ball", "timescale": 3}}, "Did you mean 'time_scale'"),
         (BALL, {**QUICK, "env_kwargs": {"source": "player:ball"}, "batch_size": -1}, "batch_size"),
+        (BALL, {**QUICK, "frame_stack": 2}, "Stack in Unity"),
+        (BALL, {**QUICK, "env_kwargs": {"n_players": 2}}, "use n_envs"),
         (BALL, {"batch_size": 8}, "needs n_timesteps"),
         ("unity_gym_ppo/Bal-v0", QUICK, "have no source.*Did you mean 'unity_gym_ppo/Ball-v0'"),
         ("builds/My Game.exe", QUICK, "--env takes an id"),
@@ -179,7 +204,8 @@ def test_an_env_wrapper_is_applied_to_other_envs():
     settings = conf("CartPole-v1", **QUICK, env_wrapper="gymnasium.wrappers.TimeAwareObservation")
     run("train", "CartPole-v1", *settings, "--eval-freq", -1)
     assert UnityPPO.load("logs/unity_ppo/CartPole-v1_1/CartPole-v1").observation_space.shape == (5,)
-    run("enjoy", "CartPole-v1", "--no-render", "-n", 5)
+    run("enjoy", "CartPole-v1", "-n", 5)
+    run("record_video", "CartPole-v1", "-n", 2)
 
 
 def test_a_users_own_script_registers_and_trains():

@@ -11,6 +11,7 @@ from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 import torch
+from gymnasium.vector import VectorEnv
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback
@@ -38,7 +39,7 @@ from unity_gym_ppo.config.settings import EXTRINSIC, PPOSettings, Schedule
 from unity_gym_ppo.config.validation import validate
 from unity_gym_ppo.envs.behaviors import without_team
 from unity_gym_ppo.envs.lockstep import stream_of, unity_env_in
-from unity_gym_ppo.envs.spaces import sensor_roles
+from unity_gym_ppo.envs.spaces import noted_roles
 from unity_gym_ppo.export.exporter import export_onnx, warn_if_not_exportable
 from unity_gym_ppo.export.wrappers import changes_to_observations
 from unity_gym_ppo.networks.layers import seeded_initialization
@@ -136,6 +137,8 @@ class UnityPPO(OnPolicyAlgorithm):
             raise TypeError(
                 f"policy must be UnityPolicy, a subclass, or one of {list(self.policy_aliases)}, not {policy!r}."
             )
+        if isinstance(env, VectorEnv):
+            raise TypeError("SB3 takes no Gymnasium VectorEnv. For a Unity game, pass a UnityVecEnv.")
         # SB3's types rule out None and schedules for some of these, though it only stores them.
         inherited: dict[str, Any] = {
             "policy": policy,
@@ -429,8 +432,7 @@ class UnityPPO(OnPolicyAlgorithm):
         )
         self._rng = np.random.default_rng(seeds[0])
         streams = read_streams(self.reward_signals, self.gamma)
-        if (unity := unity_env_in(self.env)) is not None:
-            self.policy_kwargs = {**sensor_roles(unity.behavior_spec), **self.policy_kwargs}
+        self.policy_kwargs = {**noted_roles(self.observation_space), **self.policy_kwargs}
         arguments = {"streams": list(streams), "seed": seeds[1], **self.policy_kwargs}
         policy = self.policy_class(self.observation_space, self.action_space, self.lr_schedule, **arguments)
         assert isinstance(policy, UnityPolicy)

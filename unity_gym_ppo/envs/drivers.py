@@ -7,7 +7,13 @@ from gymnasium import spaces
 from mlagents_envs.base_env import ActionTuple, BehaviorSpec
 
 from unity_gym_ppo.envs.roster import Roster, grown
-from unity_gym_ppo.envs.spaces import ActionLayout, action_space_of, observation_of, observation_space_of
+from unity_gym_ppo.envs.spaces import (
+    ActionLayout,
+    action_space_of,
+    is_transformed,
+    observation_of,
+    observation_space_of,
+)
 from unity_gym_ppo.unity.reports import Reports
 
 
@@ -23,8 +29,8 @@ class Predictor(Protocol):
 class Driver:
     """Answers one behavior of one player with a policy's sampled actions, keeping a memory per agent."""
 
-    def __init__(self, policy: Predictor, behavior: str, spec: BehaviorSpec, deterministic: bool = False) -> None:
-        self._policy, self._deterministic = policy, deterministic
+    def __init__(self, policy: Predictor, behavior: str, spec: BehaviorSpec) -> None:
+        self._policy = policy
         self._layout = ActionLayout(action_space_of(spec.action_spec))
         check_fit(policy, behavior, observation_space_of(spec), self._layout.space)
         self._roster = Roster()
@@ -40,8 +46,8 @@ class Driver:
         state = tuple(part[slots].swapaxes(0, 1) for part in self._memory) or None
         observation = observation_of([values[asking] for values in reports.observations], reports.masks[asking])
         # sb3-contrib's maskable models take their masks apart from the observation.
-        masks = {"action_masks": reports.masks[asking]} if _takes_masks(self._policy) else {}
-        actions, state = self._policy.predict(observation, state, starts, self._deterministic, **masks)
+        masks: Any = {"action_masks": reports.masks[asking]} if _takes_masks(self._policy) else {}
+        actions, state = self._policy.predict(observation, state, starts, **masks)
         if state is not None:
             parts = [np.swapaxes(part, 0, 1) for part in state]
             self._memory = self._memory or [grown(part[:0], self._roster.n_slots) for part in parts]
@@ -57,6 +63,14 @@ def _takes_masks(policy: Predictor) -> bool:
 
 def check_fit(policy: Any, behavior: str, observation_space: spaces.Dict, action_space: spaces.Space[Any]) -> None:
     """Compare a policy's spaces, if it tells them, with a behavior's."""
+    changes = getattr(policy, "_trained_wrappers", ())
+    was_normalized = getattr(policy, "_last_original_obs", None) is not None
+    if changes or was_normalized or is_transformed(getattr(policy, "observation_space", None)):
+        raise ValueError(
+            f"The policy for {behavior!r} was trained through {', '.join(changes) or 'a wrapper or transform'}, but "
+            "would see the game's own observations. Pass an object whose predict makes the same change, or for "
+            "VecNormalize an OnnxPolicy of its export."
+        )
     own = getattr(policy, "observation_space", observation_space)
     shapes = {key: part.shape for key, part in observation_space.items()}
     fits = isinstance(own, spaces.Dict) and {key: part.shape for key, part in own.items()} == shapes

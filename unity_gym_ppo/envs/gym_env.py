@@ -1,5 +1,6 @@
 """A Unity game with one agent as a ``gymnasium.Env``."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -47,7 +48,10 @@ class UnityEnv(Face, gym.Env[Observation, Any]):
         """Take the episode that Unity began after an ending, or else reset the game. A seed may restart the player."""
         super().reset(seed=seed)
         if self._env._pool.closed:  # Gymnasium's own envs go on after close, and SB3's checker counts on it.
-            self._env, self._next_start = self._open(), None
+            closed, self._env, self._next_start = self._env, self._open(), None
+            if closed._pool.players[0].has_side_channels:
+                self.set_environment_parameters(closed._pool.parameter_values)
+                self.set_float_properties(closed.float_properties)
         if seed is not None:
             self._env.seed(seed)
         start, self._next_start = self._next_start, None
@@ -72,9 +76,12 @@ class UnityEnv(Face, gym.Env[Observation, Any]):
     def render(self) -> Any:
         return self._picture()
 
-    def action_masks(self) -> np.ndarray:
-        """bool [sum of branches], True where an action is allowed."""
-        return self._env.action_masks()[0]
+    @property
+    def action_masks(self) -> Callable[[], np.ndarray]:
+        """A method that gives bool [sum of branches], True where allowed. It exists only with discrete actions."""
+        if not self._env.has_attr("action_masks"):
+            raise AttributeError(f"Behavior {self.behavior!r} has no discrete actions to mask.")
+        return lambda: self._env.action_masks()[0]
 
 
 def _only_row(observations: Any) -> Observation:

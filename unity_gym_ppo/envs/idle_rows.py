@@ -1,4 +1,4 @@
-"""Refusing SB3's parts that would take an idle row for a real one.
+"""Refusing the algorithms and wrappers that would take an idle row for a real one.
 
 Evaluation and training call the same ``step``, and SB3 tells an env nothing about who is calling. So once a row has
 been idle, the env looks up the call stack: through its wrappers, to the function that drives them.
@@ -8,6 +8,8 @@ import inspect
 from types import FrameType
 from typing import Any
 
+from gymnasium.vector import VectorEnv
+from gymnasium.wrappers import vector
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.vec_env import VecEnv, VecFrameStack, VecMonitor, VecNormalize
 
@@ -23,7 +25,7 @@ def refuse_callers_that_count_idle_rows() -> None:
     frame = inspect.currentframe()
     assert frame is not None
     frame = frame.f_back
-    while frame is not None and isinstance(caller := frame.f_locals.get("self"), VecEnv):
+    while frame is not None and isinstance(caller := frame.f_locals.get("self"), VecEnv | VectorEnv):
         if harm := _harm_of_wrapper(caller):
             raise idle_rows_error(harm)
         frame = frame.f_back
@@ -31,7 +33,7 @@ def refuse_callers_that_count_idle_rows() -> None:
         raise idle_rows_error(harm)
 
 
-def _harm_of_wrapper(wrapper: VecEnv) -> str | None:
+def _harm_of_wrapper(wrapper: object) -> str | None:
     if isinstance(wrapper, VecMonitor):
         return "VecMonitor would count them in episode lengths. Leave it out: the env reports episodes itself."
     if isinstance(wrapper, VecNormalize) and wrapper.training:
@@ -39,6 +41,10 @@ def _harm_of_wrapper(wrapper: VecEnv) -> str | None:
             "VecNormalize would count them in its statistics. Use UnityPPO's policy_kwargs={'normalize': True}, or the "
             "env's transform_observation and transform_reward."
         )
+    if isinstance(wrapper, vector.RecordEpisodeStatistics):
+        return "RecordEpisodeStatistics would count them in episode lengths. Read infos['final_info']['episode']."
+    if isinstance(wrapper, vector.NormalizeReward):
+        return "NormalizeReward would count them in its statistics. Use the env's transform_reward."
     if isinstance(wrapper, VecFrameStack):
         return "VecFrameStack would stack them as frames. Stack in Unity instead, on the sensor."
     return None

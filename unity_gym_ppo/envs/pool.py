@@ -51,7 +51,7 @@ class PlayerPool(Stream):
         self._drivers: dict[tuple[int, str], Driver] = {}
         self.float_properties = FloatPropertiesChannel()
         self._stats, self._parameters = StatsChannel(), ParametersChannel()
-        self._parameter_values: dict[str, Any] = {}
+        self.parameter_values: dict[str, Any] = {}
         self._switchboard = Switchboard([self.float_properties, self._stats, *side_channels])
         self._setup_data = b""  # What the channels said before play began, which restarted players must hear too.
         self._health: dict[str, HealthCheck] = {}
@@ -73,7 +73,7 @@ class PlayerPool(Stream):
         self.require_side_channels("environment parameters")
         for key, value in values.items():
             ParametersChannel().set(key, value, seed=0)  # Refuse a wrong value now, not in the middle of a step.
-        self._parameter_values.update(values)
+        self.parameter_values.update(values)
         self._unsent_parameters.update(values)
 
     @property
@@ -185,7 +185,7 @@ class PlayerPool(Stream):
         seeds = self.seed(self._next_seed)
         self._seed, self._next_seed = self._next_seed, None
         self._player_seeds = seeds
-        self._unsent_parameters = dict(self._parameter_values)
+        self._unsent_parameters = dict(self.parameter_values)
         self._replay = self._setup_data
         self.float_properties.repeat()
         self._has_played = self._is_fresh = False

@@ -29,6 +29,21 @@ def observation_space_of(spec: BehaviorSpec) -> spaces.Dict:
     return spaces.Dict(entries)  # Pairs, since a dict would be sorted: obs_10 before obs_2.
 
 
+def annotate(space: spaces.Dict, spec: BehaviorSpec, transformed: bool) -> spaces.Dict:
+    """Note on a space what it cannot say, since it alone passes through ``DummyVecEnv`` and into a stock zip."""
+    vars(space).update(_sensor_roles=sensor_roles(spec), _is_transformed=transformed)
+    return space
+
+
+def noted_roles(space: spaces.Space[Any]) -> dict[str, tuple[str, ...]]:
+    return getattr(space, "_sensor_roles", {})
+
+
+def is_transformed(space: object) -> bool:
+    """Whether its observations come through an env's ``transform_observation``."""
+    return getattr(space, "_is_transformed", False)
+
+
 def observation_of(sensors: Sequence[np.ndarray], masks: np.ndarray) -> dict[str, np.ndarray]:
     """One real report, or a batch of them, as a member of the observation space."""
     observation = {sensor_key(index): values for index, values in enumerate(sensors)}

@@ -18,7 +18,7 @@ from unity_gym_ppo.envs.pool import PlayerPool
 from unity_gym_ppo.envs.rows import Observations
 from unity_gym_ppo.envs.seating import Seating
 from unity_gym_ppo.envs.sources import Source
-from unity_gym_ppo.envs.spaces import ActionLayout, action_space_of, observation_space_of
+from unity_gym_ppo.envs.spaces import ActionLayout, action_space_of, annotate, observation_space_of
 from unity_gym_ppo.envs.transforms import ObservationTransform, RewardTransform
 from unity_gym_ppo.unity.builtin_channels import EngineChannel
 from unity_gym_ppo.unity.wire_player import LaunchOptions
@@ -135,10 +135,12 @@ class UnityVecEnv(VecEnv):
         self.behavior = behaviors[0]
         self._rows = self._seating.tables[self.behavior]
         self._action_layout = ActionLayout(action_space_of(self.behavior_spec.action_spec))
-        self._transforms_observations = transform_observation is not None
         self._has_idled = False
         self.num_envs, self.render_mode = self._rows.n_rows, render_mode
-        super().__init__(self.num_envs, observation_space_of(self.behavior_spec), self._action_layout.space)
+        space = annotate(
+            observation_space_of(self.behavior_spec), self.behavior_spec, transform_observation is not None
+        )
+        super().__init__(self.num_envs, space, self._action_layout.space)
 
     @property
     def behavior_spec(self) -> BehaviorSpec:
@@ -233,6 +235,11 @@ class UnityVecEnv(VecEnv):
     def _require_all_rows(self, purpose: str, indices: VecEnvIndices) -> None:
         if set(self._get_indices(indices)) != set(range(self.num_envs)):
             raise ValueError(f"Cannot {purpose} for the rows {indices!r} alone: rows share their players.")
+
+    def _double_rows(self) -> None:
+        self._seating = Seating(self._pool, [self.behavior], 2 * self.num_envs // self._pool.n_players)
+        self._rows = self._seating.tables[self.behavior]
+        self.num_envs = self._rows.n_rows
 
     def _choose_behaviors(self, behavior: str | None) -> list[str]:
         return [wait_for_behavior(self._pool, behavior)]

@@ -47,7 +47,8 @@ class UnityVectorEnv(Face, VectorEnv[Any, Any, Any]):
         for row in np.flatnonzero(dones).tolist():
             info = row_infos[row]
             truncations[row] = info["TimeLimit.truncated"]
-            self._add_info(infos, {"final_obs": info["terminal_observation"], "final_info": public_info(info)}, row)
+            final_info = {**public_info(info), "episode": info["episode"]}
+            self._add_info(infos, {"final_obs": info["terminal_observation"], "final_info": final_info}, row)
         return observations, rewards, dones & ~truncations, truncations, infos
 
     def render(self) -> tuple[Any, ...] | None:

@@ -4,7 +4,7 @@ from typing import Any
 
 from stable_baselines3.common import vec_env
 
-from unity_gym_ppo.envs.lockstep import unity_env_in
+from unity_gym_ppo.envs.spaces import is_transformed
 from unity_gym_ppo.export.tracer import NotExportable
 
 _TRANSFORM = "transform_observation"
@@ -25,15 +25,17 @@ def changing_wrappers(env: Any) -> list[vec_env.VecEnvWrapper]:
 
 def changes_to_observations(env: Any) -> list[str]:
     """The names of those wrappers, and of the env's own transform if it has one."""
-    unity = unity_env_in(env)
-    transform = [_TRANSFORM] if unity and unity._transforms_observations else []
+    transform = (
+        [_TRANSFORM] if is_transformed(getattr(getattr(env, "unwrapped", None), "observation_space", None)) else []
+    )
     return [type(wrapper).__name__ for wrapper in changing_wrappers(env)] + transform
 
 
 def normalizer_to_fold(model: Any) -> vec_env.VecNormalize | None:
     """The model's ``VecNormalize``, if it has one. Any other wrapper that matters is refused."""
     env: Any = getattr(model, "env", None)
-    if _TRANSFORM in (*changes_to_observations(env), *getattr(model, "_trained_wrappers", ())):
+    changes = (*changes_to_observations(env), *getattr(model, "_trained_wrappers", ()))
+    if _TRANSFORM in changes or is_transformed(getattr(model, "observation_space", None)):
         raise NotExportable(
             f"The model observes through {_TRANSFORM}, which Unity would not apply. Make that change in the game's "
             "sensor, or in the policy's make_body."

@@ -40,10 +40,19 @@ def _policy(given: Any) -> Any:
     return OnnxPolicy(given) if Path(given).suffix.lower() == ".onnx" else UnityPPO.load(given)
 
 
-def refuse_single_env_keys(hyperparams: Mapping[str, Any]) -> None:
+def refuse_unfit_keys(hyperparams: Mapping[str, Any]) -> None:
+    """Of an entry for a Unity id, what could not take effect."""
     for key in ("env_wrapper", "monitor_kwargs"):
         if hyperparams.get(key):
             raise ValueError(
                 f"{key} cannot be applied to a Unity game, whose agents are not envs of their own. Use "
                 "vec_env_wrapper, or register_env with transform_observation and transform_reward."
             )
+    if hyperparams.get("frame_stack") and not hyperparams.get("vec_env_wrapper"):
+        raise ValueError(
+            "frame_stack cannot stack a Unity game's whole observation. Stack in Unity, on the sensor, or pick one "
+            "sensor with a VecExtractDictObs as vec_env_wrapper."
+        )
+    for key, own in (("seed", "--seed"), ("n_players", "n_envs")):
+        if key in hyperparams["env_kwargs"]:
+            raise ValueError(f"Zoo sets {key} itself. Take it out of env_kwargs, and use {own}.")

@@ -15,10 +15,11 @@ from unity_gym_ppo.algorithms.ppo import UnityPPO
 from unity_gym_ppo.envs.registration import is_unity_id
 from unity_gym_ppo.envs.spaces import sensor_spaces
 from unity_gym_ppo.envs.vec_env import UnityVecEnv
-from unity_gym_ppo.zoo.games import game_arguments, open_game, refuse_single_env_keys
+from unity_gym_ppo.zoo.games import game_arguments, open_game, refuse_unfit_keys
 from unity_gym_ppo.zoo.monitor import EpisodeLog
 
 ALGORITHMS: dict[str, type[BaseAlgorithm]] = {"unity_ppo": UnityPPO}
+_FOR_DICTS = {"MlpPolicy": "MultiInputPolicy", "MlpLstmPolicy": "MultiInputLstmPolicy"}
 
 
 class UnityExperimentManager(ExperimentManager):
@@ -62,9 +63,13 @@ class UnityExperimentManager(ExperimentManager):
         if self.algo in ALGORITHMS or self._is_unity:
             added["policy"] = hyperparams.get("policy", "MultiInputPolicy")
         if self._is_unity:
-            refuse_single_env_keys(hyperparams)
             added["env_kwargs"] = {**(hyperparams.get("env_kwargs") or {}), **from_flags}
+            refuse_unfit_keys({**hyperparams, **added})
             self._n_players = hyperparams.get("n_envs", 1)
+            if not hyperparams.get("vec_env_wrapper"):  # Zoo's default entries are written for plain observations.
+                added["policy"] = _FOR_DICTS.get(added["policy"], added["policy"])
+        if self.optimize_hyperparameters and "gamma" in hyperparams.get("reward_signals", {}).get("extrinsic", {}):
+            raise ValueError("-optimize samples gamma, which reward_signals.extrinsic.gamma would override. Remove it.")
         if self.n_timesteps <= 0 and "n_timesteps" not in hyperparams:
             raise ValueError(f"The entry for {self.env_name.gym_id} in {self.config} needs n_timesteps.")
         saved.update(added)
@@ -117,12 +122,12 @@ class UnityExperimentManager(ExperimentManager):
             raise
 
     def _game_arguments(self, eval_env: bool) -> dict[str, Any]:
-        arguments = {"n_players": self._n_players, **game_arguments(self.env_name.gym_id, self.env_kwargs)}
+        arguments = {**self.env_kwargs, **({"n_players": self._n_players} if self._n_players > 1 else {})}
         if eval_env:
             # A port or log folder of the training env is taken.
             arguments.update(n_players=self.n_eval_envs, base_port=None, log_folder=None)
             arguments.update(self._eval_env_kwargs_args or {})
-        return {**arguments, "seed": self.seed}
+        return game_arguments(self.env_name.gym_id, {**arguments, "seed": self.seed})
 
     def _release(self) -> None:
         """Zoo never closes its evaluation env, nor after an error its training env."""

@@ -96,11 +96,12 @@ def create_test_env(
     # Zoo drops the file's env_kwargs for `record_video`, and whenever training had any from a flag.
     trained = get_saved_hyperparams(stats_path)[0].get("env_kwargs", {}) if stats_path else {}
     given = {key: value for key, value in (env_kwargs or {}).items() if key not in trained or trained[key] != value}
-    is_watched = should_render and "render_mode" not in given
+    given_mode = given.pop("render_mode", None)
+    is_watched = should_render and given_mode is None
     changes = {
         "n_players": n_envs,
         "seed": seed,
-        **(_TO_WATCH if is_watched else {}),
+        **(_TO_WATCH if is_watched else {"no_graphics": False} if given_mode else {}),
         **given,
         "render_mode": "rgb_array",
     }
