@@ -105,8 +105,9 @@ Acrobot-v1:
   # Values have far to fall at first. Unless rewards are scaled, the policy learns to hang still before it finds the goal.
   normalize: {norm_obs: false, norm_reward: true}
   buffer_size: 4096
-  batch_size: 256
+  batch_size: 64
   n_epochs: 4
+  time_horizon: 256
   learning_rate: 0.001
   learning_rate_schedule: linear
   ent_coef: 0.0
