@@ -8,7 +8,7 @@ import torch
 from stable_baselines3.common.evaluation import evaluate_policy
 
 from tests.scoring import expert_play, mean_return, random_play
-from unity_gym_ppo import UnityPPO, UnityVecEnv
+from unity_gym_ppo import UnityPPO, UnityVecEnv, record_demo
 from unity_gym_ppo.scenes.catalog import settings_file
 
 needs_shell = pytest.mark.skipif(sys.platform == "win32", reason="the stand-in build is a shell script")
@@ -52,6 +52,21 @@ def train_scene(source, seed, **changes):
             settings_file(source.partition(":")[2]), env, seed=seed, summary_freq=None, **changes
         )
         return model.learn(model.max_steps, log_interval=None)
+
+
+def record_expert(scene, path, n_episodes, env_args=(), **options):
+    with UnityVecEnv(f"scene:{scene}", seed=2000, env_args=env_args) as env:
+        [game] = env._pool.players[0].scenes.values()
+
+        def expert(_):
+            actions, chosen = env.behavior_spec.action_spec.empty_action(env.num_envs), game.expert(game.waiting)
+            rows = env._seating.deciding_rows(env.behavior)
+            for kind in ("continuous", "discrete"):
+                if getattr(actions, kind).size:
+                    getattr(actions, kind)[rows] = getattr(chosen, kind)
+            return env._action_layout.to_space(actions)
+
+        return record_demo(expert, env, path, n_episodes, **options)
 
 
 def score(model, scene, episodes):

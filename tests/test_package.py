@@ -14,7 +14,7 @@ ROOMS = [
     ["algorithms"],
     ["rewards", "export"],
     ["networks"],
-    ["config"],
+    ["config", "demos"],
     ["envs"],
     ["scenes"],
     ["unity"],
@@ -38,7 +38,7 @@ def test_imports_point_down_the_rooms():
 
 
 def test_the_player_the_config_and_the_command_line_start_without_torch():
-    modules = ["scenes.player", "cli.main", "config.run_config", "envs.connection"]
+    modules = ["scenes.player", "cli.main", "config.run_config", "envs.connection", "demos.loading"]
     imports = "; ".join(f"import unity_gym_ppo.{module}" for module in modules)
     assert run_python(f"import sys; {imports}; print('torch' in sys.modules)").strip() == "False"
 

@@ -1,7 +1,7 @@
 """Scenes that exist to be awkward."""
 
 import numpy as np
-from mlagents_envs.base_env import ActionSpec, BehaviorSpec, ObservationSpec, ObservationType
+from mlagents_envs.base_env import ActionSpec, ActionTuple, BehaviorSpec, ObservationSpec, ObservationType
 
 from unity_gym_ppo.scenes.scene import Scene, vector_sensor
 from unity_gym_ppo.unity.builtin_channels import Aggregation
@@ -257,6 +257,56 @@ class Both(Toy):
         signs = (self.continuous * self.cue[:, None] * [1, -1, 1] > 0).all(axis=1)
         self.rewards += signs & (self.discrete[:, 0] == (self.cue > 0)) & (self.discrete[:, 1] == self.cue + 1)
         self.end_episode(self.waiting)
+
+
+class Cue(Toy):
+    """Each step shows a random cue, and the expert copies it: 0.9 times its sign, and its number."""
+
+    spec = BehaviorSpec([vector_sensor(3)], ActionSpec(1, (3,)))
+    default_agents = 4
+    max_step = 10
+
+    def build(self):
+        self.cue = np.zeros(self.n_agents, int)
+
+    def begin_episode(self, seats):
+        self.cue[seats] = self.rng.integers(3, size=len(seats))
+
+    def observe(self, seats):
+        return [np.eye(3, dtype=np.float32)[self.cue[seats]]]
+
+    def simulate(self):
+        self.rewards += self.discrete[:, 0] == self.cue
+        self.begin_episode(self.seats)
+
+    def expert(self, seats):
+        return ActionTuple(0.9 * np.sign(self.cue[seats, None] - 0.5), self.cue[seats, None])
+
+
+class Payslip(Toy):
+    """Episodes of three steps. Each pays the agent 1 and its group -0.5, and shows a bonus of 2 in column 1."""
+
+    spec = BehaviorSpec([vector_sensor(2, "Slip")], ActionSpec(1, ()))
+    default_agents = 8
+
+    def observe(self, seats):
+        return [np.column_stack([self.ticks[seats], 2 * (self.ticks[seats] > 0)]).astype(np.float32)]
+
+    def simulate(self):
+        self.rewards += 1
+        self.group_rewards -= 0.5
+        self.end_episode(np.flatnonzero(self.ticks == 3))
+
+
+class Ramp(Toy):
+    """A smooth float grid that no byte could hold."""
+
+    spec = BehaviorSpec([image((3, 20, 22), "Grid")], ActionSpec(1, ()))
+    max_step = 4
+
+    def observe(self, seats):
+        ramp = np.linspace(0, 0.1, 20 * 22).reshape(20, 22) + np.array([0.01, 0.8, 0.4])[:, None, None]
+        return [np.float32([ramp] * len(seats))]
 
 
 def _is_scene(value):

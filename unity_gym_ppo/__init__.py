@@ -13,6 +13,8 @@ __version__ = "0.1.0"
 
 if TYPE_CHECKING:
     from unity_gym_ppo.algorithms.ppo import UnityPPO
+    from unity_gym_ppo.demos.loading import load_demo
+    from unity_gym_ppo.demos.recording import record_demo
     from unity_gym_ppo.envs.decision_buffer import DecisionRolloutBuffer
     from unity_gym_ppo.envs.gym_env import UnityEnv
     from unity_gym_ppo.envs.parallel_env import UnityParallelEnv as UnityParallelEnv
@@ -38,6 +40,8 @@ _HOMES = {
     "UnityVecEnv": "envs.vec_env",
     "UnityVectorEnv": "envs.vector_env",
     "export_onnx": "export.exporter",
+    "load_demo": "demos.loading",
+    "record_demo": "demos.recording",
 }
 # UnityParallelEnv is left out, so that a star import works without PettingZoo.
 __all__ = [
@@ -53,6 +57,8 @@ __all__ = [
     "UnityVecEnv",
     "UnityVectorEnv",
     "export_onnx",
+    "load_demo",
+    "record_demo",
     "register_env",
 ]
 

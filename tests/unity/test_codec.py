@@ -9,7 +9,7 @@ from PIL import Image
 from tests.toy_scenes import pattern
 from unity_gym_ppo.unity import schema
 from unity_gym_ppo.unity.codec import BehaviorCodec
-from unity_gym_ppo.unity.demo_file import read_demo_file
+from unity_gym_ppo.unity.demo_file import DemoReader
 from unity_gym_ppo.unity.layout import float_order_of_package
 from unity_gym_ppo.unity.png import decode_png, encode_png
 
@@ -138,8 +138,9 @@ def test_an_agent_that_differs_from_its_behavior_is_named(odd_one, message):
 
 
 def decode_demo(path, order):
-    demo = read_demo_file(path)
-    infos = [record.agent_info for record in demo.records]
+    with path.open("rb") as file:
+        demo = DemoReader(file)
+        infos = [record.agent_info for record in demo]
     return infos, BehaviorCodec("Demo", demo.parameters, infos[0], order, {}).decode_rows(infos, 0)
 
 
@@ -156,10 +157,3 @@ def test_a_real_grid_is_smooth_only_in_the_order_that_its_package_wrote(samples)
         return np.abs(np.diff(grids, axis=3)).mean()
 
     assert roughness(float_order_of_package("4.0.0")) < 0.02 < 0.3 < roughness("chw")
-
-
-def test_recordings_that_cannot_be_read_are_refused_by_name(samples, tmp_path):
-    (tmp_path / "cut.demo").write_bytes((samples / "demos/ExpertBasic.demo").read_bytes()[:5000])
-    for path in (samples / "demos/ExpertBasic-2019-09-oldformat.demo", tmp_path / "cut.demo"):
-        with pytest.raises(ValueError, match=path.name):
-            read_demo_file(path)

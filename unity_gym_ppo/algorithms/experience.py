@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from unity_gym_ppo.algorithms import frames
 from unity_gym_ppo.envs.roster import Roll, grown
 from unity_gym_ppo.envs.spaces import MASK_KEY
+from unity_gym_ppo.unity import frames
 from unity_gym_ppo.unity.reports import Reports
 
 _NONE = -1
@@ -27,12 +27,19 @@ class Experience:
         memory_size: The size of an agent's state; 0 without memory.
         sequence_length: Segments are trained on in sequences of this length; 1 without memory.
         expected_rows: About how many rows an update uses.
+        info_keys: The ``info`` values that are kept with each transition.
     """
 
     def __init__(
-        self, sensor_keys: Sequence[str], action_size: int, memory_size: int, sequence_length: int, expected_rows: int
+        self,
+        sensor_keys: Sequence[str],
+        action_size: int,
+        memory_size: int,
+        sequence_length: int,
+        expected_rows: int,
+        info_keys: Sequence[str] = (),
     ) -> None:
-        self.sequence_length = sequence_length
+        self.sequence_length, self.info_keys = sequence_length, info_keys
         self._sensor_keys = list(sensor_keys)
         self._capacity = int(_GROWTH * expected_rows)
         self.size = 0
@@ -44,6 +51,8 @@ class Experience:
             "rewards": self._allocate((), np.float32),
             "group_rewards": self._allocate((), np.float32),
             "terminated": self._allocate((), bool),
+            "truncated": self._allocate((), bool),
+            "infos": self._allocate((len(info_keys),), np.float32),
             "next_row": self._allocate((), np.intp),
             "segment": self._allocate((), np.int64),
             # Memory before the row's observation. The critic's is filled in at an update, where a sequence starts.
@@ -79,6 +88,7 @@ class Experience:
         finished = self._segment_length[slots] >= time_horizon
         if n_ended:
             columns["terminated"][closed[:n_ended]] = ~reports.interrupted[answers[:n_ended]]
+            columns["truncated"][closed[:n_ended]] = reports.interrupted[answers[:n_ended]]
             self._open_row[slots[:n_ended]] = _NONE
             finished[:n_ended] = True
         if finished.any():
@@ -139,7 +149,7 @@ class Experience:
         for key, values in arrived.items():
             self._store(key, rows, values)
         self.columns["next_row"][rows] = self.columns["segment"][rows] = _NONE
-        self.columns["terminated"][rows] = False
+        self.columns["terminated"][rows] = self.columns["truncated"][rows] = False
         self.size = rows.stop
         return rows.start
 

@@ -6,7 +6,6 @@ from contextlib import contextmanager
 from typing import Any
 
 import torch
-from stable_baselines3.common.policies import BasePolicy
 
 
 def first_non_finite(state: Any, path: str = "") -> str | None:
@@ -21,11 +20,15 @@ def first_non_finite(state: Any, path: str = "") -> str | None:
 
 
 @contextmanager
-def all_or_nothing(policy: BasePolicy) -> Iterator[None]:
-    """Undo an update that fails or leaves a non-finite number. Checking once at its end spares a wait per minibatch."""
+def all_or_nothing(parts: Mapping[str, Any]) -> Iterator[None]:
+    """Undo an update that fails or leaves a non-finite number. Checking once at its end spares a wait per minibatch.
+
+    Args:
+        parts: By name, the modules and optimizers that it changes.
+    """
 
     def state() -> dict[str, Any]:
-        return {"policy": policy.state_dict(), "optimizer": policy.optimizer.state_dict()}
+        return {name: part.state_dict() for name, part in parts.items()}
 
     before = copy.deepcopy(state())
     try:
@@ -38,6 +41,6 @@ def all_or_nothing(policy: BasePolicy) -> Iterator[None]:
                 "layer."
             )
     except BaseException:
-        policy.load_state_dict(before["policy"])
-        policy.optimizer.load_state_dict(before["optimizer"])
+        for name, part in parts.items():
+            part.load_state_dict(before[name])
         raise

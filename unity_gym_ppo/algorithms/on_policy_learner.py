@@ -1,5 +1,6 @@
 """An on-policy model's side of the training loop."""
 
+import warnings
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
@@ -34,9 +35,11 @@ class OnPolicyLearner:
             memory_size,
             sequence_length,
             model._rows_per_update,
+            model._teachers.info_keys,
         )
         self._roster = Roster()
         self._steps = StepGrouper(model.n_envs, model.policy.action_layout)
+        self._unseen_info_keys = set(model._teachers.info_keys)
         self.finished = True
 
     def start(self, callback: BaseCallback, log_interval: int | None) -> None:
@@ -52,6 +55,8 @@ class OnPolicyLearner:
         model = self._model
         roll = self._roster.admit(reports)
         closed = self.experience.add(reports, roll, self._roster.n_slots, model.time_horizon)
+        if self.experience.info_keys and (step := self._stream.last_step) is not None:
+            self._store_infos(closed, [step["infos"][row] for row in reports.agents[roll.answers]])
         self._reports, self._deciding_slots = reports, roll.slots[reports.n_ended :]
         if self.finished:
             return
@@ -95,6 +100,14 @@ class OnPolicyLearner:
             samples = distribution.sample()
             return samples.cpu().numpy(), distribution.log_prob_parts(samples).cpu().numpy(), states
 
+    def _store_infos(self, rows: np.ndarray, infos: list[dict[str, Any]]) -> None:
+        for column, key in enumerate(self.experience.info_keys):
+            try:
+                self.experience.columns["infos"][rows, column] = [float(info.get(key, 0)) for info in infos]
+            except (TypeError, ValueError) as error:
+                raise ValueError(f"A reward stream reads info[{key!r}], which must be a number: {error}.") from None
+        self._unseen_info_keys.difference_update(*infos)
+
     def _sensors(self, reports: Reports) -> dict[str, np.ndarray]:
         return dict(zip(self._sensor_keys, reports.observations, strict=True))
 
@@ -124,6 +137,11 @@ class OnPolicyLearner:
     def _update(self) -> None:
         model = self._model
         self._callback.on_rollout_end()
+        while self._unseen_info_keys:
+            key = self._unseen_info_keys.pop()
+            warnings.warn(
+                f"A reward stream reads info[{key!r}], which no step has had so far. It counts as 0.", stacklevel=2
+            )
         model.train()
         self.experience.discard_finished()
         self._iteration += 1

@@ -31,7 +31,7 @@ _ESSENTIAL = (
 _SETTINGS = (*PPOSettings.model_fields, "seed", "verbose", "tensorboard_log", "_stats_window_size")
 _PROGRESS = ("num_timesteps", "_total_timesteps", "_lifetime_steps", "_n_updates", "_normalizer_stage")
 _HISTORIES = ("ep_info_buffer", "ep_success_buffer")
-_VARIABLES, _OPTIMIZER = "pytorch_variables", "policy.optimizer"
+_VARIABLES = "pytorch_variables"
 
 
 def save_model(model: "UnityPPO", location: Location, exclude: Iterable[str], include: Iterable[str]) -> None:
@@ -95,7 +95,11 @@ def load_model(
 
     variables = tensors.pop(_VARIABLES)
     try:
-        model.set_parameters({_OPTIMIZER: model.policy.optimizer.state_dict(), **tensors})
+        # An optimizer may have been left out in saving, and cloning may have been turned on or off since.
+        fresh = {name: state for name, state in model.get_parameters().items() if name.endswith("optimizer")}
+        if model.cloning_optimizer is None:
+            tensors.pop("cloning_optimizer", None)
+        model.set_parameters({**fresh, **tensors})
     except (RuntimeError, ValueError) as error:
         raise ValueError(f"The weights in {location} do not fit the network that its settings build: {error}") from None
     model._normalizer_stage = attributes.get("_normalizer_stage", model._normalizer_stage)

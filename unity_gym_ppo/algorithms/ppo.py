@@ -5,6 +5,8 @@ import secrets
 import warnings
 from collections import defaultdict, deque
 from collections.abc import Iterable, Mapping
+from functools import partial
+from operator import attrgetter
 from pathlib import Path
 from time import time_ns
 from typing import Any, ClassVar, TypeVar
@@ -29,14 +31,17 @@ from unity_gym_ppo.algorithms.loop import TrainingLoop
 from unity_gym_ppo.algorithms.on_policy_learner import OnPolicyLearner
 from unity_gym_ppo.algorithms.persistence import load_model, save_model
 from unity_gym_ppo.algorithms.ppo_loss import approximate_kl, clip_fraction, clipped_policy_loss, clipped_value_loss
+from unity_gym_ppo.algorithms.pretraining import model_for_demo, pretrain
 from unity_gym_ppo.algorithms.rollout import Minibatch, Rollout
 from unity_gym_ppo.algorithms.schedules import LINEAR_ENDS, scheduled_value, with_implied
 from unity_gym_ppo.algorithms.small_mlp import SmallMlp, is_plain_mlp
 from unity_gym_ppo.algorithms.steps import close_progress_bars
+from unity_gym_ppo.algorithms.teachers import Teachers
 from unity_gym_ppo.algorithms.training_log import TrainingLog
 from unity_gym_ppo.config.run_config import read_config
 from unity_gym_ppo.config.settings import EXTRINSIC, PPOSettings, Schedule
 from unity_gym_ppo.config.validation import validate
+from unity_gym_ppo.demos.demonstrations import Demonstrations
 from unity_gym_ppo.envs.behaviors import without_team
 from unity_gym_ppo.envs.lockstep import stream_of, unity_env_in
 from unity_gym_ppo.envs.spaces import noted_roles
@@ -44,7 +49,8 @@ from unity_gym_ppo.export.exporter import export_onnx, warn_if_not_exportable
 from unity_gym_ppo.export.wrappers import changes_to_observations
 from unity_gym_ppo.networks.layers import seeded_initialization
 from unity_gym_ppo.networks.policy import UnityPolicy
-from unity_gym_ppo.rewards.streams import build_signals, read_streams
+from unity_gym_ppo.rewards.built_in import SignalContext
+from unity_gym_ppo.rewards.streams import build_signals, hidden_columns, read_streams
 
 SelfUnityPPO = TypeVar("SelfUnityPPO", bound="UnityPPO")
 _DEFAULT_BUFFER_SIZE = 10_240
@@ -79,8 +85,10 @@ class UnityPPO(OnPolicyAlgorithm):
         clip_range_schedule: Likewise, to 0.1.
         ent_coef_schedule: Likewise, to 1e-5.
         max_steps: The length of the schedules, counted over all calls of `learn`. By default, the total of each call.
-        reward_signals: Settings by stream name: ``gamma``, ``strength``, ``bootstrap_endings``, and for a
-            `RewardSignal` of your own, ``signal_class`` and its arguments. By default, the extrinsic stream alone.
+        reward_signals: Settings by stream name: ``extrinsic``, ``curiosity``, ``rnd`` and ``gail`` with ML-Agents'
+            keys, a name with a ``source`` for another reward from the game, or one with a ``signal_class`` for a
+            `RewardSignal` of your own. By default, the extrinsic stream alone.
+        behavioral_cloning: Clone a recording after each update: ``demo_path``, and ML-Agents' other keys.
         summary_freq: Write the logs every this many steps, instead of after updates.
         stats_window_size: The episodes that ``rollout/`` statistics average over.
         tensorboard_log: The folder for TensorBoard's files.
@@ -120,6 +128,7 @@ class UnityPPO(OnPolicyAlgorithm):
         ent_coef_schedule: str = "constant",
         max_steps: int | None = None,
         reward_signals: Mapping[str, Mapping[str, Any]] | None = None,
+        behavioral_cloning: Mapping[str, Any] | None = None,
         summary_freq: int | None = None,
         stats_window_size: int = 100,
         tensorboard_log: str | None = None,
@@ -175,6 +184,7 @@ class UnityPPO(OnPolicyAlgorithm):
         self.clip_range_schedule, self.ent_coef_schedule = clip_range_schedule, ent_coef_schedule
         self.max_steps, self.summary_freq = max_steps, summary_freq
         self.reward_signals = {EXTRINSIC: {}} if reward_signals is None else reward_signals
+        self.behavioral_cloning = behavioral_cloning
         self._chooses_device = device == "auto"
         self._lifetime_steps = 0  # Unlike `num_timesteps`, never reset.
         self._normalizer_stage = "empty"  # Then "primed" from the first reports, then "trained".
@@ -183,11 +193,15 @@ class UnityPPO(OnPolicyAlgorithm):
         self._log = TrainingLog()
         self._threads_for_update, self._updates_at_start = 1, 0
         self._training: tuple[TrainingLoop, OnPolicyLearner] | None = None
-        self._own_attributes = {*vars(self), "_own_attributes"} - from_subclass
+        self._own_attributes = {*vars(self), "_own_attributes", "_teachers"} - from_subclass
         if _init_setup_model:
             if env is None:
-                raise ValueError("UnityPPO needs an env. To use a saved model without one, call UnityPPO.load.")
+                raise ValueError(
+                    "UnityPPO needs an env. To use a saved model without one, "
+                    "call UnityPPO.load; to clone a recording, UnityPPO.from_demo."
+                )
             self._setup_model()
+            self._teachers.prepare(read_streams(self.reward_signals, self.gamma))  # A wrong recording is told now.
 
     @classmethod
     def from_config(
@@ -226,6 +240,37 @@ class UnityPPO(OnPolicyAlgorithm):
         """
         return import_checkpoint(cls, checkpoint, env, settings)
 
+    @classmethod
+    def from_demo(
+        cls: type[SelfUnityPPO], demo: str | os.PathLike[str] | Demonstrations, **settings: Any
+    ) -> SelfUnityPPO:
+        """Build an untrained model with a recording's sensors and actions, to `pretrain` with no game running.
+
+        Args:
+            demo: A path, or what `load_demo` returned.
+            settings: Constructor arguments.
+        """
+        return model_for_demo(cls, demo, settings)
+
+    def pretrain(
+        self: SelfUnityPPO,
+        demo: str | os.PathLike[str] | Demonstrations,
+        n_epochs: int = 50,
+        *,
+        batch_size: int = 64,
+        learning_rate: float = 1e-3,
+    ) -> SelfUnityPPO:
+        """Teach the actor to do what a recording does. The env, if there is one, is not stepped.
+
+        Args:
+            demo: A path, or what `load_demo` returned.
+            n_epochs: The passes over it.
+            batch_size: The transitions in a minibatch.
+            learning_rate: For an Adam of this call's own. It falls linearly over the epochs.
+        """
+        pretrain(self, demo, n_epochs, batch_size, learning_rate)
+        return self
+
     def learn(
         self: SelfUnityPPO,
         total_timesteps: int,
@@ -239,6 +284,7 @@ class UnityPPO(OnPolicyAlgorithm):
         if self.env is None:
             raise ValueError("This model has no env to learn in. Pass env to load, or call set_env.")
         self._check_settings()
+        self._teachers.prepare(read_streams(self.reward_signals, self.gamma))
         self._start_counting(total_timesteps, reset_num_timesteps, tb_log_name)
         if reset_num_timesteps or self._training is None:
             stream, behavior = stream_of(self.env)
@@ -251,7 +297,11 @@ class UnityPPO(OnPolicyAlgorithm):
         callback.on_training_start(
             {**known, "log_interval": log_interval, "reset_num_timesteps": reset_num_timesteps}, {}
         )
-        self._threads_for_update = 1 if is_small(self.policy, self.batch_size) else torch.get_num_threads()
+        self._threads_for_update = (
+            1
+            if is_small(torch.nn.ModuleList([self.policy, self.signals]), self.batch_size)
+            else torch.get_num_threads()
+        )
         try:
             # NumPy does not warn here, since `all_or_nothing` and the learner check the results.
             with torch_threads(1), threadpool_limits(1, "blas"), np.errstate(over="ignore", invalid="ignore"):
@@ -283,14 +333,18 @@ class UnityPPO(OnPolicyAlgorithm):
             )
         update_learning_rate(policy.optimizer, coefficients["learning_rate"])
         streams = read_streams(self.reward_signals, self.gamma)
-        with torch_threads(self._threads_for_update), all_or_nothing(policy):
+        with torch_threads(self._threads_for_update), all_or_nothing(self._learned_parts):
             rollout = Rollout(experience, policy, streams, self.signals, self.gae_lambda)
             policy.set_training_mode(True)
+            self.signals.train()
             statistics = self._optimize(rollout, coefficients)
             # Only now, so that the update saw what the actor saw. The priming rows are among these.
             policy.inputs.update_statistics(
                 experience.observations, rollout.rows, restart=self._normalizer_stage == "primed"
             )
+            taught = self._teachers.finish_update()
+        for tag, value in taught.items():
+            self._log.add(tag, value)
         self._normalizer_stage = "trained"
         self._n_updates += self.n_epochs
         self._record_update(rollout, {**statistics, **coefficients})
@@ -336,6 +390,7 @@ class UnityPPO(OnPolicyAlgorithm):
             if self.max_grad_norm is not None:
                 torch.nn.utils.clip_grad_norm_(self.policy.parameters(), self.max_grad_norm)
             optimizer.step()
+            self._teachers.train_signals(partial(rollout.transitions, batch._rows))
         statistics = {}
         if "log_ratios" in history:
             log_ratios = torch.cat(history.pop("log_ratios"))
@@ -413,6 +468,14 @@ class UnityPPO(OnPolicyAlgorithm):
         )
 
     @property
+    def signal_optimizer(self) -> torch.optim.Optimizer | None:
+        return self._teachers.signal_optimizer
+
+    @property
+    def cloning_optimizer(self) -> torch.optim.Optimizer | None:
+        return self._teachers.cloning_optimizer
+
+    @property
     def lr_schedule(self) -> Schedule:
         return lambda remaining: scheduled_value(
             "learning_rate", self.learning_rate, self.learning_rate_schedule, remaining
@@ -434,13 +497,16 @@ class UnityPPO(OnPolicyAlgorithm):
         streams = read_streams(self.reward_signals, self.gamma)
         self.policy_kwargs = {**noted_roles(self.observation_space), **self.policy_kwargs}
         arguments = {"streams": list(streams), "seed": seeds[1], **self.policy_kwargs}
+        if hidden := hidden_columns(streams, self.observation_space):
+            arguments["hidden_columns"] = [*arguments.get("hidden_columns", ()), *hidden]
         policy = self.policy_class(self.observation_space, self.action_space, self.lr_schedule, **arguments)
         assert isinstance(policy, UnityPolicy)
         with seeded_initialization(seeds[2]):
-            signals = build_signals(streams, self.observation_space, self.action_space)
+            signals = build_signals(streams, SignalContext(self.observation_space, self.action_space, policy.settings))
         if self._chooses_device:
             self.device = choose_device(policy, self.batch_size)
         self.policy, self.signals = policy.to(self.device), signals.to(self.device)
+        self._teachers = Teachers(self, streams)
         reconcile_float_orders(self)
         warn_if_not_exportable(policy)
 
@@ -495,4 +561,9 @@ class UnityPPO(OnPolicyAlgorithm):
         self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
 
     def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
-        return ["policy", "policy.optimizer", *(["signals"] if self.signals.state_dict() else [])], []
+        optimizers = [name for name in ("signal_optimizer", "cloning_optimizer") if getattr(self, name) is not None]
+        return ["policy", "policy.optimizer", *(["signals"] if self.signals.state_dict() else []), *optimizers], []
+
+    @property
+    def _learned_parts(self) -> dict[str, Any]:
+        return {name: attrgetter(name)(self) for name in self._get_torch_save_params()[0]}

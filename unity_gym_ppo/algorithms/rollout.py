@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,10 +11,11 @@ from torch import Tensor, nn
 from unity_gym_ppo.algorithms.experience import Experience
 from unity_gym_ppo.algorithms.gae import estimate_advantages
 from unity_gym_ppo.algorithms.hardware import release_freed_memory
-from unity_gym_ppo.algorithms.sequences import cut_into_sequences, spans, unroll_critic
+from unity_gym_ppo.algorithms.sequences import unroll_critic
 from unity_gym_ppo.config.settings import StreamSettings
 from unity_gym_ppo.networks.memory import Sequences
 from unity_gym_ppo.networks.policy import UnityPolicy
+from unity_gym_ppo.networks.sequences import cut_into_sequences, shuffled_batches, spans
 from unity_gym_ppo.rewards.signal import Transitions
 
 # What one pass without gradients may take, which bounds its memory.
@@ -32,6 +34,7 @@ class Minibatch:
     old_values: Tensor  # [B, S]
     returns: Tensor  # [B, S]
     sequences: Sequences | None = None  # With memory.
+    _rows: np.ndarray | None = None  # [B], of the experience
 
 
 class Rollout:
@@ -54,6 +57,7 @@ class Rollout:
         gae_lambda: float,
     ) -> None:
         self._policy, self._device, self._columns = policy, policy.device, experience.columns
+        self._info_keys = experience.info_keys
         self.rows, segment_lengths = experience.finished_segments()
         # Without memory, each row is a sequence of its own.
         self._sequence_length = experience.sequence_length
@@ -89,14 +93,19 @@ class Rollout:
             advantages = (advantages - advantages.mean()) / (advantages.std() + 1e-10)
         acted = [self._columns[name][self.rows] for name in ("actions", "log_probs")]
         tensors = [self._tensor(column) for column in (self.rows, *acted, advantages, self.values, self.returns)]
-        count, starts = len(self._lengths), np.cumsum(self._lengths) - self._lengths
-        per_batch = min(max(batch_size // self._sequence_length, 1), count)
+        starts = np.cumsum(self._lengths) - self._lengths
         for _ in range(n_epochs):
-            chosen = rng.permutation(count)[: count // per_batch * per_batch].reshape(-1, per_batch)
-            order = self._tensor(spans(starts[chosen.ravel()], self._lengths[chosen.ravel()]))
+            chosen = shuffled_batches(len(self._lengths), batch_size // self._sequence_length, rng)
+            places = spans(starts[chosen.ravel()], self._lengths[chosen.ravel()])
+            order = self._tensor(places)
             sizes = self._lengths[chosen].sum(axis=1).tolist()
-            for picked, rows, *rest in zip(chosen, *(tensor[order].split(sizes) for tensor in tensors), strict=True):
+            shuffled = (
+                np.split(self.rows[places], np.cumsum(sizes)[:-1]),
+                *(tensor[order].split(sizes) for tensor in tensors),
+            )
+            for picked, cpu_rows, rows, *rest in zip(chosen, *shuffled, strict=True):
                 batch = Minibatch(self._gather(rows), *rest)
+                batch._rows = cpu_rows
                 if self._policy.memory_size:
                     actor, critic = (
                         self._column(name, self.rows[starts[picked]]) for name in ("actor_state", "critic_state")
@@ -133,11 +142,16 @@ class Rollout:
             following, _ = memory(following, self._column("critic_state", bootstrap_rows))
         return policy.value_head(features).cpu().numpy(), policy.value_head(following).cpu().numpy()
 
-    def _compute_rewards(self, streams: Mapping[str, StreamSettings], signals: nn.ModuleList) -> np.ndarray:
+    def _compute_rewards(self, streams: Mapping[str, StreamSettings], signals: Any) -> np.ndarray:
         rewards = np.empty((len(self.rows), len(streams)), np.float32)
-        for start in range(0, len(self.rows), self._rows_per_pass):
-            part = slice(start, start + self._rows_per_pass)
-            transitions = self._transitions(self.rows[part])
+        parts = [slice(start, start + self._rows_per_pass) for start in range(0, len(self.rows), self._rows_per_pass)]
+        signals.eval()
+        if watching := [signal for signal in signals if signal._overrides("update_statistics")]:
+            for transitions in (self.transitions(self.rows[part]) for part in parts):
+                for signal in watching:
+                    signal.update_statistics(transitions)
+        for part in parts:
+            transitions = self.transitions(self.rows[part])
             for index, (name, stream) in enumerate(streams.items()):
                 paid = signals[index](transitions)
                 if paid.shape != transitions.rewards.shape:
@@ -150,7 +164,7 @@ class Rollout:
                     raise FloatingPointError(f"The reward signal {name!r} gave a NaN or infinite reward.")
         return rewards
 
-    def _transitions(self, rows: np.ndarray) -> Transitions:
+    def transitions(self, rows: Any) -> Transitions:
         def gather(following: bool) -> dict[str, Tensor]:
             return self._policy.inputs.as_floats(
                 self._gather(self._column("next_row", rows) if following else self._tensor(rows))
@@ -163,5 +177,8 @@ class Rollout:
             rewards=self._column("rewards", rows),
             group_rewards=self._column("group_rewards", rows),
             terminated=self._column("terminated", rows),
+            truncated=self._column("truncated", rows),
+            _samples=self._column("actions", rows)[:, : self._policy.action_spec.continuous_size],
+            _infos=dict(zip(self._info_keys, self._column("infos", rows).unbind(dim=1), strict=True)),
             _gather=gather,
         )

@@ -1,4 +1,4 @@
-"""Segments as sequences for a network with memory."""
+"""The critic's memory over an update's sequences."""
 
 from collections.abc import Callable
 
@@ -7,19 +7,7 @@ import torch
 from torch import Tensor
 
 from unity_gym_ppo.networks.memory import Memory
-
-
-def cut_into_sequences(segment_lengths: np.ndarray, sequence_length: int) -> np.ndarray:
-    """The lengths of the sequences: each segment gives whole ones, then a shorter one for what is left."""
-    counts = -(-segment_lengths // sequence_length)
-    lengths = np.full(counts.sum(), sequence_length)
-    lengths[np.cumsum(counts) - 1] = segment_lengths - (counts - 1) * sequence_length
-    return lengths
-
-
-def spans(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-    """``range(start, start + length)`` for each pair, end to end."""
-    return np.arange(lengths.sum()) + np.repeat(starts - (np.cumsum(lengths) - lengths), lengths)
+from unity_gym_ppo.networks.sequences import spans
 
 
 def unroll_critic(

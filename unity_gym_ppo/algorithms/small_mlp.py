@@ -73,7 +73,7 @@ def is_plain_mlp(policy: UnityPolicy) -> bool:
     """Whether this is the stock network over vector sensors, with nothing added, replaced, frozen or hooked."""
     stock = (UnityPolicy, SensorInputs, Normalizer, Body, ActionHead, nn.ModuleList, nn.Sequential, nn.Linear, nn.SiLU)
     return (
-        not policy.settings.conditional_sigma
+        not (policy.settings.conditional_sigma or policy.settings.hidden_columns)
         and all(
             type(part) in stock and not part._forward_hooks and not part._forward_pre_hooks for part in policy.modules()
         )

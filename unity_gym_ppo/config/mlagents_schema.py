@@ -1,11 +1,22 @@
 """The keys of ML-Agents' YAML, under their own names."""
 
+import warnings
 from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import Field, model_validator
+from pydantic import ConfigDict, Field, model_validator
 
-from unity_gym_ppo.config.settings import EXTRINSIC, GoalConditioning, MemorySize, ScheduleKind, VisualEncoder
+from unity_gym_ppo._arguments import describe_choices
+from unity_gym_ppo.config.settings import (
+    EXTRINSIC,
+    CloningSettings,
+    DemoSource,
+    ExtrinsicSettings,
+    GoalConditioning,
+    MemorySize,
+    ScheduleKind,
+    VisualEncoder,
+)
 from unity_gym_ppo.config.validation import (
     AnyCase,
     Count,
@@ -65,25 +76,73 @@ class Network(_Section):
     memory: Memory | None = None
 
 
-class Extrinsic(_Section):
+class _Signal(_Section):
     gamma: Fraction = 0.99
     strength: Number = 1.0
-    network_settings: Network | None = None  # mlagents-learn writes it, though this signal has no network.
+    bootstrap_endings: bool | None = None
+    network_settings: Network | None = None  # mlagents-learn also writes it for a signal that has no network.
+
+    def entry(self) -> dict[str, Any]:
+        """Its entry in `UnityPPO`'s ``reward_signals``."""
+        return self.model_dump(exclude={"network_settings", "encoding_size"}, exclude_none=True)
 
 
-class RewardSignals(_Section):
-    lacking = ("curiosity", "gail", "rnd")
+class Extrinsic(_Signal, ExtrinsicSettings):
+    pass
 
-    extrinsic: Extrinsic = Field(default_factory=Extrinsic)
+
+class Novelty(_Signal):
+    learning_rate: NonNegative | None = None
+    encoding_size: Count | None = None  # The older name of hidden_units.
+
+    def entry(self) -> dict[str, Any]:
+        network = self.network_settings or Network(hidden_units=self.encoding_size)  # type: ignore[arg-type]
+        if network.memory is not None:
+            warnings.warn("A reward signal's network has no memory, so that setting is ignored.", stacklevel=2)
+        return {**super().entry(), "network_settings": network.model_dump(exclude={"memory"})}
+
+
+class Gail(Novelty, DemoSource):
+    use_actions: bool = False
+    use_vail: bool = False
+
+
+class RewardSignals(Settings):
+    """Any other key names a further reward from the game, and has a ``source``."""
+
+    model_config = ConfigDict(extra="allow")
+    __pydantic_extra__: dict[str, Extrinsic] = Field(init=False)
+
+    extrinsic: Extrinsic | None = None
+    curiosity: Novelty | None = None
+    rnd: Novelty | None = None
+    gail: Gail | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _check_names(cls, data: Any) -> Any:
+        if not isinstance(data, Mapping):
+            return data
+        for name, entry in data.items():
+            if name not in cls.model_fields and not (isinstance(entry, Mapping) and "source" in entry):
+                raise KeyProblem(
+                    name, f"is not built in, and has no source. {describe_choices(name, cls.model_fields)}"
+                )
+        return {name: {} if entry is None else entry for name, entry in data.items()} or {EXTRINSIC: {}}
+
+
+class Cloning(_Section, CloningSettings):
+    pass
 
 
 class Behavior(_Section):
-    lacking = ("self_play", "behavioral_cloning", "init_path", "even_checkpoints")
+    lacking = ("self_play", "init_path", "even_checkpoints")
 
     trainer_type: Annotated[Literal["ppo"], AnyCase] = "ppo"
     hyperparameters: Hyperparameters = Field(default_factory=Hyperparameters)
     network_settings: Network = Field(default_factory=Network)
     reward_signals: RewardSignals = Field(default_factory=RewardSignals)
+    behavioral_cloning: Cloning | None = None
     max_steps: Count = 500_000
     time_horizon: Count = 64
     summary_freq: Count = 50_000
@@ -93,7 +152,8 @@ class Behavior(_Section):
 
     def ppo_arguments(self) -> dict[str, Any]:
         """The same settings as arguments of `UnityPPO`. This is the one table between the two sets of names."""
-        given, network, extrinsic = self.hyperparameters, self.network_settings, self.reward_signals.extrinsic
+        given, network = self.hyperparameters, self.network_settings
+        signals = {name: signal.entry() for name, signal in self.reward_signals if signal is not None}
         return {
             "learning_rate": given.learning_rate,
             "learning_rate_schedule": given.learning_rate_schedule,
@@ -105,8 +165,9 @@ class Behavior(_Section):
             "batch_size": given.batch_size,
             "n_epochs": given.num_epoch,
             "gae_lambda": given.lambd,
-            "gamma": extrinsic.gamma,
-            "reward_signals": {EXTRINSIC: {"strength": extrinsic.strength}},
+            "gamma": signals.get(EXTRINSIC, {}).pop("gamma", 0.99),
+            "reward_signals": signals,
+            "behavioral_cloning": self.behavioral_cloning and self.behavioral_cloning.model_dump(),
             "time_horizon": self.time_horizon,
             "max_steps": self.max_steps,
             "summary_freq": self.summary_freq,

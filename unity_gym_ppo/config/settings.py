@@ -1,11 +1,22 @@
 """The settings of the network and the algorithm, under their Python names and with ML-Agents' defaults."""
 
+import os
 from collections.abc import Callable
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, ConfigDict, WrapValidator
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, WrapValidator, model_validator
 
-from unity_gym_ppo.config.validation import AnyCase, Count, Fraction, NonNegative, Number, Positive, Settings
+from unity_gym_ppo.config.validation import (
+    AnyCase,
+    Count,
+    Fraction,
+    Integer,
+    KeyProblem,
+    NonNegative,
+    Number,
+    Positive,
+    Settings,
+)
 
 ScheduleKind = Annotated[Literal["constant", "linear"], AnyCase]
 Schedule = Callable[[float], float]
@@ -27,13 +38,16 @@ VisualEncoder = Annotated[Literal["simple", "nature_cnn", "resnet", "match3", "f
 GoalConditioning = Annotated[Literal["hyper", "none"], AnyCase]
 
 
-class NetworkSettings(Settings):
+class SignalNetwork(Settings):
     hidden_units: Count = 128
     num_layers: Count = 2
     normalize: bool = False
-    shared_critic: bool = False
     vis_encode_type: VisualEncoder = "simple"
     goal_conditioning_type: GoalConditioning = "hyper"
+
+
+class NetworkSettings(SignalNetwork):
+    shared_critic: bool = False
     memory_size: MemorySize | None = None
     sequence_length: Count = 64
     conditional_sigma: bool = False
@@ -44,6 +58,8 @@ class NetworkSettings(Settings):
     goal_sensors: tuple[str, ...] = ()
     entity_sensors: tuple[str, ...] = ()
     scrambled_sensors: tuple[str, ...] = ()
+    # (key, column) pairs. `UnityPPO` adds those that a reward stream reads.
+    hidden_columns: tuple[tuple[str, int], ...] = ()
 
 
 class StreamSettings(Settings):
@@ -51,10 +67,49 @@ class StreamSettings(Settings):
 
     model_config = ConfigDict(extra="allow")
 
-    signal_class: type | None = None
+    signal_class: Any
     gamma: Fraction = 0.99
     strength: Number = 1.0
-    bootstrap_endings: bool = False
+    bootstrap_endings: bool
+    learning_rate: NonNegative
+
+
+class ExtrinsicSettings(Settings):
+    source: Annotated[Literal["total", "agent", "group", "info", "sensor"], AnyCase] = "total"
+    key: str | None = None
+    column: Integer | None = None
+
+    @model_validator(mode="after")
+    def _fits_its_source(self) -> "ExtrinsicSettings":
+        for name, sources in (("key", ("info", "sensor")), ("column", ("sensor",))):
+            if (getattr(self, name) is None) == (self.source in sources):
+                raise KeyProblem(
+                    name, f"is {'needed' if self.source in sources else 'of no use'} with the source {self.source!r}."
+                )
+        return self
+
+
+class NoveltySettings(Settings):
+    network_settings: SignalNetwork = Field(default_factory=SignalNetwork)
+
+
+class DemoSource(Settings):
+    demo_path: Annotated[str, BeforeValidator(lambda path: os.fspath(path) if isinstance(path, os.PathLike) else path)]
+    shift_actions: bool | None = None
+    float_order: dict[str, Annotated[Literal["chw", "hwc"], AnyCase]] = Field(default_factory=dict)
+
+
+class GailSettings(NoveltySettings, DemoSource):
+    use_actions: bool = False
+    use_vail: bool = False
+
+
+class CloningSettings(DemoSource):
+    strength: NonNegative = 1.0
+    steps: Annotated[Integer, Field(ge=0)] = 0
+    samples_per_update: Annotated[Integer, Field(ge=0)] = 0
+    num_epoch: Count | None = None
+    batch_size: Count | None = None
 
 
 class PPOSettings(Settings):
@@ -79,3 +134,4 @@ class PPOSettings(Settings):
     max_steps: Count | None
     summary_freq: Count | None
     reward_signals: dict[str, dict[str, Any]]
+    behavioral_cloning: dict[str, Any] | None

@@ -75,6 +75,8 @@ def validate(
             path, cause = (*within, *problem["loc"]), problem.get("ctx", {}).get("error")
             if isinstance(cause, KeyProblem):
                 path, complaint = (*path, cause.key), str(cause)
+            elif problem["type"] == "missing":
+                complaint = "is needed."
             elif problem["type"] == "model_type":
                 complaint = f"should hold keys and values, not {problem['input']!r}."
             else:

@@ -1,5 +1,7 @@
 """Given policies that play the behaviors which nobody is training."""
 
+import inspect
+from collections.abc import Mapping
 from typing import Any, Protocol
 
 import numpy as np
@@ -8,6 +10,7 @@ from mlagents_envs.base_env import ActionTuple, BehaviorSpec
 
 from unity_gym_ppo.envs.roster import Roster, grown
 from unity_gym_ppo.envs.spaces import (
+    MASK_KEY,
     ActionLayout,
     action_space_of,
     is_transformed,
@@ -45,9 +48,7 @@ class Driver:
         self._memory = [grown(part, self._roster.n_slots) for part in self._memory]
         state = tuple(part[slots].swapaxes(0, 1) for part in self._memory) or None
         observation = observation_of([values[asking] for values in reports.observations], reports.masks[asking])
-        # sb3-contrib's maskable models take their masks apart from the observation.
-        masks: Any = {"action_masks": reports.masks[asking]} if _takes_masks(self._policy) else {}
-        actions, state = self._policy.predict(observation, state, starts, **masks)
+        actions, state = self._policy.predict(observation, state, starts, **mask_arguments(self._policy, observation))
         if state is not None:
             parts = [np.swapaxes(part, 0, 1) for part in state]
             self._memory = self._memory or [grown(part[:0], self._roster.n_slots) for part in parts]
@@ -56,9 +57,10 @@ class Driver:
         return self._layout.from_space(actions, count, np.arange(count))
 
 
-def _takes_masks(policy: Predictor) -> bool:
-    code = getattr(policy.predict, "__code__", None)
-    return code is not None and "action_masks" in code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+def mask_arguments(policy: Predictor, observation: Mapping[str, np.ndarray]) -> dict[str, Any]:
+    """sb3-contrib's maskable models take their masks apart from the observation."""
+    takes_masks = MASK_KEY in observation and "action_masks" in inspect.signature(policy.predict).parameters
+    return {"action_masks": observation[MASK_KEY].astype(bool)} if takes_masks else {}
 
 
 def check_fit(policy: Any, behavior: str, observation_space: spaces.Dict, action_space: spaces.Space[Any]) -> None:

@@ -68,9 +68,7 @@ class LockstepStream(Stream):
 
     def step(self, actions: Mapping[str, ActionTuple]) -> dict[str, Reports]:
         self._advance_clock()
-        env_actions = self._layout.to_space(actions[self.behavior])
-        if isinstance(self._layout.space, spaces.Dict):  # DummyVecEnv takes its actions row by row.
-            env_actions = [dict(zip(env_actions, row, strict=True)) for row in zip(*env_actions.values(), strict=True)]
+        env_actions = self._layout.for_vec_env(actions[self.behavior])
         observations, rewards, dones, infos = self._env.step(env_actions)
         self._last_step = {
             "new_obs": observations,

@@ -139,6 +139,13 @@ class ActionLayout:
             )
         return parts if self._hybrid else parts[""]
 
+    def for_vec_env(self, actions: ActionTuple) -> Any:
+        """As `to_space`, but a dict per row, since ``DummyVecEnv`` takes its actions row by row."""
+        batch = self.to_space(actions)
+        return (
+            [dict(zip(batch, row, strict=True)) for row in zip(*batch.values(), strict=True)] if self._hybrid else batch
+        )
+
     def from_space(self, actions: Any, count: int, rows: np.ndarray) -> ActionTuple:
         """Check a batch of ``count`` actions, and convert the given ``rows``. The other rows may hold anything."""
         parts = self._split(actions)

@@ -32,10 +32,11 @@ class HyperLayer(nn.Module):
 class Body(nn.Module):
     """Encodes each sensor, joins them in order with the entities last, and passes that through Swish layers.
 
-    With goal sensors and ``hyper`` conditioning, the last of those layers is a `HyperLayer`.
+    With goal sensors and ``hyper`` conditioning, the last of those layers is a `HyperLayer`. ``n_extra`` further
+    values, such as an action, may join the encoded sensors.
     """
 
-    def __init__(self, shapes: Mapping[str, tuple[int, ...]], settings: NetworkSettings) -> None:
+    def __init__(self, shapes: Mapping[str, tuple[int, ...]], settings: NetworkSettings, n_extra: int = 0) -> None:
         super().__init__()
         self.features_dim = width = settings.hidden_units
         self.entity_keys = [key for key in shapes if key in settings.entity_sensors]
@@ -57,18 +58,19 @@ class Body(nn.Module):
         if self.entity_keys:
             self.attention = attention.EntityAttention([shapes[key][1] for key in self.entity_keys], n_encoded)
             n_encoded += attention.WIDTH
+        n_encoded += n_extra
         goal_size = sum(sizes[key] for key in self._goal_keys)
         n_plain = settings.num_layers - bool(goal_size)
         self.layers = swish_layers(n_encoded, width, n_plain)
         self.hyper_layer = HyperLayer(width if n_plain else n_encoded, width, goal_size) if goal_size else None
 
-    def forward(self, inputs: Mapping[str, Tensor]) -> Tensor:
+    def forward(self, inputs: Mapping[str, Tensor], extra: Tensor | None = None) -> Tensor:
         encoded = {key: encoder(inputs[key]) for key, encoder in zip(self.image_keys, self.image_encoders, strict=True)}
         encoded |= {key: inputs[key].flatten(1) for key in self._own_keys if key not in encoded}
         parts = [side_by_side([encoded[key] for key in self._own_keys])] if encoded else []
         if self.attention is not None:
             parts.append(self.attention([inputs[key] for key in self.entity_keys], parts[0] if parts else None))
-        features = self.layers(side_by_side(parts))
+        features = self.layers(side_by_side(parts if extra is None else [*parts, extra]))
         if self.hyper_layer is None:
             return features
         return self.hyper_layer(features, side_by_side([encoded[key] for key in self._goal_keys]))

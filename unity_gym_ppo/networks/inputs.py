@@ -10,7 +10,7 @@ from gymnasium import spaces
 from torch import Tensor, nn
 from torch.nn import functional
 
-from unity_gym_ppo._arguments import check_choice
+from unity_gym_ppo._arguments import check_choice, check_integer
 from unity_gym_ppo.config.settings import NetworkSettings
 from unity_gym_ppo.envs.spaces import sensor_spaces
 from unity_gym_ppo.networks.normalizer import Normalizer
@@ -53,11 +53,22 @@ class SensorInputs(nn.Module):
         self.scrambled = settings.scrambled_sensors
         # A list, since a sensor's key need not be a valid module name.
         self.normalizers = nn.ModuleList(Normalizer(self.shapes[key][0]) for key in self._normalized)
+        #: The sensors with columns that the network gets as 0. They keep their size, as Unity will feed them.
+        self.partly_hidden = list(dict.fromkeys(key for key, _ in settings.hidden_columns))
+        for index, key in enumerate(self.partly_hidden):
+            shown = [(key, column) not in settings.hidden_columns for column in range(self.shapes[key][0])]
+            self.register_buffer(f"shown_{index}", torch.tensor(shown).float(), persistent=False)
 
     def forward(self, observations: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        inputs = self.as_floats(observations)
+        return self.prepare(self.as_floats(observations))
+
+    def prepare(self, floats: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """Everything that follows `as_floats`."""
+        inputs = dict(floats)
         for key, normalizer in zip(self._normalized, self.normalizers, strict=True):
             inputs[key] = normalizer(inputs[key])
+        for index, key in enumerate(self.partly_hidden):
+            inputs[key] = inputs[key] * self.get_buffer(f"shown_{index}")
         for key in self.scrambled:
             inputs[key] = inputs[key].permute(0, 2, 3, 1).reshape(-1, *self.shapes[key])
         return inputs
@@ -67,10 +78,10 @@ class SensorInputs(nn.Module):
         return any(normalizer.get_extra_state()[0].gt(1).any() for normalizer in self.normalizers)
 
     def as_floats(self, observations: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        """Everything but the normalizing."""
+        """One-hot encode and scale."""
         return {key: self._as_floats(key, observations[key]) for key in self.shapes}
 
-    def update_statistics(self, observations: Mapping[str, np.ndarray], rows: Any, restart: bool = False) -> None:
+    def update_statistics(self, observations: Mapping[str, Any], rows: Any, restart: bool = False) -> None:
         """Move the normalizers by the given rows, after forgetting everything if ``restart``."""
         for key, normalizer in zip(self._normalized, self.normalizers, strict=True):
             assert isinstance(normalizer, Normalizer)
@@ -84,6 +95,11 @@ class SensorInputs(nn.Module):
             "goal_sensors": [key for key in self.shapes if key not in settings.entity_sensors],
             "scrambled_sensors": sorted(self._images),
         }
+        for key, column in settings.hidden_columns:
+            check_choice(
+                "vector sensor in hidden_columns:", key, [key for key, shape in self.shapes.items() if len(shape) == 1]
+            )
+            check_integer(f"A hidden column of {key}", column, 0, self.shapes[key][0] - 1)
         for setting, keys in fitting.items():
             for key in getattr(settings, setting):
                 check_choice(f"or unsuitable key in {setting}:", key, keys)

@@ -27,6 +27,12 @@ def dense(n_in: int, n_out: int, gain: float = 1.0, std: float | None = None) ->
     return layer
 
 
+def xavier(n_in: int, n_out: int, gain: float = 1.0) -> nn.Linear:
+    layer = dense(n_in, n_out)
+    nn.init.xavier_uniform_(layer.weight, gain)
+    return layer
+
+
 def swish_layers(n_in: int, width: int, depth: int, std: float | None = None) -> nn.Sequential:
     layers: list[nn.Module] = []
     for index in range(depth):

@@ -198,18 +198,25 @@ class UnityPolicy(BasePolicy):
         """The distribution and the [B, streams] values, doing nothing twice."""
         parts = observation_parts(obs)
         inputs = self.inputs(parts)
-
-        def run(body: nn.Module, memory: Memory | None, states: Tensor | None) -> Tensor:
-            if memory is None or sequences is None or states is None:
-                return self._recall(memory, body(inputs), None)[0]
-            return memory.unroll(body(inputs), states, sequences.lengths)
-
         actor_states, critic_states = (None, None) if sequences is None else sequences[1:]
-        features = run(self.actor_body, self.actor_memory, actor_states)
-        critic_features = (
-            features if self.critic_body is None else run(self.critic_body, self.critic_memory, critic_states)
-        )
+        features = self._unroll(self.actor_memory, self.actor_body(inputs), actor_states, sequences)
+        critic_features = features
+        if self.critic_body is not None:
+            critic_features = self._unroll(self.critic_memory, self.critic_body(inputs), critic_states, sequences)
         return self._distribution(self.action_head(features), parts), self.value_head(critic_features)
+
+    def _actor_distribution(self, parts: Mapping[str, Tensor], sequences: Sequences) -> ActionDistribution:
+        features = self._unroll(
+            self.actor_memory, self.actor_body(self.inputs(parts)), sequences.actor_states, sequences
+        )
+        return self._distribution(self.action_head(features), parts)
+
+    def _unroll(
+        self, memory: Memory | None, features: Tensor, states: Tensor | None, sequences: Sequences | None
+    ) -> Tensor:
+        if memory is None or sequences is None or states is None:
+            return self._recall(memory, features, None)[0]
+        return memory.unroll(features, states, sequences.lengths)
 
     def _values(self, obs: PyTorchObs) -> Tensor:
         body, memory = self._critic_parts

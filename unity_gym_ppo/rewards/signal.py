@@ -1,10 +1,10 @@
-"""The base of reward signals, and the game's own reward as one."""
+"""The base of reward signals."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 from gymnasium import spaces
 from torch import Tensor, nn
@@ -19,6 +19,9 @@ class Transitions:
     rewards: Tensor  # [B]
     group_rewards: Tensor  # [B]
     terminated: Tensor  # bool [B]: the episode ended, and not by a time limit
+    truncated: Tensor  # bool [B]: it ended by a time limit
+    _samples: Tensor  # [B, size]: the continuous actions before they were limited and scaled
+    _infos: dict[str, Tensor]  # [B] for each `info` key that a stream reads
     _gather: Callable[[bool], dict[str, Tensor]]
 
     @cached_property
@@ -35,9 +38,13 @@ class Transitions:
 class RewardSignal(nn.Module, ABC):
     """Subclass this, and name the class as ``signal_class`` in an entry of ``reward_signals``.
 
-    The entry's other keys, apart from ``gamma``, ``strength`` and ``bootstrap_endings``, go to the constructor.
-    Parameters and buffers are saved with the model.
+    The entry's keys other than ``gamma``, ``strength``, ``bootstrap_endings`` and ``learning_rate`` go to the
+    constructor. Parameters and buffers are saved with the model, and so is their optimizer.
     """
+
+    #: The defaults for an entry's keys of these names.
+    bootstrap_endings: ClassVar[bool] = False
+    learning_rate: ClassVar[float] = 3e-4
 
     def __init__(self, observation_space: spaces.Space[Any], action_space: spaces.Space[Any]) -> None:
         super().__init__()
@@ -47,9 +54,12 @@ class RewardSignal(nn.Module, ABC):
     def forward(self, transitions: Transitions) -> Tensor:
         """[B] rewards, before ``strength``. It sees each transition once, before an update, without gradients."""
 
+    def update_statistics(self, transitions: Transitions) -> None:
+        """Override this to see all of an update's transitions, in parts, before any of them is paid."""
 
-class ExtrinsicSignal(RewardSignal):
-    """What the game pays the agent and its group."""
+    def compute_loss(self, transitions: Transitions) -> tuple[Tensor, dict[str, Tensor]]:
+        """Override this to learn from each minibatch. Returns a loss for Adam, and scalars by their TensorBoard tag."""
+        raise NotImplementedError
 
-    def forward(self, transitions: Transitions) -> Tensor:
-        return transitions.rewards + transitions.group_rewards
+    def _overrides(self, method: str) -> bool:
+        return getattr(type(self), method) is not getattr(RewardSignal, method)

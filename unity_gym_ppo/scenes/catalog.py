@@ -13,6 +13,7 @@ SCENES = {
     "forage": "unity_gym_ppo.scenes.forage:Forage",
     "gridworld": "unity_gym_ppo.scenes.gridworld:GridWorld",
     "hallway": "unity_gym_ppo.scenes.hallway:Hallway",
+    "maze": "unity_gym_ppo.scenes.maze:Maze",
     "sorter": "unity_gym_ppo.scenes.sorter:Sorter",
 }
 

@@ -3,10 +3,10 @@
 from typing import Any
 
 import numpy as np
-from mlagents_envs.base_env import ObservationSpec
 
 from unity_gym_ppo.scenes.scene import Scene
 from unity_gym_ppo.unity import schema
+from unity_gym_ppo.unity.codec import declare_actions, declare_sensor
 from unity_gym_ppo.unity.layout import float_order_of_package
 from unity_gym_ppo.unity.png import encode_png
 from unity_gym_ppo.unity.reports import Reports
@@ -16,29 +16,14 @@ class BehaviorWriter:
     def __init__(self, name: str, scene: Scene, package_version: str) -> None:
         self._name, self._scene = name, scene
         self._floats_channel_last = float_order_of_package(package_version) == "hwc"
-        self._declares_channel_last = package_version.startswith("2.")
         # Every agent repeats its sensors' descriptions, so each starts as a copy of this one.
         self._template = schema.AgentInfoActionPair().agent_info
         for sensor in scene.spec.observation_specs:
-            self._declare(sensor)
-
-    def _declare(self, sensor: ObservationSpec) -> None:
-        axes = [1, 2, 0] if len(sensor.shape) == 3 and self._declares_channel_last else range(len(sensor.shape))
-        self._template.observations.add(
-            name=sensor.name,
-            shape=[sensor.shape[axis] for axis in axes],
-            dimension_properties=[int(sensor.dimension_property[axis]) for axis in axes],
-            observation_type=sensor.observation_type.value,
-            compression_type=schema.PNG if sensor.name in self._scene.compressed else schema.UNCOMPRESSED,
-        )
+            declared = declare_sensor(self._template, sensor, channel_last=package_version.startswith("2."))
+            declared.compression_type = schema.PNG if sensor.name in scene.compressed else schema.UNCOMPRESSED
 
     def write_parameters(self, output: Any) -> None:
-        actions = self._scene.spec.action_spec
-        action_spec = {
-            "num_continuous_actions": actions.continuous_size,
-            "num_discrete_actions": actions.discrete_size,
-            "discrete_branch_sizes": actions.discrete_branches,
-        }
+        action_spec = declare_actions(self._scene.spec.action_spec)
         output.rl_initialization_output.brain_parameters.add(
             brain_name=self._name, is_training=True, action_spec=action_spec
         )

@@ -31,6 +31,26 @@ def read_action_spec(parameters: Any) -> ActionSpec:
     return ActionSpec(0, sizes)
 
 
+def declare_actions(spec: ActionSpec) -> dict[str, Any]:
+    """The fields of an ``ActionSpec`` message."""
+    return {
+        "num_continuous_actions": spec.continuous_size,
+        "num_discrete_actions": spec.discrete_size,
+        "discrete_branch_sizes": spec.discrete_branches,
+    }
+
+
+def declare_sensor(info: Any, sensor: ObservationSpec, channel_last: bool = False) -> Any:
+    """Add a sensor's description to an ``AgentInfo``. Returns its ``Observation``."""
+    axes = [1, 2, 0] if len(sensor.shape) == 3 and channel_last else range(len(sensor.shape))
+    return info.observations.add(
+        name=sensor.name,
+        shape=[sensor.shape[axis] for axis in axes],
+        dimension_properties=[int(sensor.dimension_property[axis]) for axis in axes],
+        observation_type=sensor.observation_type.value,
+    )
+
+
 def _read_sensor_spec(observation: Any) -> ObservationSpec:
     properties = list(observation.dimension_properties) or [0] * len(observation.shape)
     return ObservationSpec(

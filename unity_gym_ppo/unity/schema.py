@@ -84,6 +84,7 @@ _MESSAGES = {
         7: "brain_name string",
         8: "is_training bool",
         9: "action_spec ActionSpec",
+        1000: "float_order string",  # Ours alone: a recording that this library wrote says "chw".
     },
     "ActionSpec": {
         1: "num_continuous_actions int32",

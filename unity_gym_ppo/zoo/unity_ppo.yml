@@ -61,6 +61,19 @@ unity_gym_ppo/Hallway-v0:
   ent_coef: 0.01
   policy_kwargs: {hidden_units: 32, num_layers: 1, memory_size: 64, sequence_length: 12}
 
+unity_gym_ppo/Maze-v0:
+  <<: *linear
+  n_timesteps: 150000
+  buffer_size: 1024
+  batch_size: 128
+  time_horizon: 128
+  learning_rate: 0.003
+  ent_coef: 0.02
+  policy_kwargs: {hidden_units: 64}
+  reward_signals:
+    extrinsic: {}
+    curiosity: {gamma: 0.95, strength: 0.1, learning_rate: 0.001, network_settings: {hidden_units: 64, num_layers: 1}}
+
 unity_gym_ppo/Sorter-v0:
   <<: *linear
   n_timesteps: 50000

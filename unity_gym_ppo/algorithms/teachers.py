@@ -1,0 +1,139 @@
+"""What trains beside a model's own loss: its reward signals, and cloning."""
+
+import warnings
+from collections import defaultdict
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor
+
+from unity_gym_ppo.algorithms.schedules import scheduled_value
+from unity_gym_ppo.config.settings import CloningSettings, DemoSource
+from unity_gym_ppo.config.validation import validate
+from unity_gym_ppo.demos.demonstrations import Demonstrations
+from unity_gym_ppo.demos.loading import load_for_game
+from unity_gym_ppo.envs.behaviors import without_team
+from unity_gym_ppo.envs.lockstep import unity_env_in
+from unity_gym_ppo.envs.vec_env import UnityVecEnv
+from unity_gym_ppo.export.wrappers import changes_to_observations
+from unity_gym_ppo.rewards.built_in import BuiltInSignal
+from unity_gym_ppo.rewards.cloning import actor_optimizer, clone
+from unity_gym_ppo.rewards.expert import Expert
+from unity_gym_ppo.rewards.signal import Transitions
+from unity_gym_ppo.rewards.streams import Streams, game_sources
+
+if TYPE_CHECKING:
+    from unity_gym_ppo.algorithms.ppo import UnityPPO
+
+_DECAYED = 1e-10
+
+
+class Teachers:
+    """Holds their optimizers and recordings. Recordings are opened only for training, so predicting needs no file."""
+
+    def __init__(self, model: "UnityPPO", streams: Streams) -> None:
+        self._model = model
+        signals: Any = model.signals
+        self._learning = {
+            name: signal for name, signal in zip(streams, signals, strict=True) if signal._overrides("compute_loss")
+        }
+        groups = [
+            {"params": [weight for weight in signal.parameters() if weight.requires_grad]}
+            for signal in self._learning.values()
+        ]
+        self.signal_optimizer = torch.optim.Adam(groups, fused=True) if groups else None
+        self.cloning_optimizer: torch.optim.Optimizer | None = None
+        self.info_keys = [str(settings.key) for settings in game_sources(streams, "info").values()]
+        self._experts: dict[str, Expert] = {}
+        self._terms: dict[str, list[Tensor]] = defaultdict(list)
+        self._read_cloning()
+
+    def prepare(self, streams: Streams) -> None:
+        """Take up the model's present settings, and open the recordings that they name."""
+        model = self._model
+        if self.info_keys and isinstance(model.env, UnityVecEnv):
+            raise ValueError(
+                f"A reward stream reads the info keys {self.info_keys}, but Unity sends no info. Put the reward in a "
+                "sensor, and use the source 'sensor'."
+            )
+        if game_sources(streams, "sensor"):
+            self._warn_of_changes("A reward stream reads a sensor")
+        for stream, signal in zip(streams.values(), model.signals, strict=True):
+            if isinstance(signal, BuiltInSignal):
+                signal.prepare(stream.strength, self.open_demo)
+        if self.signal_optimizer is not None:
+            for name, group in zip(self._learning, self.signal_optimizer.param_groups, strict=True):
+                group["lr"] = streams[name].learning_rate
+        if (cloning := self._read_cloning()) is not None:
+            self.open_demo(cloning)
+
+    def open_demo(self, source: DemoSource) -> Expert:
+        identity = repr((source.demo_path, source.shift_actions, source.float_order))
+        if identity not in self._experts:
+            self._experts[identity] = self.fit(self.load(source))
+        return self._experts[identity]
+
+    def load(self, source: DemoSource) -> Demonstrations:
+        return load_for_game(source.demo_path, source.shift_actions, source.float_order, self._model._float_orders)
+
+    def fit(self, demo: Demonstrations) -> Expert:
+        model = self._model
+        expert, unity = Expert(demo, model.observation_space, model.action_space), unity_env_in(model.env)
+        if unity and demo.behavior and without_team(demo.behavior) != without_team(unity.behavior):
+            warnings.warn(
+                f"{demo._origin} was recorded from the behavior {demo.behavior!r}, not {unity.behavior!r}. Its sensors "
+                "and actions have the right sizes, so it is used.",
+                stacklevel=2,
+            )
+        self._warn_of_changes(f"{demo._origin} is used as it was recorded")
+        return expert
+
+    def train_signals(self, get_transitions: Callable[[], Transitions]) -> None:
+        """One step on a minibatch for every signal that learns."""
+        if self.signal_optimizer is None:
+            return
+        transitions = get_transitions()
+        self.signal_optimizer.zero_grad()
+        for signal in self._learning.values():
+            loss, terms = signal.compute_loss(transitions)
+            loss.backward()
+            for tag, value in terms.items():
+                self._terms[tag].append(torch.as_tensor(value).detach())
+        self.signal_optimizer.step()
+
+    def finish_update(self) -> dict[str, float]:
+        """Clone, if that is on. Returns the update's means by TensorBoard tag."""
+        terms, self._terms = self._terms, defaultdict(list)
+        means = {tag: float(sum(values) / len(values)) for tag, values in terms.items()}
+        if (settings := self._read_cloning()) is None or self.cloning_optimizer is None:
+            return means
+        model, [group] = self._model, self.cloning_optimizer.param_groups
+        if group["lr"] > _DECAYED:
+            sizes = settings.num_epoch or model.n_epochs, settings.batch_size or model.batch_size
+            expert = self.open_demo(settings)
+            losses = clone(
+                model.policy, self.cloning_optimizer, expert, *sizes, model._rng, settings.samples_per_update
+            )
+            means["Losses/Pretraining Loss"] = sum(losses) / len(losses)
+        # Only afterwards, as in ML-Agents, so that the first update clones however few `steps` there are.
+        remaining = max(0.0, 1 - model._lifetime_steps / settings.steps) if settings.steps else 1.0
+        group["lr"] = scheduled_value("learning_rate", self._cloning_rate(settings), "linear", remaining)
+        return means
+
+    def _cloning_rate(self, settings: CloningSettings) -> float:
+        return self._model.lr_schedule(1.0) * settings.strength
+
+    def _read_cloning(self) -> CloningSettings | None:
+        if self._model.behavioral_cloning is None:
+            return None
+        settings = validate(CloningSettings, self._model.behavioral_cloning, within=("behavioral_cloning",))
+        if self.cloning_optimizer is None:
+            self.cloning_optimizer = actor_optimizer(self._model.policy, self._cloning_rate(settings))
+        return settings
+
+    def _warn_of_changes(self, subject: str) -> None:
+        if changes := [name for name in changes_to_observations(self._model.env) if name != "VecTransposeImage"]:
+            warnings.warn(
+                f"{subject}, but the env changes its observations through {', '.join(changes)}.", stacklevel=2
+            )
