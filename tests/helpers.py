@@ -20,6 +20,14 @@ def quick_model(env, model_class=UnityPPO, policy="MultiInputPolicy", **changes)
     return model_class(policy, env, **{**QUICK, "seed": 0, "policy_kwargs": policy_kwargs, **changes})
 
 
+def quick_config(**changes):
+    """A configuration for any behavior, for a few small updates."""
+    settings = {"max_steps": 400, "summary_freq": 100, "time_horizon": 8, "network_settings": {"hidden_units": 16}}
+    settings["hyperparameters"] = {"buffer_size": 64, "batch_size": 32, **changes.pop("hyperparameters", {})}
+    rest = {key: changes.pop(key) for key in ("environment_parameters", "behaviors") if key in changes}
+    return {"default_settings": {**settings, **changes}, **rest}
+
+
 def write_build(path, *python_arguments):
     """An executable that stands in for a Unity build."""
     path.write_text(f'#!/bin/sh\nexec {shlex.join([sys.executable, *map(str, python_arguments)])} "$@"\n')

@@ -1,5 +1,8 @@
 """Scenes that exist to be awkward."""
 
+import os
+import time
+
 import numpy as np
 from mlagents_envs.base_env import ActionSpec, ActionTuple, BehaviorSpec, ObservationSpec, ObservationType
 
@@ -309,6 +312,74 @@ class Ramp(Toy):
         return [np.float32([ramp] * len(seats))]
 
 
+class Fragile(Chaos):
+    """Does what the parameter ``fault`` says in its 30th tick: 0 crashes, 1 hangs. With ``once``, one player does."""
+
+    def simulate(self):
+        super().simulate()
+        if self.clock == 30:
+            try:
+                os.close(os.open("struck", os.O_CREAT | (os.O_EXCL if self.parameters.get("once") else 0)))
+            except FileExistsError:
+                return
+            time.sleep(600 * self.parameters["fault"])
+            os._exit(9)
+
+
+class Level(Toy):
+    """Episodes of one step, which pay the parameter ``level``. It notes the level of its first reset in a file."""
+
+    default_agents = 4
+
+    def reset(self):
+        super().reset()
+        with open("levels.txt", "a") as file:
+            print(self.parameters.get("level"), file=file)
+
+    def simulate(self):
+        self.rewards += self.parameters.get("level", 0)
+        self.end_episode(self.seats)
+
+
+class LateCue(Cue):
+    """A second behavior with other sensors and actions. It appears in the 20th tick, and then asks every 7th."""
+
+    behavior = "Late/Cue"
+    spec = BehaviorSpec([vector_sensor(3)], ActionSpec(0, (3,)))
+    default_agents = 16
+    max_step = 70
+
+    def asking(self, tick):
+        return self.seats if tick >= 20 and tick % 7 == 0 else self.seats[:0]
+
+    def simulate(self):
+        self.rewards[self.waiting] += self.discrete[self.waiting, 0] == self.cue[self.waiting]
+        self.begin_episode(self.waiting)
+
+
+class Sides(Toy):
+    """Observes its team. Team 0 wins each game of three steps."""
+
+    default_agents = 2
+
+    def observe(self, seats):
+        return [np.full((len(seats), 1), self.team, np.float32)]
+
+    def simulate(self):
+        over = np.flatnonzero(self.ticks == 3)
+        self.rewards[over] += 1 - 2 * self.team
+        self.end_episode(over)
+
+
+class OtherSide(Sides):
+    team = 1
+
+
+class Keeper(OtherSide):
+    behavior = "Keeper"
+    spec = BehaviorSpec([vector_sensor(1)], ActionSpec(0, (2,)))
+
+
 def _is_scene(value):
     parts = value if isinstance(value, tuple) else (value,)
     return all(isinstance(part, type) and issubclass(part, Toy) for part in parts)
@@ -317,5 +388,8 @@ def _is_scene(value):
 EarlyAndLate = (Early, Late)
 EarlyAndChaos = (Early, Chaos)
 EarlyAndDiscreteChaos = (Early, DiscreteChaos)
+TwoTasks = (Both, LateCue)
+Teams = (Sides, OtherSide)
+UnequalTeams = (Sides, Keeper)
 Together = (Early, Mirror)
 NAMES = {name.lower(): name for name, value in list(vars().items()) if _is_scene(value)}

@@ -13,6 +13,7 @@ __version__ = "0.1.0"
 
 if TYPE_CHECKING:
     from unity_gym_ppo.algorithms.ppo import UnityPPO
+    from unity_gym_ppo.config.run_config import load_config
     from unity_gym_ppo.demos.loading import load_demo
     from unity_gym_ppo.demos.recording import record_demo
     from unity_gym_ppo.envs.decision_buffer import DecisionRolloutBuffer
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from unity_gym_ppo.export.onnx_policy import OnnxPolicy
     from unity_gym_ppo.networks.policy import UnityPolicy
     from unity_gym_ppo.rewards.signal import RewardSignal
+    from unity_gym_ppo.run.training_run import train
     from unity_gym_ppo.unity.side_channel import IncomingMessage, OutgoingMessage, SideChannel
 
 _HOMES = {
@@ -40,8 +42,10 @@ _HOMES = {
     "UnityVecEnv": "envs.vec_env",
     "UnityVectorEnv": "envs.vector_env",
     "export_onnx": "export.exporter",
+    "load_config": "config.run_config",
     "load_demo": "demos.loading",
     "record_demo": "demos.recording",
+    "train": "run.training_run",
 }
 # UnityParallelEnv is left out, so that a star import works without PettingZoo.
 __all__ = [
@@ -57,9 +61,11 @@ __all__ = [
     "UnityVecEnv",
     "UnityVectorEnv",
     "export_onnx",
+    "load_config",
     "load_demo",
     "record_demo",
     "register_env",
+    "train",
 ]
 
 

@@ -1,14 +1,27 @@
 """Writing files so that a failure never damages what was there."""
 
+import contextlib
+import itertools
 import os
+import re
+import time
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
+_ATTEMPTS, _SECONDS_BETWEEN = 5, 0.2
 
-@contextmanager
+
+class WrittenElsewhere(PermissionError):
+    """The file could not be replaced, and its new content is in ``path``."""
+
+    def __init__(self, wanted: Path, path: Path) -> None:
+        super().__init__(f"{wanted} is held open by another program, so its new content is in {path.name} beside it.")
+        self.path = path
+
+
+@contextlib.contextmanager
 def atomic_write(path: Path) -> Iterator[BinaryIO]:
     """Open a scratch file that replaces ``path`` once it is whole and on disk."""
     path = Path(os.path.realpath(path))  # Write through a link instead of replacing it.
@@ -21,6 +34,36 @@ def atomic_write(path: Path) -> Iterator[BinaryIO]:
             yield file
             file.flush()
             os.fsync(file.fileno())
-        os.replace(scratch, path)
+        _replace(scratch, path)
     finally:
         scratch.unlink(missing_ok=True)
+
+
+def _replace(scratch: Path, path: Path) -> None:
+    """Windows refuses to replace a file that Unity, a virus scanner or a backup has open."""
+    for attempt in range(_ATTEMPTS):
+        time.sleep(_SECONDS_BETWEEN * bool(attempt))
+        with contextlib.suppress(PermissionError):
+            return os.replace(scratch, path)
+    for number in itertools.count(1):
+        other = path.with_name(f"{path.stem} ({number}){path.suffix}")
+        try:
+            os.replace(scratch, other)
+        except PermissionError:
+            if other.exists():
+                continue
+            raise
+        raise WrittenElsewhere(path, other)
+
+
+def newest_copy(path: Path) -> Path:
+    """``path``, unless a later write had to go to another name beside it."""
+    pattern = re.compile(rf"{re.escape(path.stem)}( \(\d+\))?{re.escape(path.suffix)}")
+    copies = [other for other in path.parent.iterdir() if pattern.fullmatch(other.name)] if path.parent.is_dir() else []
+    return max(copies, key=lambda other: other.stat().st_mtime_ns, default=path)
+
+
+def remove_scratch_files(folder: Path) -> None:
+    """Those that a killed process left."""
+    for path in folder.rglob(".????????????.tmp"):
+        path.unlink(missing_ok=True)

@@ -154,7 +154,7 @@ def test_schedules_decay_across_calls_and_never_rise():
 
 def test_a_used_up_schedule_warns():
     model = quick_model(UnityVecEnv("scene:both"), learning_rate_schedule="linear", max_steps=150).learn(150)
-    with pytest.warns(UserWarning, match="will not learn. Set max_steps, now 150, above the 288 steps"):
+    with pytest.warns(UserWarning, match="will not learn. Set max_steps above the 288 steps"):
         model.learn(1)
 
 
@@ -204,7 +204,7 @@ def test_wrappers_take_effect_or_are_refused():
     assert quick_model(wrapped).learn(1).num_timesteps + 12 == pytest.approx(wrapped.obs_rms["obs_0"].count, abs=0.01)
     with (
         pytest.warns(UserWarning, match="already wrapped"),
-        pytest.raises(ValueError, match="VecMonitor wraps .* idle rows"),
+        pytest.raises(ValueError, match="rows are idle. VecMonitor"),
     ):
         quick_model(VecMonitor(UnityVecEnv("scene:forage"))).learn(1000)
 

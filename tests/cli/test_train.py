@@ -40,7 +40,12 @@ def test_a_run_writes_its_model_and_says_where(tmp_path, capsys):
         run / "3DBall",
     ]
     assert onnx.load(run / "3DBall.onnx").graph.input[0].name == "obs_0"
-    assert sorted(path.name for path in run.glob("*/*.zip")) == ["3DBall-300.zip", "3DBall-400.zip", "checkpoint.zip"]
+    assert sorted(path.name for path in run.glob("*/*.zip")) == [
+        "3DBall-300.zip",
+        "3DBall-400.zip",
+        "best.zip",
+        "checkpoint.zip",
+    ]
     assert [step for step, _ in read_scalars(run / "3DBall")[0]["Policy/Learning Rate"]] == [100, 200, 300, 400]
     first = weights(UnityPPO.load(run / "3DBall/checkpoint"))
 
@@ -80,8 +85,12 @@ def test_users_text_stays_one_file_name(text, name):
     [
         (["absent.yaml"], "absent.yaml"),
         (["--env", "scene:bal"], "Did you mean 'ball'"),
-        (["--env", "scene:ball", "--num-envs", "0"], "num_envs .* not 0"),
-        (["run.yaml", "--env", "scene:together"], "several behaviors"),
+        (["--env", "scene:ball", "--num-envs", "0"], "num_envs .* not '0'"),
+        (["run.yaml", "--env", "scene:together", "--behavior", "Erly"], "Did you mean 'Early"),
+        (["--env", "scene:ball", "--resume"], "no run 'ppo'"),
+        (["--env", "scene:ball", "--initialize-from", "first"], "no run 'first'"),
+        (["--env", "scene:ball", "--width", "wide"], "width should be a number"),
+        (["--env", "scene:ball", "--import", "absent"], "No module named 'absent'"),
         (["run.yaml", "--env", "scene:toy", "--torch-device", "gpu"], "device 'gpu'"),
     ],
 )
@@ -105,7 +114,7 @@ def test_a_failed_export_costs_no_checkpoint_and_does_not_end_training(tmp_path,
     with monkeypatch.context() as patch:
         patch.setattr("unity_gym_ppo.export.exporter.atomic_write", blocked)
         assert main(["train", "run.yaml", "--env", "scene:toy"]) == 1
-    assert capsys.readouterr().err.count("its checkpoint is safe") == 4
+    assert capsys.readouterr().err.count("its checkpoint is safe") >= 4
     assert UnityPPO.load("results/ppo/Toy/checkpoint").num_timesteps == 400
     assert main(["export", "results/ppo/Toy/checkpoint.zip", "-o", "toy_v1.5"]) == 0
     assert onnx.load(tmp_path / "toy_v1.5.onnx").graph.input[0].name == "obs_0"

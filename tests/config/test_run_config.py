@@ -1,10 +1,11 @@
 import codecs
+import re
 
 import numpy as np
 import pytest
 
 from unity_gym_ppo import UnityPPO, UnityVecEnv
-from unity_gym_ppo.config.run_config import read_config
+from unity_gym_ppo.config.run_config import load_config
 
 CLEAN = """\
 default_settings:
@@ -30,13 +31,14 @@ environment_parameters:
 
 def read(tmp_path, content):
     (tmp_path / "run.yaml").write_bytes(content.encode() if isinstance(content, str) else content)
-    return read_config(tmp_path / "run.yaml")
+    return load_config(tmp_path / "run.yaml")
 
 
 def test_a_file_becomes_a_model(tmp_path):
     config = read(tmp_path, CLEAN)
-    sampler = {"sampler_type": "uniform", "sampler_parameters": {"min_value": 1, "max_value": 1.5}}
-    assert config.environment_parameters == {"mass": 2, "size": sampler}
+    sampler = {"sampler_type": "uniform", "sampler_parameters": {"seed": -1, "min_value": 1, "max_value": 1.5}}
+    assert [one.curriculum[0].value.for_env() for one in config.environment_parameters.values()] == [2, sampler]
+    assert load_config(config.as_dict()).as_dict() == config.as_dict()
     assert (config.behavior("Other").hyperparameters.beta, config.behavior("Other").network_settings.normalize) == (
         0.01,
         False,
@@ -53,7 +55,7 @@ def test_a_file_becomes_a_model(tmp_path):
     )
     assert (model.learning_rate_schedule, model.clip_range_schedule, model.ent_coef_schedule) == (
         "constant",
-        "constant",
+        "linear",  # As in ML-Agents, default_settings has already settled it.
         "linear",
     )
     assert (model.policy.settings.normalize, model.policy.settings.num_layers) == (True, 1)
@@ -85,7 +87,7 @@ def test_names_stay_text_and_the_last_duplicate_wins(tmp_path):
         config = read(
             tmp_path, "behaviors:\n  No:\n    max_steps: 1\n    max_steps: 2\ncheckpoint_settings: {run_id: 007}"
         )
-    assert (config.behavior("No").max_steps, config.file.checkpoint_settings.run_id) == (2, "007")
+    assert (config.behavior("No").max_steps, config.checkpoint_settings.run_id) == (2, "007")
     with pytest.raises(ValueError, match="no settings for the behavior 'Yes'. Choices: 'No'"):
         config.behavior("Yes")
 
@@ -94,16 +96,30 @@ def test_names_stay_text_and_the_last_duplicate_wins(tmp_path):
     ("content", "message"),
     [
         (
-            CLEAN.replace("normalize", "normalise"),
-            r"line 13: behaviors.Toy.network_settings.normalise .*mean 'normalize'",
+            CLEAN.replace("beta_schedule", "beta_shedule"),
+            r"line 11: behaviors.Toy.hyperparameters.beta_shedule .*mean 'beta_schedule'",
         ),
         (CLEAN.replace("32", "many"), "line 3: default_settings.hyperparameters.batch_size .* not 'many'"),
         (CLEAN.replace("0.01", "0,01"), "line 4: .* point for decimals"),
         (CLEAN.replace("500000", "1.5"), "line 7: .*integer"),
-        (CLEAN.replace("    max_steps: 500000", "    trainer_type: poca"), "line 7: .* not 'poca'"),
         (
-            CLEAN.replace("    max_steps: 500000", "    self_play: {}"),
-            "line 7: behaviors.Toy.self_play is not supported",
+            CLEAN.replace("    max_steps: 500000", "    trainer_type: poca"),
+            "line 7: .* is 'poca', .* Use mlagents-learn",
+        ),
+        (
+            CLEAN.replace("    max_steps: 500000", "    self_play: {save_steps: 0}"),
+            "line 7: behaviors.Toy.self_play.save_steps .* not '0'",
+        ),
+        (CLEAN.replace("min_value: 1,", "min_value: 2,"), "line 18: .*minimum 2 above the maximum 1.5"),
+        (CLEAN.replace("min_value", "mean"), "line 18: .*uniform sampler has no mean"),
+        (CLEAN.replace("mass: 2", "mass: heavy"), "line 15: .*should be a number"),
+        (
+            CLEAN + "  wall:\n    curriculum:\n    - {name: a, value: 1}\n    - {name: b, value: 2}",
+            "line 20: .*never leave the lesson 'a'",
+        ),
+        (
+            CLEAN + "  wall:\n    curriculum:\n    - {name: a, value: 1}\n    - {name: b}",
+            "line 22: .*1.value is needed",
         ),
         (CLEAN.replace("    max_steps", "\tmax_steps"), "line 7: .*spaces, not tabs"),
         ("default:\n  trainer: ppo\n", "before ML-Agents 0.17"),
@@ -119,7 +135,7 @@ def test_a_wrong_file_gives_its_line_and_the_cause(tmp_path, content, message):
         read(tmp_path, content)
 
 
-@pytest.mark.filterwarnings("ignore:.*set twice")
+@pytest.mark.filterwarnings("ignore::UserWarning")
 def test_a_mangled_file_reads_or_is_refused_by_name(tmp_path):
     rng, errors = np.random.default_rng(0), []
     for _ in range(300):
@@ -134,17 +150,59 @@ def test_a_mangled_file_reads_or_is_refused_by_name(tmp_path):
     assert all("run.yaml" in error for error in errors)
 
 
+def test_what_ml_agents_passes_over_is_a_warning_with_its_line(tmp_path):
+    content = CLEAN.replace(
+        "      normalize: true", "      normalize: true\n      use_recurrent: false\n      memory: {memory_sise: 8}"
+    )
+    content = content.replace(
+        "    max_steps", "    framework: pytorch\n    behavioral_cloning: {demo_path: a.demo, gamma: 1}\n    max_steps"
+    )
+    lessons = (
+        "{name: a, value: 1, completion_criteria: {behavior: Tyo}}, "
+        "{name: b, value: 2, completion_criteria: {behavior: Toy}}"
+    )
+    with pytest.warns(UserWarning, match="run.yaml, line") as caught:
+        config = read(tmp_path, f"{content}  wall: {{curriculum: [{lessons}]}}")
+    expected = [
+        "7: .*framework",
+        "16: .*use_recurrent",
+        "8: .*cloning.gamma",
+        "17: .*mean 'memory_size'",
+        "23: .*mean 'Toy'",
+        "23: the last lesson",
+    ]
+    assert [bool(re.search(pattern, str(one.message))) for pattern, one in zip(expected, caught, strict=True)] == [
+        True
+    ] * 6
+    assert config.behaviors["Toy"].network_settings.memory.memory_size == 128
+
+
+@pytest.mark.filterwarnings("ignore:Both resume")
+@pytest.mark.parametrize(
+    ("written", "flags", "expected"),
+    [
+        ({"initialize_from": "a"}, {"resume": True}, (True, None)),
+        ({"resume": True}, {"initialize_from": "a"}, (False, "a")),
+        ({"resume": True, "initialize_from": "a"}, {}, (True, None)),
+        ({}, {"load_model": True, "initialize_from": "a"}, (True, None)),
+    ],
+)
+def test_a_flag_decides_between_resuming_and_initializing(written, flags, expected):
+    settings = load_config(load_config({"checkpoint_settings": written}, **flags)).checkpoint_settings
+    assert (settings.resume, settings.initialize_from) == expected
+
+
 def test_real_files_read(samples):
-    ball = read_config(samples / "configs/official/ppo/3DBall.yaml").behavior("3DBall").ppo_arguments()
+    ball = load_config(samples / "configs/official/ppo/3DBall.yaml").behavior("3DBall").ppo_arguments()
     assert (ball["buffer_size"], ball["gae_lambda"], ball["time_horizon"], ball["ent_coef_schedule"]) == (
         12000,
         0.99,
         1000,
         "linear",
     )
-    users = read_config(samples / "configs/users/Bob__bob_free_throw-eb87.yaml")
-    assert users.file.checkpoint_settings.run_id == "bob-v0"
-    assert list(read_config(samples / "configs/official/ppo/3DBall_randomize.yaml").environment_parameters) == [
+    users = load_config(samples / "configs/users/Bob__bob_free_throw-eb87.yaml")
+    assert users.checkpoint_settings.run_id == "bob-v0"
+    assert list(load_config(samples / "configs/official/ppo/3DBall_randomize.yaml").environment_parameters) == [
         "mass",
         "scale",
     ]

@@ -2,6 +2,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from stable_baselines3 import PPO
+from stable_baselines3.common.vec_env import VecNormalize
 
 from tests.helpers import quick_model, record_expert
 from unity_gym_ppo import UnityVecEnv, load_demo, record_demo
@@ -44,6 +45,24 @@ def test_actions_are_recorded_in_unitys_range_from_a_function_or_a_stock_model(t
     path = record_demo(lambda observations: np.ones((1, 1)), gym.make("Pendulum-v1"), tmp_path / "a.demo", 1)
     assert load_demo(path).continuous_actions.ravel().tolist() == [0.5] * 200
     assert load_demo(record_demo(PPO("MlpPolicy", "CartPole-v1"), "CartPole-v1", path, 3)).dones.sum() == 3
+
+
+def test_recording_in_a_models_own_env_cuts_its_open_episode(tmp_path):
+    model = quick_model(gym.wrappers.TimeAwareObservation(gym.make("Pendulum-v1"))).learn(1)
+    record_demo(model, model.get_env(), tmp_path / "expert_v1.5", 1)
+    experience = model.learn(20, lambda *_: False, reset_num_timesteps=False)._training[1].experience
+    clock, following = experience.observations["obs_0"][:, -1], experience.columns["next_row"][: experience.size]
+    linked = np.flatnonzero(following >= 0)
+    assert set(clock[following[linked]] - clock[linked]) == {1}
+    assert len(load_demo(tmp_path)) == 200
+
+
+def test_a_vector_env_is_recorded_and_a_normalizer_is_told(tmp_path):
+    env = gym.make_vec("unity_gym_ppo/Hallway-v0")
+    assert load_demo(record_demo(quick_model(env._env), env, tmp_path / "a", 2)).dones.sum() == 2
+    model = quick_model("CartPole-v1")
+    with pytest.warns(UserWarning, match="what VecNormalize gives"):
+        record_demo(model, VecNormalize(model.env), tmp_path / "a", 1)
 
 
 def test_a_failure_leaves_the_earlier_file(tmp_path):

@@ -11,7 +11,7 @@ NETWORK = {"network_settings": {"hidden_units": 64, "num_layers": 1}}
 BONUSES = {
     "none": {},
     "curiosity": {"curiosity": {"gamma": 0.95, "strength": 0.1, "learning_rate": 1e-3, **NETWORK}},
-    "rnd": {"rnd": {"learning_rate": 3e-3, **NETWORK}},
+    "rnd": {"rnd": {"gamma": 0.95, "strength": 0.3, "learning_rate": 3e-3, **NETWORK}},
 }
 BY_ACTIONS = {"use_actions": True, "gamma": 0.5, "learning_rate": 3e-3}
 

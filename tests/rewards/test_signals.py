@@ -140,6 +140,40 @@ def test_a_saved_model_has_every_module_and_its_next_update_is_identical(tmp_pat
         UnityPPO.load(tmp_path / "model", UnityVecEnv("scene:cue")).learn(1)
 
 
+def test_streams_go_by_name_when_they_are_reordered_added_or_dropped(tmp_path, paid):
+    team, env = {"source": "group", "strength": 4}, UnityVecEnv("scene:payslip")
+    model = quick_model(env, reward_signals={"extrinsic": None, "team": team, "rnd": SMALL})
+    model.reward_signals = dict(reversed(model.reward_signals.items()))
+    model.learn(1).save(tmp_path / "model")
+    assert set(paid[0][0]) == {0.5}
+    values = model.policy.predict_stream_values(THREE_STEPS)
+    torch.testing.assert_close(UnityPPO.load(tmp_path / "model").policy.predict_stream_values(THREE_STEPS), values)
+    with pytest.warns(UserWarning, match="start fresh: value_head of curiosity, signal curiosity"):
+        loaded = UnityPPO.load(tmp_path / "model", env, reward_signals={"curiosity": {}, "rnd": SMALL, "team": team})
+    for name in ("rnd", "team"):
+        torch.testing.assert_close(loaded.policy.predict_stream_values(THREE_STEPS)[name], values[name])
+    torch.testing.assert_close(loaded.signals[1].state_dict(), model.signals[2].state_dict())
+    assert loaded.learn(1, reset_num_timesteps=False).num_timesteps > model.num_timesteps
+    for change, message in [
+        ({"rnd": {}}, "cannot change .'network_settings'"),
+        ({"curiosity": {}}, "pass reward_signals to load"),
+    ]:
+        model.reward_signals.update(change)
+        with pytest.raises(ValueError, match=message):
+            model.learn(1)
+
+
+def test_a_new_recording_or_strength_is_taken_up_by_the_next_call(tmp_path):
+    path = record_expert("cue", tmp_path / "a.demo", 1)
+    model = quick_model(UnityVecEnv("scene:cue"), **every_module(path)).learn(1)
+    record_expert("cue", path, 2)
+    model.reward_signals["gail"]["demo_path"] = record_expert("cue", tmp_path / "b.demo", 3)
+    model.behavioral_cloning["strength"] = 0
+    before = state_of(model)
+    assert not any("cloning_optimizer/state" in path for path in changed(before, state_of(model.learn(1))))
+    assert (len(model._teachers._cloned), len(model.signals[3]._expert)) == (20, 30)
+
+
 THREE_STEPS = {"obs_0": torch.tensor([[0.0, 0], [1, 2], [2, 2]])}
 
 

@@ -5,11 +5,12 @@ import pytest
 from tests.helpers import zero_actions
 from tests.scoring import expert_play, mean_return, random_play
 from unity_gym_ppo import UnityVecEnv
-from unity_gym_ppo.config.run_config import read_config
+from unity_gym_ppo.config.run_config import load_config
 from unity_gym_ppo.envs.connection import UnityConnection
-from unity_gym_ppo.scenes.catalog import settings_file
+from unity_gym_ppo.scenes.academy import Academy
+from unity_gym_ppo.scenes.catalog import TWO_SIDED, load, locate, settings_file
 
-BUILT_IN = sorted(path.stem for path in settings_file("ball").parent.iterdir())
+BUILT_IN = sorted(path.stem for path in settings_file("ball").parent.iterdir() if path.stem not in TWO_SIDED)
 
 
 def play_basic(choose):
@@ -46,6 +47,24 @@ def test_forages_expert_is_far_better_than_chance():
     assert mean_return("forage", random_play, 5) < -1 < 2.6 < mean_return("forage", expert_play, 5)
 
 
+def test_the_duel_is_fair_and_zero_sum_and_its_expert_beats_chance():
+    def play(blue, red):
+        academy, totals = Academy(load(locate("duel")), 0), np.zeros(3)
+        academy.send_reset(b"")
+        for _ in range(1500):
+            own, other = academy.receive().reports.values()
+            np.testing.assert_array_equal(own.rewards, -other.rewards)
+            totals += [(own.rewards > 0).sum(), (own.rewards < 0).sum(), own.n_ended]
+            sides = zip(academy.scenes.items(), (blue, red), strict=True)
+            academy.send_actions({name: how(scene, scene.waiting) for (name, scene), how in sides}, b"")
+        assert academy.render().shape == (288, 288, 3)
+        return totals[:2] / totals[2]
+
+    won, lost = play(expert_play, expert_play)
+    assert won == pytest.approx(lost, abs=0.04)
+    assert play(expert_play, random_play)[0] > 0.95 < play(random_play, expert_play)[1]
+
+
 def test_ball_has_unitys_awkward_timing():
     connection, seen = UnityConnection("scene:ball", seed=0), set()
     for _ in range(400):
@@ -65,7 +84,7 @@ def test_each_scene_renders_and_has_settings(scene):
             env._pool.step({env.behavior: game.expert(game.waiting)})
         assert (first.dtype, first.shape[2], env.render().shape) == (np.uint8, 3, first.shape)
         assert (env.render() != first).any()
-        assert list(read_config(settings_file(scene)).behaviors) == [game.behavior]
+        assert list(load_config(settings_file(scene)).behaviors) == [game.behavior]
 
 
 @pytest.mark.parametrize("scene", [*BUILT_IN, "chaos"])

@@ -17,7 +17,7 @@ from tests.conftest import running_players
 from tests.helpers import needs_shell, quick_model, write_build
 from unity_gym_ppo import UnityPPO, UnityVecEnv, zoo
 from unity_gym_ppo.cli.main import main
-from unity_gym_ppo.config.run_config import read_config
+from unity_gym_ppo.config.run_config import load_config
 from unity_gym_ppo.scenes import catalog
 
 pytestmark = pytest.mark.extras
@@ -221,11 +221,18 @@ train()
     assert UnityPPO.load("logs/unity_ppo/Own-v0_1/Own-v0").n_envs == 16
 
 
-@pytest.mark.parametrize("scene", [name for name, home in catalog.SCENES.items() if home.startswith("unity_gym_ppo")])
+@pytest.mark.parametrize(
+    "scene",
+    [
+        name
+        for name, home in catalog.SCENES.items()
+        if home.startswith("unity_gym_ppo") and name not in catalog.TWO_SIDED
+    ],
+)
 def test_a_scenes_entry_is_its_own_settings(scene):
     env_id = f"unity_gym_ppo/{catalog.SCENES[scene].rpartition(':')[2]}-v0"
     entry = yaml.safe_load(Path(zoo.__file__).with_name("unity_ppo.yml").read_text())[env_id]
-    own = read_config(catalog.settings_file(scene)).behavior(None).ppo_arguments()
+    own = load_config(catalog.settings_file(scene)).behavior(None).ppo_arguments()
     assert entry.pop("n_timesteps") == own["max_steps"]
     env = UnityVecEnv(f"scene:{scene}")
     shipped, expected = (UnityPPO("MultiInputPolicy", env, **settings) for settings in (entry, own))

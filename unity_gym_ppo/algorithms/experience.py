@@ -108,10 +108,10 @@ class Experience:
         rows = self._open_row[slots]
         self.columns["actions"][rows], self.columns["log_probs"][rows] = actions, log_probs
 
-    def cut(self) -> None:
-        """Finish every segment. An open decision is never trained on; its observation only bootstraps the rest."""
-        self._finish(np.arange(len(self._segment)))
-        self._open_row[:] = _NONE
+    def cut(self, slots: np.ndarray) -> None:
+        """Finish these segments. An open decision is never trained on; its observation only bootstraps the rest."""
+        self._finish(slots)
+        self._open_row[slots] = _NONE
 
     def finished_segments(self) -> tuple[np.ndarray, np.ndarray]:
         """Returns the finished rows, segment after segment and each in time order, and the segments' lengths."""

@@ -6,7 +6,9 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import numpy as np
 import torch
+from threadpoolctl import threadpool_limits
 
 # Below this many multiplications in a minibatch, handing work to other threads costs more than it saves.
 _WORK_FOR_THREADS = 30_000_000
@@ -45,6 +47,13 @@ def torch_threads(count: int) -> Iterator[None]:
         yield
     finally:
         torch.set_num_threads(before)
+
+
+@contextmanager
+def playing() -> Iterator[None]:
+    """How a training loop runs. NumPy does not warn, since `all_or_nothing` and the learners check the results."""
+    with torch_threads(1), threadpool_limits(1, "blas"), np.errstate(over="ignore", invalid="ignore"):
+        yield
 
 
 def release_freed_memory() -> None:

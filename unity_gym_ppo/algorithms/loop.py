@@ -1,6 +1,6 @@
 """The one loop between a stream and its learners."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Protocol
 
 from mlagents_envs.base_env import ActionTuple
@@ -20,8 +20,8 @@ class Learner(Protocol):
     def act(self) -> ActionTuple:
         """Answer the decisions of the exchange observed last."""
 
-    def cut(self) -> None:
-        """Give up on the open decisions, whose outcome will never be reported."""
+    def cut(self, player: int | None = None) -> None:
+        """Give up on the open decisions of one player or of all, whose outcome will never be reported."""
 
 
 class TrainingLoop:
@@ -31,9 +31,10 @@ class TrainingLoop:
         self.stream, self.learners = stream, learners
         self._clock: int | None = None  # The stream's clock at the exchange observed last.
 
-    def run(self) -> None:
+    def run(self, goes_on: Callable[[], bool] | None = None) -> None:
+        """Until every learner is finished, or while ``goes_on``, which is asked between exchanges and may add some."""
         stream = self.stream
-        while not all(learner.finished for learner in self.learners.values()):
+        while goes_on() if goes_on else not all(learner.finished for learner in self.learners.values()):
             if stream.clock == self._clock and stream.reports is not None:
                 asking = [
                     name for name, reports in stream.reports.items() if reports.n_deciding and name in self.learners
@@ -45,6 +46,9 @@ class TrainingLoop:
                     learner.cut()
                 exchange = stream.reset()
             self._clock = stream.clock
+            for player in stream.lost_players:
+                for learner in self.learners.values():
+                    learner.cut(player)
             for name, reports in exchange.items():
                 if name in self.learners:
                     self.learners[name].observe(reports)

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterable
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from mlagents_envs.base_env import ActionTuple
 from stable_baselines3.common.callbacks import BaseCallback
 
 from unity_gym_ppo.algorithms.experience import Experience
+from unity_gym_ppo.algorithms.small_mlp import SmallMlp
 from unity_gym_ppo.algorithms.steps import StepGrouper
 from unity_gym_ppo.envs.roster import Roll, Roster
 from unity_gym_ppo.envs.spaces import MASK_KEY
@@ -23,7 +25,7 @@ if TYPE_CHECKING:
 class OnPolicyLearner:
     """Acts, stores experience, calls the callbacks, and has the model update when its buffer is full."""
 
-    def __init__(self, model: "UnityPPO", stream: Stream) -> None:
+    def __init__(self, model: "UnityPPO", stream: Stream, stats_reader: str = "") -> None:
         self._model, self._stream, self._policy = model, stream, model.policy
         self._sensor_keys = list(model.policy.inputs.shapes)
         spec = model.policy.action_spec
@@ -40,11 +42,13 @@ class OnPolicyLearner:
         self._roster = Roster()
         self._steps = StepGrouper(model.n_envs, model.policy.action_layout)
         self._unseen_info_keys = set(model._teachers.info_keys)
-        self.finished = True
+        self.finished, self.deterministic = True, False
+        self.collect_stats = partial(stream.collect_stats, stats_reader)
+        self._shortcut: SmallMlp | None = None
 
     def start(self, callback: BaseCallback, log_interval: int | None) -> None:
         """Begin a call of ``learn``."""
-        self._callback, self._log_interval = callback, log_interval
+        self.callback, self._log_interval = callback, log_interval
         self._device = self._policy.device
         self._iteration = 0
         self.finished = self._model.num_timesteps >= self._model._total_timesteps
@@ -59,6 +63,8 @@ class OnPolicyLearner:
             self._store_infos(closed, [step["infos"][row] for row in reports.agents[roll.answers]])
         self._reports, self._deciding_slots = reports, roll.slots[reports.n_ended :]
         if self.finished:
+            if self.experience.n_finished > 2 * model._rows_per_update:  # It plays on while other behaviors learn.
+                self.experience.discard_finished()
             return
         if model._normalizer_stage == "empty" and reports.n_deciding:
             self._policy.inputs.update_statistics(self._sensors(reports), slice(reports.n_ended, None))
@@ -77,7 +83,9 @@ class OnPolicyLearner:
             arrays[MASK_KEY] = reports.masks
         asking = {key: values[reports.n_ended :] for key, values in arrays.items()}
         actions, log_probs, states = (
-            (*self._shortcut.act(asking, self._model._rng), None) if self._shortcut else self._sample(asking)
+            (*self._shortcut.act(asking, self._model._rng), None)
+            if self._shortcut and not self.deterministic
+            else self._sample(asking)
         )
         if not np.isfinite(actions + log_probs).all():
             raise FloatingPointError(
@@ -88,16 +96,15 @@ class OnPolicyLearner:
         self.experience.record_actions(self._deciding_slots, actions, log_probs, states)
         return self._policy._to_env_actions(actions)
 
-    def cut(self) -> None:
-        self.experience.cut()
-        self._roster.clear()
+    def cut(self, player: int | None = None) -> None:
+        self.experience.cut(self._roster.clear(player))
 
     def _sample(self, observations: dict[str, np.ndarray]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         with torch.inference_mode():
             distribution, states = self._policy._step_arrays(
                 observations, self.experience.actor_states(self._deciding_slots), self._device
             )
-            samples = distribution.sample()
+            samples = distribution.get_actions(self.deterministic)
             return samples.cpu().numpy(), distribution.log_prob_parts(samples).cpu().numpy(), states
 
     def _store_infos(self, rows: np.ndarray, infos: list[dict[str, Any]]) -> None:
@@ -124,19 +131,19 @@ class OnPolicyLearner:
         if step["dones"].any():
             model._update_info_buffer(step["infos"], step["dones"])
             model._log.add_episodes(info["episode"] for info in step["infos"] if "episode" in info)
-        self._callback.update_locals(step)
-        self.finished = not self._callback.on_step()
+        self.callback.update_locals(step)
+        self.finished = not self.callback.on_step()
         if model.summary_freq and model.num_timesteps % model.summary_freq < model.n_envs:
             model.dump_logs(self._iteration)
 
     def _start_rollout(self) -> None:
         self._policy.set_training_mode(False)
-        self._callback.on_rollout_start()
+        self.callback.on_rollout_start()
         self._shortcut = self._model._shortcut()
 
     def _update(self) -> None:
         model = self._model
-        self._callback.on_rollout_end()
+        self.callback.on_rollout_end()
         while self._unseen_info_keys:
             key = self._unseen_info_keys.pop()
             warnings.warn(
@@ -147,6 +154,7 @@ class OnPolicyLearner:
         self._iteration += 1
         if not model.summary_freq and self._log_interval and self._iteration % self._log_interval == 0:
             model.dump_logs(self._iteration)
+        self._policy.set_training_mode(False)
         self.finished = model.num_timesteps >= model._total_timesteps
         if not self.finished:
             self._start_rollout()

@@ -11,6 +11,7 @@ from unity_gym_ppo._arguments import check_choice
 from unity_gym_ppo.algorithms.archive import Location, read_archive, write_archive
 from unity_gym_ppo.algorithms.encoding import decode, encode, is_plain
 from unity_gym_ppo.algorithms.schedules import SampledSchedule, with_implied
+from unity_gym_ppo.algorithms.transfer import take_progress, take_weights
 from unity_gym_ppo.config.settings import PPOSettings
 
 if TYPE_CHECKING:
@@ -54,13 +55,15 @@ def save_model(model: "UnityPPO", location: Location, exclude: Iterable[str], in
             )
     names = [*_ESSENTIAL, *(name for name in (*_SETTINGS, *_PROGRESS, *added, *include) if name not in exclude)]
     values = {name: attributes[name] for name in names}
+    if "reward_signals" in values:  # Loading builds the value heads in this order.
+        values["reward_signals"] = {name: model.reward_signals[name] for name in model._streams()}
     values.update({name: SampledSchedule.of(values[name]) for name in _SETTINGS if callable(values.get(name))})
     histories = {name: [entry for entry in attributes[name] or () if is_plain(entry)] for name in _HISTORIES}
     data = {"attributes": values, "histories": histories, "rng": model._rng.bit_generator.state}
     tensors: dict[str, Any] = {
         name: state for name, state in model.get_parameters().items() if name == "policy" or name not in exclude
     }
-    tensors[_VARIABLES] = {"generator": model.policy.generator.get_state()}
+    tensors[_VARIABLES] = {"generator": model.policy.generator.get_state(), "run": model._run_state}
     write_archive(location, encode(data), tensors)
 
 
@@ -72,7 +75,19 @@ def load_model(
     custom_objects: Mapping[str, Any],
     changes: Mapping[str, Any],
 ) -> ModelT:
-    data, tensors = read_archive(location)
+    return _build(model_class, location, *read_archive(location), env, device, custom_objects, changes)
+
+
+def _build(
+    model_class: type[ModelT],
+    location: Location,
+    data: dict[str, Any],
+    tensors: dict[str, Any],
+    env: Any,
+    device: Any,
+    custom_objects: Mapping[str, Any],
+    changes: Mapping[str, Any],
+) -> ModelT:
     if missing := sorted(
         ({"policy", _VARIABLES} - tensors.keys()) | ({"attributes", "histories", "rng"} - data.keys())
     ):
@@ -92,6 +107,14 @@ def load_model(
         attributes["n_envs"] = model.n_envs
     vars(model).update(attributes)
     model._setup_model()
+    if "reward_signals" in replaced and "reward_signals" in stored:
+        # Value heads and signals go by their names, and the new settings may have other ones.
+        saved = {name: value for name, value in custom_objects.items() if name != "reward_signals"}
+        source = _build(model_class, location, data, tensors, None, "cpu", saved, {})
+        if new_parts := take_weights(model, source):
+            warnings.warn(f"With these reward_signals, some parts start fresh: {', '.join(new_parts)}.", stacklevel=4)
+        take_progress(model, source, reseeded="seed" in replaced)
+        return model
 
     variables = tensors.pop(_VARIABLES)
     try:
@@ -103,6 +126,7 @@ def load_model(
     except (RuntimeError, ValueError) as error:
         raise ValueError(f"The weights in {location} do not fit the network that its settings build: {error}") from None
     model._normalizer_stage = attributes.get("_normalizer_stage", model._normalizer_stage)
+    model._run_state = variables.get("run", {})
     if "seed" not in replaced:
         model.policy.generator.set_state(variables["generator"])
         model._rng.bit_generator.state = data["rng"]

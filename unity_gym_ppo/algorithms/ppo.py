@@ -14,11 +14,11 @@ from typing import Any, ClassVar, TypeVar
 import numpy as np
 import torch
 from gymnasium.vector import VectorEnv
+from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback
 from stable_baselines3.common.utils import configure_logger, explained_variance, get_system_info, update_learning_rate
-from threadpoolctl import threadpool_limits
 from torch import Tensor
 
 from unity_gym_ppo._arguments import check_choice, check_integer
@@ -26,7 +26,7 @@ from unity_gym_ppo.algorithms.archive import Location
 from unity_gym_ppo.algorithms.finite import all_or_nothing
 from unity_gym_ppo.algorithms.float_orders import reconcile_float_orders
 from unity_gym_ppo.algorithms.from_mlagents import import_checkpoint
-from unity_gym_ppo.algorithms.hardware import check_device, choose_device, is_small, torch_threads
+from unity_gym_ppo.algorithms.hardware import check_device, choose_device, is_small, playing, torch_threads
 from unity_gym_ppo.algorithms.loop import TrainingLoop
 from unity_gym_ppo.algorithms.on_policy_learner import OnPolicyLearner
 from unity_gym_ppo.algorithms.persistence import load_model, save_model
@@ -38,8 +38,8 @@ from unity_gym_ppo.algorithms.small_mlp import SmallMlp, is_plain_mlp
 from unity_gym_ppo.algorithms.steps import close_progress_bars
 from unity_gym_ppo.algorithms.teachers import Teachers
 from unity_gym_ppo.algorithms.training_log import TrainingLog
-from unity_gym_ppo.config.run_config import read_config
-from unity_gym_ppo.config.settings import EXTRINSIC, PPOSettings, Schedule
+from unity_gym_ppo.config.run_config import load_config
+from unity_gym_ppo.config.settings import EXTRINSIC, PPOSettings, Schedule, StreamSettings
 from unity_gym_ppo.config.validation import validate
 from unity_gym_ppo.demos.demonstrations import Demonstrations
 from unity_gym_ppo.envs.behaviors import without_team
@@ -191,6 +191,7 @@ class UnityPPO(OnPolicyAlgorithm):
         self._float_orders: dict[str, str] = {}  # How each image sensor that arrives as floats was read in training.
         self._trained_wrappers: list[str] = []
         self._log = TrainingLog()
+        self._run_state: dict[str, Any] = {}  # Tensors and plain data that `train` keeps with a model, such as its ELO.
         self._threads_for_update, self._updates_at_start = 1, 0
         self._training: tuple[TrainingLoop, OnPolicyLearner] | None = None
         self._own_attributes = {*vars(self), "_own_attributes", "_teachers"} - from_subclass
@@ -201,7 +202,7 @@ class UnityPPO(OnPolicyAlgorithm):
                     "call UnityPPO.load; to clone a recording, UnityPPO.from_demo."
                 )
             self._setup_model()
-            self._teachers.prepare(read_streams(self.reward_signals, self.gamma))  # A wrong recording is told now.
+            self._teachers.prepare(self._streams())  # A wrong recording is told now.
 
     @classmethod
     def from_config(
@@ -215,7 +216,7 @@ class UnityPPO(OnPolicyAlgorithm):
             overrides: Constructor arguments, which win over the file. ``policy_kwargs`` are merged with its own.
         """
         unity = unity_env_in(env)
-        arguments = read_config(path).behavior(without_team(unity.behavior) if unity else None).ppo_arguments()
+        arguments = load_config(path).behavior(without_team(unity.behavior) if unity else None).ppo_arguments()
         policy_kwargs = {**arguments["policy_kwargs"], **(overrides.pop("policy_kwargs", None) or {})}
         return cls(
             **{
@@ -283,38 +284,51 @@ class UnityPPO(OnPolicyAlgorithm):
         """Train, as in SB3, up to the first update at or after ``total_timesteps`` transitions."""
         if self.env is None:
             raise ValueError("This model has no env to learn in. Pass env to load, or call set_env.")
-        self._check_settings()
-        self._teachers.prepare(read_streams(self.reward_signals, self.gamma))
         self._start_counting(total_timesteps, reset_num_timesteps, tb_log_name)
         if reset_num_timesteps or self._training is None:
             stream, behavior = stream_of(self.env)
             learner = OnPolicyLearner(self, stream)
             self._training = TrainingLoop(stream, {behavior: learner}), learner
         loop, learner = self._training
-        self._trained_wrappers = changes_to_observations(self.env)
-        callback = self._init_callback(callback, progress_bar)
-        known = {"self": self, "env": self.env, "total_timesteps": self._total_timesteps, "tb_log_name": tb_log_name}
-        callback.on_training_start(
-            {**known, "log_interval": log_interval, "reset_num_timesteps": reset_num_timesteps}, {}
-        )
-        self._threads_for_update = (
-            1
-            if is_small(torch.nn.ModuleList([self.policy, self.signals]), self.batch_size)
-            else torch.get_num_threads()
-        )
+        known = {"tb_log_name": tb_log_name, "log_interval": log_interval, "reset_num_timesteps": reset_num_timesteps}
+        callback = self._start_callback(self._init_callback(callback, progress_bar), torch.get_num_threads(), known)
         try:
-            # NumPy does not warn here, since `all_or_nothing` and the learner check the results.
-            with torch_threads(1), threadpool_limits(1, "blas"), np.errstate(over="ignore", invalid="ignore"):
+            with playing():
                 learner.start(callback, log_interval)
                 loop.run()
         except BaseException:
             self._training = None  # An exchange may be half stored, so a later call starts from a reset.
             close_progress_bars(callback)
             raise
+        self._finish_learning()
+        return self
+
+    def _join(
+        self, loop: TrainingLoop, behavior: str, total_timesteps: int, callback: MaybeCallback, n_threads: int
+    ) -> OnPolicyLearner:
+        """As `learn`, in a loop that somebody else runs. That one calls `_finish_learning`."""
+        self._start_counting(total_timesteps, False, behavior)
+        learner = OnPolicyLearner(self, loop.stream, behavior)
+        self._training = loop, learner
+        learner.collect_stats()
+        learner.start(self._start_callback(self._init_callback(callback), n_threads, {"tb_log_name": behavior}), 1)
+        return learner
+
+    def _start_callback(self, callback: BaseCallback, n_threads: int, known: Mapping[str, Any]) -> BaseCallback:
+        self._trained_wrappers = changes_to_observations(self.env)
+        self._threads_for_update = (
+            1 if is_small(torch.nn.ModuleList([self.policy, self.signals]), self.batch_size) else n_threads
+        )
+        callback.on_training_start(
+            {"self": self, "env": self.env, "total_timesteps": self._total_timesteps, **known}, {}
+        )
+        return callback
+
+    def _finish_learning(self) -> None:
+        assert self._training is not None
         if self.summary_freq and self.num_timesteps % self.summary_freq >= self.n_envs:
             self.dump_logs()
-        callback.on_training_end()
-        return self
+        self._training[1].callback.on_training_end()
 
     def train(self) -> None:
         """Update on the finished segments. `learn` calls this whenever the buffer is full."""
@@ -332,7 +346,7 @@ class UnityPPO(OnPolicyAlgorithm):
                 stacklevel=2,
             )
         update_learning_rate(policy.optimizer, coefficients["learning_rate"])
-        streams = read_streams(self.reward_signals, self.gamma)
+        streams = self._streams()
         with torch_threads(self._threads_for_update), all_or_nothing(self._learned_parts):
             rollout = Rollout(experience, policy, streams, self.signals, self.gae_lambda)
             policy.set_training_mode(True)
@@ -400,12 +414,12 @@ class UnityPPO(OnPolicyAlgorithm):
 
     def _shortcut(self) -> SmallMlp | None:
         """The NumPy form of the network and the loss, where it gives the same results sooner."""
-        stock_loss = getattr(self.compute_loss, "__func__", None) is UnityPPO.compute_loss
+        stock_loss = getattr(self.compute_loss, "__func__", None) is _STOCK_LOSS
         fits = stock_loss and self.device.type == "cpu" and is_small(self.policy, self.batch_size)
         return SmallMlp(self.policy) if fits and is_plain_mlp(self.policy) else None
 
     def dump_logs(self, iteration: int = 0) -> None:
-        self._log.write(self.logger, self._training[0].stream.collect_stats() if self._training else {})
+        self._log.write(self.logger, self._training[1].collect_stats() if self._training else {})
         super().dump_logs(iteration)
 
     def export_onnx(self, path: str | os.PathLike[str]) -> Path:
@@ -519,6 +533,16 @@ class UnityPPO(OnPolicyAlgorithm):
             if callable(getattr(self, name)) and getattr(self, f"{name}_schedule") != "constant":
                 raise ValueError(f"{name} is a function, so it cannot also have {name}_schedule='linear'.")
 
+    def _streams(self) -> dict[str, StreamSettings]:
+        """The present settings, in the order of the value heads."""
+        streams = read_streams(self.reward_signals, self.gamma)
+        if set(streams) != set(self.policy.streams):
+            raise ValueError(
+                f"reward_signals names {list(streams)}, but the model has value heads for {list(self.policy.streams)}. "
+                "To add or drop one, save the model, and pass reward_signals to load."
+            )
+        return {name: streams[name] for name in self.policy.streams}
+
     @property
     def _rows_per_update(self) -> int:
         return self.n_steps * self.n_envs if self.n_steps else self.buffer_size or _DEFAULT_BUFFER_SIZE
@@ -527,6 +551,8 @@ class UnityPPO(OnPolicyAlgorithm):
         """SB3's ``_setup_learn`` without its reset, which would tie training to the env's fixed rows."""
         if not isinstance(total_timesteps, int | float | np.number) or not 0 <= total_timesteps < np.inf:
             raise ValueError(f"total_timesteps must be a number of at least 0, not {total_timesteps!r}.")
+        self._check_settings()
+        self._teachers.prepare(self._streams())
         if restart or self.ep_info_buffer is None:
             self.ep_info_buffer = deque(maxlen=self._stats_window_size)
             self.ep_success_buffer = deque(maxlen=self._stats_window_size)
@@ -567,3 +593,6 @@ class UnityPPO(OnPolicyAlgorithm):
     @property
     def _learned_parts(self) -> dict[str, Any]:
         return {name: attrgetter(name)(self) for name in self._get_torch_save_params()[0]}
+
+
+_STOCK_LOSS = UnityPPO.compute_loss  # Kept here, so that a loss assigned to the class counts as another.

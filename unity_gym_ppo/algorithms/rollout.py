@@ -154,6 +154,8 @@ class Rollout:
             transitions = self.transitions(self.rows[part])
             for index, (name, stream) in enumerate(streams.items()):
                 paid = signals[index](transitions)
+                if not isinstance(paid, Tensor):
+                    raise TypeError(f"The reward signal {name!r} must give a tensor, not {type(paid).__name__}.")
                 if paid.shape != transitions.rewards.shape:
                     raise ValueError(
                         f"The reward signal {name!r} must give the shape {tuple(transitions.rewards.shape)}, "

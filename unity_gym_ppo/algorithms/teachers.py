@@ -12,7 +12,7 @@ from unity_gym_ppo.algorithms.schedules import scheduled_value
 from unity_gym_ppo.config.settings import CloningSettings, DemoSource
 from unity_gym_ppo.config.validation import validate
 from unity_gym_ppo.demos.demonstrations import Demonstrations
-from unity_gym_ppo.demos.loading import load_for_game
+from unity_gym_ppo.demos.loading import demo_files, load_for_game
 from unity_gym_ppo.envs.behaviors import without_team
 from unity_gym_ppo.envs.lockstep import unity_env_in
 from unity_gym_ppo.envs.vec_env import UnityVecEnv
@@ -21,12 +21,23 @@ from unity_gym_ppo.rewards.built_in import BuiltInSignal
 from unity_gym_ppo.rewards.cloning import actor_optimizer, clone
 from unity_gym_ppo.rewards.expert import Expert
 from unity_gym_ppo.rewards.signal import Transitions
-from unity_gym_ppo.rewards.streams import Streams, game_sources
+from unity_gym_ppo.rewards.streams import Streams, game_sources, own_settings
 
 if TYPE_CHECKING:
     from unity_gym_ppo.algorithms.ppo import UnityPPO
 
 _DECAYED = 1e-10
+
+
+def _taken_up(name: str, built: Any, present: Any) -> Any:
+    """A signal's settings now. Only its recording can change once it is built."""
+    if changed := [
+        key for key, value in present if value != getattr(built, key) and key not in DemoSource.model_fields
+    ]:
+        raise ValueError(
+            f"reward_signals.{name} cannot change {changed} in a live model. Save it, and pass them to load."
+        )
+    return present
 
 
 class Teachers:
@@ -47,7 +58,7 @@ class Teachers:
         self.info_keys = [str(settings.key) for settings in game_sources(streams, "info").values()]
         self._experts: dict[str, Expert] = {}
         self._terms: dict[str, list[Tensor]] = defaultdict(list)
-        self._read_cloning()
+        self._cloning = self._read_cloning()
 
     def prepare(self, streams: Streams) -> None:
         """Take up the model's present settings, and open the recordings that they name."""
@@ -59,19 +70,28 @@ class Teachers:
             )
         if game_sources(streams, "sensor"):
             self._warn_of_changes("A reward stream reads a sensor")
-        for stream, signal in zip(streams.values(), model.signals, strict=True):
+        # An unchanged recording is not read again, and one that is no longer named is let go.
+        self._earlier_experts, self._experts = self._experts, {}
+        for (name, stream), signal in zip(streams.items(), model.signals, strict=True):
             if isinstance(signal, BuiltInSignal):
+                signal.settings = _taken_up(name, signal.settings, own_settings(name, stream))
                 signal.prepare(stream.strength, self.open_demo)
         if self.signal_optimizer is not None:
             for name, group in zip(self._learning, self.signal_optimizer.param_groups, strict=True):
                 group["lr"] = streams[name].learning_rate
-        if (cloning := self._read_cloning()) is not None:
-            self.open_demo(cloning)
+        self._cloning = self._read_cloning()
+        if self._cloning is not None and self.cloning_optimizer is not None:
+            self._cloned = self.open_demo(self._cloning)
+            [group] = self.cloning_optimizer.param_groups
+            rate = self._cloning_rate(self._cloning)
+            group["lr"] = min(group["lr"], rate) if self._cloning.steps else rate
+        self._earlier_experts = {}
 
     def open_demo(self, source: DemoSource) -> Expert:
-        identity = repr((source.demo_path, source.shift_actions, source.float_order))
+        versions = [(file, file.stat().st_mtime_ns, file.stat().st_size) for file in demo_files(source.demo_path)]
+        identity = repr((versions, source.shift_actions, source.float_order))
         if identity not in self._experts:
-            self._experts[identity] = self.fit(self.load(source))
+            self._experts[identity] = self._earlier_experts.get(identity) or self.fit(self.load(source))
         return self._experts[identity]
 
     def load(self, source: DemoSource) -> Demonstrations:
@@ -95,8 +115,11 @@ class Teachers:
             return
         transitions = get_transitions()
         self.signal_optimizer.zero_grad()
-        for signal in self._learning.values():
-            loss, terms = signal.compute_loss(transitions)
+        for name, signal in self._learning.items():
+            result = signal.compute_loss(transitions)
+            if not (isinstance(result, tuple) and len(result) == 2):
+                raise TypeError(f"compute_loss of the reward signal {name!r} must return a loss and a dict of scalars.")
+            loss, terms = result
             loss.backward()
             for tag, value in terms.items():
                 self._terms[tag].append(torch.as_tensor(value).detach())
@@ -106,14 +129,13 @@ class Teachers:
         """Clone, if that is on. Returns the update's means by TensorBoard tag."""
         terms, self._terms = self._terms, defaultdict(list)
         means = {tag: float(sum(values) / len(values)) for tag, values in terms.items()}
-        if (settings := self._read_cloning()) is None or self.cloning_optimizer is None:
+        if (settings := self._cloning) is None or self.cloning_optimizer is None:
             return means
         model, [group] = self._model, self.cloning_optimizer.param_groups
         if group["lr"] > _DECAYED:
             sizes = settings.num_epoch or model.n_epochs, settings.batch_size or model.batch_size
-            expert = self.open_demo(settings)
             losses = clone(
-                model.policy, self.cloning_optimizer, expert, *sizes, model._rng, settings.samples_per_update
+                model.policy, self.cloning_optimizer, self._cloned, *sizes, model._rng, settings.samples_per_update
             )
             means["Losses/Pretraining Loss"] = sum(losses) / len(losses)
         # Only afterwards, as in ML-Agents, so that the first update clones however few `steps` there are.

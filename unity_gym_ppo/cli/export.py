@@ -5,6 +5,8 @@ import contextlib
 from pathlib import Path
 from typing import Any
 
+from unity_gym_ppo.cli.options import add_common, import_modules
+
 
 def add_command(commands: Any) -> None:
     parser = commands.add_parser("export", help="write a saved model as an .onnx for Unity", allow_abbrev=False)
@@ -14,13 +16,14 @@ def add_command(commands: Any) -> None:
         "--env", metavar="SOURCE", help="the game; a .pt needs it if it has no .onnx beside it, or has a grid sensor"
     )
     parser.add_argument("--behavior", metavar="NAME", help="the model's behavior, if that game has several")
-    parser.add_argument("--debug", action="store_true", help="show the traceback of an error")
+    add_common(parser)
     parser.set_defaults(run=run)
 
 
 def run(options: argparse.Namespace) -> None:
     from unity_gym_ppo import UnityPPO, UnityVecEnv
 
+    import_modules(options.modules)
     with UnityVecEnv(options.env, behavior=options.behavior) if options.env else contextlib.nullcontext() as env:
         read = UnityPPO.from_mlagents if options.model.suffix.lower() in (".pt", ".onnx") else UnityPPO.load
         print(f"Model for Unity: {read(options.model, env, device='cpu').export_onnx(options.output)}")

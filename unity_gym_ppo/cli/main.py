@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from mlagents_envs.exception import UnityException
 
 from unity_gym_ppo import __version__
-from unity_gym_ppo.cli import export, train, zoo
+from unity_gym_ppo.cli import evaluate, export, inspection, train, zoo
 
 # What a user can cause, and so gets a message without a traceback.
 _USER_ERRORS = (UnityException, ValueError, OSError, FloatingPointError, ImportError)
@@ -19,9 +19,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="unity-gym-ppo", description="Train Unity ML-Agents games.")
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
-    train.add_command(commands)
-    export.add_command(commands)
-    zoo.add_command(commands)
+    for command in (train, evaluate, export, inspection, zoo):
+        command.add_command(commands)
     options = parser.parse_args(arguments)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(

@@ -1,76 +1,83 @@
 """``unity-gym-ppo train``."""
 
 import argparse
-from collections import defaultdict
+import warnings
 from typing import Any
 
-from mlagents_envs.exception import UnityCommunicatorStoppedException
+from unity_gym_ppo.cli.options import add_common, import_modules
 
-_SWITCH = {"action": "store_true", "default": None}
-# flag -> the section and key of the configuration that it overrides, its help, and how it is parsed.
-_FLAGS: dict[str, tuple[str, str, dict[str, Any]]] = {
-    "--env": (
-        "env_settings.env_path",
-        "a build, scene:NAME or player:NAME (default: the Editor)",
-        {"metavar": "SOURCE"},
-    ),
-    "--run-id": ("checkpoint_settings.run_id", "the run's folder name (default: ppo)", {"metavar": "ID"}),
-    "--results-dir": ("checkpoint_settings.results_dir", "where runs go (default: results)", {"metavar": "FOLDER"}),
-    "--force": ("checkpoint_settings.force", "replace an earlier run with this id", _SWITCH),
-    "--seed": ("env_settings.seed", "fixes the whole run (default: a random one)", {"type": int}),
-    "--num-envs": ("env_settings.num_envs", "how many players run at once", {"type": int}),
-    "--num-areas": ("env_settings.num_areas", "training areas per player", {"type": int}),
-    "--base-port": ("env_settings.base_port", "the first player's port (default: free ports)", {"type": int}),
-    "--timeout-wait": ("env_settings.timeout_wait", "seconds to wait for a player (default: 60)", {"type": float}),
-    "--time-scale": ("engine_settings.time_scale", "the speed of game time (default: 20)", {"type": float}),
-    "--no-graphics": ("engine_settings.no_graphics", "run without rendering; cameras see nothing", _SWITCH),
-    "--torch-device": ("torch_settings.device", "such as cpu or cuda", {"metavar": "DEVICE"}),
-    "--env-args": ("env_settings.env_args", "everything after this goes to the game", {"nargs": argparse.REMAINDER}),
+_SWITCH: dict[str, Any] = {"action": "store_true", "default": None}
+_NUMBER = {"metavar": "N"}  # The configuration checks it, as it does the file's.
+# flag -> its help, and how it is parsed. Its name is the key that it overrides, unless `dest` gives that.
+_FLAGS: dict[str, tuple[str, dict[str, Any]]] = {
+    "--env": ("a build, scene:NAME or player:NAME (default: the Editor)", {"dest": "env_path", "metavar": "SOURCE"}),
+    "--run-id": ("the run's folder name (default: ppo)", {"metavar": "ID"}),
+    "--results-dir": ("where runs go (default: results)", {"metavar": "FOLDER"}),
+    "--resume": ("go on with this run, which may be one of mlagents-learn", _SWITCH),
+    "--force": ("replace an earlier run with this id", _SWITCH),
+    "--initialize-from": ("start from the weights of this other run", {"metavar": "ID"}),
+    "--inference": ("play until Ctrl-C without training; add --resume", _SWITCH),
+    "--deterministic": ("always take the likeliest action", _SWITCH),
+    "--seed": ("fixes the whole run (default: a random one)", _NUMBER),
+    "--num-envs": ("how many players run at once", _NUMBER),
+    "--num-areas": ("training areas per player", _NUMBER),
+    "--base-port": ("the first player's port (default: free ports)", _NUMBER),
+    "--timeout-wait": ("seconds to wait for a player (default: 60)", _NUMBER),
+    "--max-lifetime-restarts": ("how often each player may be restarted; -1 for ever (default: 10)", _NUMBER),
+    "--restarts-rate-limit-n": ("and how often within the period; -1 for no limit (default: 1)", _NUMBER),
+    "--restarts-rate-limit-period-s": ("that period, in seconds (default: 60)", _NUMBER),
+    "--width": ("of the window (default: 84)", _NUMBER),
+    "--height": ("of the window (default: 84)", _NUMBER),
+    "--quality-level": ("Unity's quality level (default: 5)", _NUMBER),
+    "--time-scale": ("the speed of game time (default: 20)", _NUMBER),
+    "--target-frame-rate": ("frames per real second; -1 for no limit (default)", _NUMBER),
+    "--capture-frame-rate": ("frames per second of game time (default: 60)", _NUMBER),
+    "--no-graphics": ("run without rendering; cameras see nothing", _SWITCH),
+    "--no-graphics-monitor": ("render in the first player only", _SWITCH),
+    "--torch-device": ("such as cpu or cuda", {"dest": "device", "metavar": "DEVICE"}),
+    "--load": (argparse.SUPPRESS, {**_SWITCH, "dest": "load_model"}),
+    "--env-args": ("everything after this goes to the game", {"nargs": argparse.REMAINDER}),
 }
+_WITHOUT_EFFECT = ("train", "torch", "tensorflow")
 
 
 def add_command(commands: Any) -> None:
-    parser = commands.add_parser("train", help="train one behavior with PPO", allow_abbrev=False)
+    parser = commands.add_parser("train", help="train a game, as mlagents-learn does")
     parser.add_argument(
         "config", nargs="?", help="an ML-Agents YAML file (default: the scene's own, or ML-Agents' defaults)"
     )
-    parser.add_argument("--behavior", metavar="NAME", help="the behavior to train, if the game has several")
-    parser.add_argument("--debug", action="store_true", help="show the traceback of an error")
-    for flag, (key, description, parsing) in _FLAGS.items():
-        parser.add_argument(
-            flag, dest=key, help=description, **({"metavar": "N"} if "type" in parsing else {}), **parsing
-        )
-    parser.set_defaults(run=run)
+    parser.add_argument("--behavior", metavar="NAME", help="train this one alone; the others act with zeros")
+    add_common(parser)
+    for name in _WITHOUT_EFFECT:
+        parser.add_argument(f"--{name}", action="store_true", help=argparse.SUPPRESS)
+    keys = [
+        parser.add_argument(flag, help=description, **parsing).dest for flag, (description, parsing) in _FLAGS.items()
+    ]
+    parser.set_defaults(run=run, keys=keys)
 
 
 def run(options: argparse.Namespace) -> None:
-    from unity_gym_ppo.config.run_config import read_config
-    from unity_gym_ppo.run.results import ResultsFolder
+    from unity_gym_ppo.config.run_config import load_config
     from unity_gym_ppo.scenes.catalog import scene_name, settings_file
 
-    overrides: dict[str, dict[str, Any]] = defaultdict(dict)
-    for dotted_key, _, _ in _FLAGS.values():
-        if (value := getattr(options, dotted_key)) is not None:
-            section, key = dotted_key.split(".")
-            overrides[section][key] = value
-    scene = scene_name(overrides["env_settings"].get("env_path"))
-    config = read_config(options.config or (None if scene is None else settings_file(scene)), overrides)
-    options.debug |= config.file.debug
-    where = config.file.checkpoint_settings
-    results = ResultsFolder(where.results_dir, where.run_id, where.force)
+    for name in filter(vars(options).get, _WITHOUT_EFFECT):
+        warnings.warn(f"--{name} has no effect, as in mlagents-learn.", stacklevel=1)
+    flags = {key: value for key in options.keys if (value := getattr(options, key)) is not None}
+    scene = scene_name(options.env_path)
+    config = load_config(options.config or (None if scene is None else settings_file(scene)), **flags)
+    options.debug |= config.debug
+    import_modules(options.modules)
 
-    from unity_gym_ppo.run.training_run import run_training
+    from unity_gym_ppo.run.training_run import train
 
-    outcome = run_training(config, results, options.behavior, progress_bar=True)
-    expected_stop = isinstance(outcome.stopped_by, KeyboardInterrupt | UnityCommunicatorStoppedException)
-    if expected_stop:
-        print(f"Stopped early. {outcome.stopped_by}".strip())
-    print(f"Model for Unity:  {outcome.onnx_file or 'not written'}")
-    print(f"Checkpoint:       {outcome.checkpoint}")
-    print(f"TensorBoard logs: {outcome.log_folder}", flush=True)
-    if outcome.stopped_by is not None and not expected_stop:
-        raise outcome.stopped_by
-    if outcome.onnx_file is None:
+    result = train(config, behavior=options.behavior)
+    if result.stopped_early:
+        print("Stopped early.")
+    for behavior, checkpoint in result.checkpoints.items():
+        print(f"Model for Unity:  {result.onnx_files.get(behavior, 'not written')}")
+        print(f"Checkpoint:       {checkpoint}")
+        print(f"TensorBoard logs: {checkpoint.parent}", flush=True)
+    for behavior in result.checkpoints.keys() - result.onnx_files.keys():
         raise ValueError(
-            f"The export failed. Once its cause is gone, run unity-gym-ppo export on {outcome.checkpoint}."
+            f"The export failed. Once its cause is gone, run unity-gym-ppo export on {result.checkpoints[behavior]}."
         )

@@ -7,6 +7,8 @@ import runpy
 import sys
 from typing import Any
 
+from unity_gym_ppo.cli.options import import_modules
+
 # script -> its module, and the function to call; `record_video` has none, and runs as a program.
 _SCRIPTS = {
     "train": ("rl_zoo3.train", "train"),
@@ -54,8 +56,7 @@ def _prepare_env(arguments: list[str]) -> list[str]:
     known, rest = parser.parse_known_args(arguments)
     if os.getcwd() not in sys.path:
         sys.path.append(os.getcwd())  # As under Zoo's own `python train.py`, the user's modules are found here.
-    for package in known.gym_packages:
-        importlib.import_module(package)
+    import_modules(known.gym_packages)
     if known.env is None:
         return rest
     if known.env not in gym.registry:

@@ -1,12 +1,14 @@
-"""The keys of ML-Agents' YAML, under their own names."""
+"""A behavior's keys in ML-Agents' YAML, under their own names."""
 
+import contextlib
 import warnings
 from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import ConfigDict, Field, model_validator
+from pydantic import ConfigDict, Field, PlainValidator, ValidationInfo, field_validator, model_validator
 
 from unity_gym_ppo._arguments import describe_choices
+from unity_gym_ppo.config.section import Section, imported_class, written
 from unity_gym_ppo.config.settings import (
     EXTRINSIC,
     CloningSettings,
@@ -25,28 +27,18 @@ from unity_gym_ppo.config.validation import (
     KeyProblem,
     NonNegative,
     Number,
-    Positive,
     Settings,
+    StrayKey,
 )
 
-
-class _Section(Settings):
-    #: Keys of ML-Agents that ask for something this library lacks. They pass only while they are off.
-    lacking: ClassVar[tuple[str, ...]] = ()
-
-    @model_validator(mode="before")
-    @classmethod
-    def _drop_what_is_off(cls, data: Any) -> Any:
-        if not isinstance(data, Mapping):
-            return data
-        for key in cls.lacking:
-            if data.get(key) not in (None, False):
-                raise KeyProblem(key, "is not supported. Remove it, or use mlagents-learn for this run.")
-        # A key with nothing behind it means its default.
-        return {key: value for key, value in data.items() if key not in cls.lacking and value is not None}
+_WAYS_FORWARD = {
+    "poca": "Use mlagents-learn, or trainer_type: ppo, which also trains on group rewards but has no shared team "
+    "critic.",
+    "sac": "Use mlagents-learn, or trainer_type: ppo with its hyperparameters.",
+}
 
 
-class Hyperparameters(_Section):
+class Hyperparameters(Section):
     batch_size: Count = 1024
     buffer_size: Count = 10240
     learning_rate: NonNegative = 3e-4
@@ -56,17 +48,26 @@ class Hyperparameters(_Section):
     num_epoch: Count = 3
     shared_critic: bool = False
     learning_rate_schedule: ScheduleKind = "linear"
-    beta_schedule: ScheduleKind | None = None
-    epsilon_schedule: ScheduleKind | None = None
+    beta_schedule: ScheduleKind = "linear"
+    epsilon_schedule: ScheduleKind = "linear"
+
+    @model_validator(mode="before")
+    @classmethod
+    def _follow_the_rates_schedule(cls, data: Any) -> Any:
+        if not isinstance(data, Mapping) or not (schedule := data.get("learning_rate_schedule")):
+            return data
+        return {**data, **{key: data.get(key) or schedule for key in ("beta_schedule", "epsilon_schedule")}}
 
 
-class Memory(_Section):
+class Memory(Section):
+    tolerates_strays = True
+
     memory_size: MemorySize = 128
     sequence_length: Count = 64
 
 
-class Network(_Section):
-    lacking = ("deterministic",)
+class Network(Section):
+    tolerates_strays = True
 
     normalize: bool = False
     hidden_units: Count = 128
@@ -74,13 +75,16 @@ class Network(_Section):
     vis_encode_type: VisualEncoder = "simple"
     goal_conditioning_type: GoalConditioning = "hyper"
     memory: Memory | None = None
+    deterministic: bool = False
 
 
-class _Signal(_Section):
+class _Signal(Section):
+    own_keys: ClassVar[tuple[str, ...]] = ("bootstrap_endings",)
+
     gamma: Fraction = 0.99
     strength: Number = 1.0
     bootstrap_endings: bool | None = None
-    network_settings: Network | None = None  # mlagents-learn also writes it for a signal that has no network.
+    network_settings: Network = Field(default_factory=Network)  # Also on a signal that has no network.
 
     def entry(self) -> dict[str, Any]:
         """Its entry in `UnityPPO`'s ``reward_signals``."""
@@ -88,34 +92,76 @@ class _Signal(_Section):
 
 
 class Extrinsic(_Signal, ExtrinsicSettings):
-    pass
+    own_keys = ("bootstrap_endings", "source", "key", "column")
 
 
-class Novelty(_Signal):
-    learning_rate: NonNegative | None = None
-    encoding_size: Count | None = None  # The older name of hidden_units.
+class Custom(_Signal):
+    """Its other keys are the arguments of its class."""
+
+    model_config = ConfigDict(extra="allow")
+
+    signal_class: str
 
     def entry(self) -> dict[str, Any]:
-        network = self.network_settings or Network(hidden_units=self.encoding_size)  # type: ignore[arg-type]
+        return {**_with_numbers(super().entry()), "signal_class": imported_class(self.signal_class)}
+
+
+def _with_numbers(value: Any) -> Any:
+    """The reader keeps numbers as text, for a schema to convert. A user's class has none."""
+    if isinstance(value, Mapping):
+        return {key: _with_numbers(part) for key, part in value.items()}
+    if isinstance(value, list):
+        return list(map(_with_numbers, value))
+    for convert in (int, float) if isinstance(value, str) else ():
+        with contextlib.suppress(ValueError):
+            return convert(value)
+    return value
+
+
+class Curiosity(_Signal):
+    learning_rate: NonNegative = 3e-4
+    encoding_size: Count | None = None  # The older name of hidden_units.
+
+    @model_validator(mode="before")
+    @classmethod
+    def _take_encoding_size(cls, data: Any) -> Any:
+        if isinstance(data, Mapping) and data.get("encoding_size") and "network_settings" not in data:
+            return {**data, "network_settings": {"hidden_units": data["encoding_size"]}}
+        return data
+
+    def entry(self) -> dict[str, Any]:
+        network = self.network_settings
         if network.memory is not None:
             warnings.warn("A reward signal's network has no memory, so that setting is ignored.", stacklevel=2)
-        return {**super().entry(), "network_settings": network.model_dump(exclude={"memory"})}
+        if self.encoding_size not in (None, network.hidden_units):
+            warnings.warn("A reward signal's encoding_size is ignored, since it has network_settings.", stacklevel=2)
+        return {**super().entry(), "network_settings": network.model_dump(exclude={"memory", "deterministic"})}
 
 
-class Gail(Novelty, DemoSource):
+class Rnd(Curiosity):
+    learning_rate: NonNegative = 1e-4
+
+
+class Gail(Curiosity, DemoSource):
+    own_keys = ("bootstrap_endings", "shift_actions", "float_order")
+
     use_actions: bool = False
     use_vail: bool = False
 
 
+def _game_or_custom(entry: Any) -> _Signal:
+    return (Custom if "signal_class" in entry else Extrinsic).model_validate(entry)
+
+
 class RewardSignals(Settings):
-    """Any other key names a further reward from the game, and has a ``source``."""
+    """Any other key has a ``source`` and names a further reward from the game, or has a ``signal_class``."""
 
     model_config = ConfigDict(extra="allow")
-    __pydantic_extra__: dict[str, Extrinsic] = Field(init=False)
+    __pydantic_extra__: dict[str, Annotated[_Signal, PlainValidator(_game_or_custom)]] = Field(init=False)
 
     extrinsic: Extrinsic | None = None
-    curiosity: Novelty | None = None
-    rnd: Novelty | None = None
+    curiosity: Curiosity | None = None
+    rnd: Rnd | None = None
     gail: Gail | None = None
 
     @model_validator(mode="before")
@@ -124,43 +170,87 @@ class RewardSignals(Settings):
         if not isinstance(data, Mapping):
             return data
         for name, entry in data.items():
-            if name not in cls.model_fields and not (isinstance(entry, Mapping) and "source" in entry):
-                raise KeyProblem(
-                    name, f"is not built in, and has no source. {describe_choices(name, cls.model_fields)}"
-                )
+            if name not in cls.model_fields and not (
+                isinstance(entry, Mapping) and {"source", "signal_class"} & set(entry)
+            ):
+                choices = describe_choices(name, cls.model_fields)
+                raise KeyProblem(name, f"is not built in, and has no source or signal_class. {choices}")
         return {name: {} if entry is None else entry for name, entry in data.items()} or {EXTRINSIC: {}}
 
+    def as_written(self) -> dict[str, Any]:
+        named = {name: written(signal) for name, signal in self if signal is not None}
+        return {
+            name: entry if name in type(self).model_fields or "signal_class" in entry else {"source": "total", **entry}
+            for name, entry in named.items()
+        }
 
-class Cloning(_Section, CloningSettings):
-    pass
+
+class Cloning(Section, CloningSettings):
+    tolerates_strays = True
+    own_keys = ("shift_actions", "float_order")
 
 
-class Behavior(_Section):
-    lacking = ("self_play", "init_path", "even_checkpoints")
+class SelfPlay(Section):
+    tolerates_strays = True
+
+    save_steps: Count = 20_000
+    team_change: Count = Field(default_factory=lambda given: 5 * given.get("save_steps", 1))
+    swap_steps: Count = 2000
+    window: Count = 10
+    play_against_latest_model_ratio: Number = 0.5
+    initial_elo: Number = 1200.0
+
+
+class Behavior(Section):
+    own_keys = ("policy",)
 
     trainer_type: Annotated[Literal["ppo"], AnyCase] = "ppo"
     hyperparameters: Hyperparameters = Field(default_factory=Hyperparameters)
     network_settings: Network = Field(default_factory=Network)
     reward_signals: RewardSignals = Field(default_factory=RewardSignals)
     behavioral_cloning: Cloning | None = None
+    self_play: SelfPlay | None = None
+    init_path: str | None = None
     max_steps: Count = 500_000
     time_horizon: Count = 64
     summary_freq: Count = 50_000
-    checkpoint_interval: Count = 500_000
     keep_checkpoints: Integer = 5
+    even_checkpoints: bool = False
+    checkpoint_interval: Count = Field(default=500_000, validate_default=True)
     threaded: bool = False
+    policy: str | None = None  # A subclass of UnityPolicy, as module.Class.
+
+    @model_validator(mode="before")
+    @classmethod
+    def _check_trainer(cls, data: Any) -> Any:
+        if isinstance(data, Mapping) and (trainer := str(data.get("trainer_type")).lower()) in _WAYS_FORWARD:
+            raise KeyProblem("trainer_type", f"is {trainer!r}, which this library lacks. {_WAYS_FORWARD[trainer]}")
+        if isinstance(data, Mapping) and "framework" in data:
+            raise StrayKey("framework", "is ignored, as in ML-Agents: there is only PyTorch.")
+        return data
+
+    @field_validator("checkpoint_interval")
+    @classmethod
+    def _spread_evenly(cls, interval: int, info: ValidationInfo) -> int:
+        known = info.data
+        if known.get("even_checkpoints") and known.get("keep_checkpoints", 0) > 0 and "max_steps" in known:
+            return max(known["max_steps"] // known["keep_checkpoints"], 1)
+        return interval
 
     def ppo_arguments(self) -> dict[str, Any]:
         """The same settings as arguments of `UnityPPO`. This is the one table between the two sets of names."""
         given, network = self.hyperparameters, self.network_settings
         signals = {name: signal.entry() for name, signal in self.reward_signals if signal is not None}
+        if self.threaded:
+            warnings.warn("threaded has no effect; playing and updating take turns.", stacklevel=2)
         return {
+            **({} if self.policy is None else {"policy": imported_class(self.policy)}),
             "learning_rate": given.learning_rate,
             "learning_rate_schedule": given.learning_rate_schedule,
             "clip_range": given.epsilon,
-            "clip_range_schedule": given.epsilon_schedule or given.learning_rate_schedule,
+            "clip_range_schedule": given.epsilon_schedule,
             "ent_coef": given.beta,
-            "ent_coef_schedule": given.beta_schedule or given.learning_rate_schedule,
+            "ent_coef_schedule": given.beta_schedule,
             "buffer_size": given.buffer_size,
             "batch_size": given.batch_size,
             "n_epochs": given.num_epoch,
@@ -172,75 +262,8 @@ class Behavior(_Section):
             "max_steps": self.max_steps,
             "summary_freq": self.summary_freq,
             "policy_kwargs": {
-                **network.model_dump(exclude={"memory"}),
+                **network.model_dump(exclude={"memory", "deterministic"}),
                 **dict(network.memory or {}),
                 "shared_critic": given.shared_critic,
             },
         }
-
-
-class EnvSettings(_Section):
-    env_path: str | None = None
-    env_args: list[str] = Field(default_factory=list)
-    base_port: Count | None = None
-    num_envs: Count = 1
-    num_areas: Count = 1
-    timeout_wait: Positive = 60
-    seed: Annotated[Integer, Field(ge=-1)] = -1
-    max_lifetime_restarts: Integer = 10
-    restarts_rate_limit_n: Integer = 1
-    restarts_rate_limit_period_s: Integer = 60
-
-
-class EngineSettings(_Section):
-    lacking = ("no_graphics_monitor",)
-
-    width: Count = 84
-    height: Count = 84
-    quality_level: Integer = 5
-    time_scale: Positive = 20
-    target_frame_rate: Integer = -1
-    capture_frame_rate: Integer = 60
-    no_graphics: bool = False
-
-
-class CheckpointSettings(_Section):
-    lacking = ("initialize_from", "load_model", "resume", "inference")
-
-    run_id: str = "ppo"
-    results_dir: str = "results"
-    force: bool = False
-    train_model: bool = False  # Has no effect in ML-Agents either.
-
-
-class TorchSettings(_Section):
-    device: str | None = None
-
-
-class RunFile(_Section):
-    default_settings: dict[str, Any] | None = None
-    behaviors: dict[str, dict[str, Any] | None] = Field(default_factory=dict)
-    environment_parameters: dict[str, Any] = Field(default_factory=dict)
-    env_settings: EnvSettings = Field(default_factory=EnvSettings)
-    engine_settings: EngineSettings = Field(default_factory=EngineSettings)
-    checkpoint_settings: CheckpointSettings = Field(default_factory=CheckpointSettings)
-    torch_settings: TorchSettings = Field(default_factory=TorchSettings)
-    debug: bool = False
-
-
-class SamplerParameters(_Section):
-    min_value: Number | None = None
-    max_value: Number | None = None
-    mean: Number | None = None
-    st_dev: NonNegative | None = None
-    intervals: list[tuple[Number, Number]] | None = None
-
-
-class Parameter(_Section):
-    """An environment parameter: a constant ``value``, or a sampler."""
-
-    lacking = ("curriculum",)
-
-    value: Number | None = None
-    sampler_type: Annotated[Literal["uniform", "gaussian", "multirangeuniform"], AnyCase] | None = None
-    sampler_parameters: SamplerParameters | None = None

@@ -1,15 +1,160 @@
-"""An ML-Agents configuration file, checked and with its defaults filled in."""
+"""An ML-Agents configuration, checked and with its defaults filled in."""
 
 import os
 import warnings
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Annotated, Any, TypeAlias
 
-from unity_gym_ppo._arguments import describe_choices
-from unity_gym_ppo.config.mlagents_schema import Behavior, Parameter, RunFile
-from unity_gym_ppo.config.validation import KeyPath, validate
+from pydantic import Field
+
+from unity_gym_ppo._arguments import check_choice, describe_choices
+from unity_gym_ppo.config.mlagents_schema import Behavior
+from unity_gym_ppo.config.parameter_schema import Lesson, Parameter, Sampler
+from unity_gym_ppo.config.section import Section, written
+from unity_gym_ppo.config.validation import Count, Integer, KeyPath, Positive, validate
 from unity_gym_ppo.config.yaml_file import YamlFile
+
+_Limit = Annotated[Integer, Field(ge=-1)]  # -1 for none.
+_Locate = Callable[[KeyPath], str]
+
+
+class EnvSettings(Section):
+    own_keys = ("base_port",)  # ML-Agents has no way to say "free ports".
+
+    env_path: str | None = None
+    env_args: list[str] = Field(default_factory=list)
+    base_port: Count | None = None
+    num_envs: Count = 1
+    num_areas: Count = 1
+    timeout_wait: Positive = 60
+    seed: Annotated[Integer, Field(ge=-1, lt=2**32)] = -1
+    max_lifetime_restarts: _Limit = 10
+    restarts_rate_limit_n: _Limit = 1
+    restarts_rate_limit_period_s: Integer = 60
+
+
+class EngineSettings(Section):
+    width: Count = 84
+    height: Count = 84
+    quality_level: Integer = 5
+    time_scale: Positive = 20
+    target_frame_rate: Integer = -1
+    capture_frame_rate: Integer = 60
+    no_graphics: bool = False
+    no_graphics_monitor: bool = False
+
+
+class CheckpointSettings(Section):
+    run_id: str = "ppo"
+    initialize_from: str | None = None
+    load_model: bool = False  # The older name of resume.
+    resume: bool = False
+    force: bool = False
+    train_model: bool = False  # Has no effect in ML-Agents either.
+    inference: bool = False
+    results_dir: str = "results"
+
+
+class TorchSettings(Section):
+    tolerates_strays = True
+
+    device: str | None = None
+
+
+class _Outline(Section):
+    """The file, before its behaviors and parameters are looked into."""
+
+    default_settings: dict[str, Any] | None = None
+    behaviors: dict[str, dict[str, Any] | None] = Field(default_factory=dict)
+    environment_parameters: dict[str, Any] = Field(default_factory=dict)
+    env_settings: EnvSettings = Field(default_factory=EnvSettings)
+    engine_settings: EngineSettings = Field(default_factory=EngineSettings)
+    checkpoint_settings: CheckpointSettings = Field(default_factory=CheckpointSettings)
+    torch_settings: TorchSettings = Field(default_factory=TorchSettings)
+    debug: bool = False
+
+
+class RunConfig(_Outline):
+    """What `load_config` returns. Its attributes are the file's keys, at every depth, with every default filled in."""
+
+    default_settings: Behavior | None = None  # type: ignore[assignment]
+    behaviors: dict[str, Behavior] = Field(default_factory=dict)  # type: ignore[assignment]
+    environment_parameters: dict[str, Parameter] = Field(default_factory=dict)
+    _origin: str = "The configuration"
+
+    def behavior(self, name: str | None) -> Behavior:
+        """The settings for a behavior, named without its team. None stands for an env that has no behaviors."""
+        if name in self.behaviors:
+            return self.behaviors[str(name)]
+        if name is None and len(self.behaviors) > 1:
+            raise ValueError(f"{self._origin} has several behaviors, {list(self.behaviors)}, and this env names none.")
+        if name is None and self.behaviors:
+            return next(iter(self.behaviors.values()))
+        if self.default_settings is None and self.behaviors:
+            raise ValueError(
+                f"{self._origin} has no settings for the behavior {name!r}. {describe_choices(name, self.behaviors)}"
+            )
+        return self.default_settings or Behavior()
+
+    def as_dict(self) -> dict[str, Any]:
+        """The same as plain data, which `load_config` and ``mlagents-learn`` read back."""
+        return written(self)
+
+
+ConfigSource: TypeAlias = str | os.PathLike[str] | Mapping[str, Any] | RunConfig | None
+#: By the name of a flag or of a keyword of `train`, the section that has this key.
+SECTION_OF = {
+    key: section
+    for section in ("env_settings", "engine_settings", "checkpoint_settings", "torch_settings")
+    for key in _Outline.model_fields[section].annotation.model_fields  # type: ignore[union-attr]
+}
+
+
+def load_config(source: ConfigSource, **overrides: Any) -> RunConfig:
+    """Read an ML-Agents YAML file. A fault is a ``ValueError`` with its line; what ML-Agents ignores is a warning.
+
+    Args:
+        source: The file, its content as a dict, a result of this function, or None for ML-Agents' defaults.
+        overrides: Keys of the env, engine, checkpoint and torch settings, such as ``num_envs=4``, which win over the
+            file as flags do. ``deterministic=True`` reaches every behavior.
+    """
+    if isinstance(source, RunConfig):
+        config = source
+    elif source is None or isinstance(source, Mapping):
+        config = _read(dict(source or {}), lambda _: "")
+    else:
+        file = YamlFile(source)
+        config = _read(file.content, file.locate)
+        config._origin = os.fspath(source)
+    return _overridden(config, overrides)
+
+
+def _read(content: Any, locate: _Locate) -> RunConfig:
+    if not isinstance(content, dict):
+        raise ValueError(
+            f"{locate(())}this is not an ML-Agents configuration, which starts with a key such as behaviors."
+        )
+    sections = [value for key, value in content.items() if key not in _Outline.model_fields]
+    if any(isinstance(value, dict) and {"trainer", "batch_size", "max_steps"} & set(value) for value in sections):
+        raise ValueError(
+            f"{locate(())}this has the layout from before ML-Agents 0.17. Convert it with ML-Agents' "
+            "python -m mlagents.trainers.upgrade_config."
+        )
+    outline = validate(_Outline, content, locate)
+    default = None
+    if outline.default_settings is not None:
+        default = validate(Behavior, outline.default_settings, locate, ("default_settings",))
+    # As in ML-Agents, a behavior starts from the defaults as they stand once filled in, not as they were written.
+    behaviors = {
+        name: validate(Behavior, _merged(written(default) or {}, own or {}), locate, ("behaviors", name))
+        for name, own in outline.behaviors.items()
+    }
+    parameters = {name: _parameter(name, value, locate) for name, value in outline.environment_parameters.items()}
+    config = RunConfig.model_construct(
+        **{**dict(outline), "default_settings": default, "behaviors": behaviors, "environment_parameters": parameters}
+    )
+    _warn_of_idle_criteria(config, locate)
+    return config
 
 
 def _merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
@@ -20,65 +165,64 @@ def _merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, An
     return merged
 
 
-@dataclass(frozen=True)
-class RunConfig:
-    """Use `read_config`."""
-
-    origin: str
-    file: RunFile
-    behaviors: dict[str, Behavior]
-    #: For behaviors that the file does not name. None where it names some and has no ``default_settings``.
-    default: Behavior | None
-    environment_parameters: dict[str, Any]
-
-    def behavior(self, name: str | None) -> Behavior:
-        """The settings for a behavior, named without its team. None stands for an env that has no behaviors."""
-        if name in self.behaviors:
-            settings = self.behaviors[str(name)]
-        elif name is None and len(self.behaviors) == 1:
-            [settings] = self.behaviors.values()
-        elif self.default is not None and (name is not None or not self.behaviors):
-            settings = self.default
-        elif name is None:
-            raise ValueError(f"{self.origin} has several behaviors, {list(self.behaviors)}, and this env names none.")
-        else:
-            raise ValueError(
-                f"{self.origin} has no settings for the behavior {name!r}. {describe_choices(name, self.behaviors)}"
-            )
-        if settings.threaded:
-            warnings.warn(f"{self.origin}: threaded has no effect; playing and updating take turns.", stacklevel=2)
-        return settings
+def _parameter(name: str, value: Any, locate: _Locate) -> Parameter:
+    within = ("environment_parameters", name)
+    if isinstance(value, Mapping) and "curriculum" in value:
+        return validate(Parameter, value, locate, within)
+    lesson = Lesson.model_construct(name=name, value=validate(Sampler, value, locate, within))
+    return Parameter.model_construct(curriculum=[lesson])
 
 
-def read_config(path: str | os.PathLike[str] | None, overrides: Mapping[str, Any] | None = None) -> RunConfig:
-    """Read a file, or take ML-Agents' defaults for None. ``overrides``, nested like the file, win over it."""
-    source = None if path is None else YamlFile(path)
+def _warn_of_idle_criteria(config: RunConfig, locate: _Locate) -> None:
+    for name, parameter in config.environment_parameters.items():
+        for index, lesson in enumerate(parameter.curriculum):
+            if (criteria := lesson.completion_criteria) is None:
+                continue
+            where = locate(("environment_parameters", name, "curriculum", index, "completion_criteria"))
+            if index == len(parameter.curriculum) - 1:
+                warnings.warn(
+                    f"{where}the last lesson of {name} has completion_criteria, which are ignored.", stacklevel=4
+                )
+            elif config.behaviors and criteria.behavior not in config.behaviors:
+                warnings.warn(
+                    f"{where}the lesson {lesson.name!r} of {name} waits for the behavior {criteria.behavior!r}, which "
+                    f"is not among the behaviors, so it may never end. "
+                    f"{describe_choices(criteria.behavior, config.behaviors)}",
+                    stacklevel=4,
+                )
 
-    def locate(key: KeyPath) -> str:
-        return "" if source is None else source.locate(key)
 
-    content = {} if source is None else source.content
-    if not isinstance(content, dict):
-        raise ValueError(f"{path} is not an ML-Agents configuration: it should start with a key such as behaviors.")
-    if any(isinstance(value, dict) and {"trainer", "batch_size"} & set(value) for value in content.values()):
-        raise ValueError(
-            f"{path} has the layout from before ML-Agents 0.17. Convert it with mlagents.trainers.upgrade_config."
-        )
-    validate(RunFile, content, locate)  # First alone, so that only the file's own faults are given its lines.
-    file = validate(RunFile, _merged(content, overrides or {}))
-
-    shared = file.default_settings or {}
-    default = validate(Behavior, shared, locate, ("default_settings",))
-    behaviors = {
-        name: validate(Behavior, _merged(shared, own or {}), locate, ("behaviors", name))
-        for name, own in file.behaviors.items()
-    }
-    parameters = {}
-    for name, value in file.environment_parameters.items():
-        written = value if isinstance(value, dict) else {"value": value}
-        parameter = validate(Parameter, written, locate, ("environment_parameters", name)).model_dump(exclude_none=True)
-        parameters[name] = parameter.get("value", parameter)
-    has_default = file.default_settings is not None or not behaviors
-    return RunConfig(
-        str(path or "The default configuration"), file, behaviors, default if has_default else None, parameters
+def _overridden(config: RunConfig, overrides: Mapping[str, Any]) -> RunConfig:
+    changes: dict[str, Any] = {}
+    for key, value in overrides.items():
+        check_choice("setting", key, [*SECTION_OF, "deterministic"])
+        if key in SECTION_OF:
+            current = changes.get(section := SECTION_OF[key]) or getattr(config, section)
+            text = os.fspath(value) if isinstance(value, os.PathLike) else value
+            changes[section] = validate(type(current), {**dict(current), key: text})
+    if overrides.get("deterministic"):
+        has_default = config.default_settings is not None or not config.behaviors
+        changes["default_settings"] = _deterministic(config.default_settings or Behavior()) if has_default else None
+        changes["behaviors"] = {name: _deterministic(behavior) for name, behavior in config.behaviors.items()}
+    changes["checkpoint_settings"] = _one_start(
+        changes.get("checkpoint_settings", config.checkpoint_settings), overrides
     )
+    return config.model_copy(update=changes)
+
+
+def _deterministic(behavior: Behavior) -> Behavior:
+    return behavior.model_copy(
+        update={"network_settings": behavior.network_settings.model_copy(update={"deterministic": True})}
+    )
+
+
+def _one_start(settings: CheckpointSettings, overrides: Mapping[str, Any]) -> CheckpointSettings:
+    """Of resuming and initializing, a flag wins over the file, and otherwise resuming does."""
+    resume = settings.resume or settings.load_model
+    changes: dict[str, Any] = {"resume": resume, "load_model": False}
+    if resume and settings.initialize_from is not None:
+        initializes = overrides.get("initialize_from") and not (overrides.get("resume") or overrides.get("load_model"))
+        loser = "resume" if initializes else "initialize_from"
+        warnings.warn(f"Both resume and initialize_from are set, so {loser} is ignored.", stacklevel=4)
+        changes[loser] = False if initializes else None
+    return settings.model_copy(update=changes)

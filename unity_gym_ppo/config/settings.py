@@ -133,5 +133,5 @@ class PPOSettings(Settings):
     target_kl: Positive | None
     max_steps: Count | None
     summary_freq: Count | None
-    reward_signals: dict[str, dict[str, Any]]
+    reward_signals: dict[str, Annotated[dict[str, Any], BeforeValidator(lambda entry: {} if entry is None else entry)]]
     behavioral_cloning: dict[str, Any] | None

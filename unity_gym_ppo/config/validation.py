@@ -1,7 +1,8 @@
 """The base of all settings, and pydantic's findings as errors that name the value and the choices."""
 
+import warnings
 from collections.abc import Callable, Mapping
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, ClassVar, TypeVar
 
 import numpy as np
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
@@ -37,6 +38,8 @@ class Settings(BaseModel):
     """Refuses unknown keys by name."""
 
     model_config = ConfigDict(frozen=True, arbitrary_types_allowed=True, defer_build=True)
+    #: Whether ML-Agents passes over an unknown key here, so that it must be only a warning.
+    tolerates_strays: ClassVar[bool] = False
 
     @model_validator(mode="before")
     @classmethod
@@ -44,7 +47,10 @@ class Settings(BaseModel):
         if isinstance(data, Mapping) and cls.model_config.get("extra") != "allow":
             for key in data:
                 if key not in cls.model_fields:
-                    raise KeyProblem(key, f"is not a setting here. {describe_choices(key, cls.model_fields)}")
+                    choices = describe_choices(key, cls.model_fields)
+                    if cls.tolerates_strays:
+                        raise StrayKey(key, f"is not a setting here, and is ignored, as in ML-Agents. {choices}")
+                    raise KeyProblem(key, f"is not a setting here. {choices}")
         return data
 
 
@@ -54,6 +60,18 @@ class KeyProblem(ValueError):
     def __init__(self, key: str | int, complaint: str) -> None:
         super().__init__(complaint)
         self.key = key
+
+
+class StrayKey(KeyProblem):
+    """`validate` warns of it, and goes on without that key."""
+
+
+def _without(data: Any, path: KeyPath) -> Any:
+    if len(path) == 1:
+        return {key: value for key, value in data.items() if key != path[0]}
+    copied: Any = list(data) if isinstance(data, list) else dict(data)
+    copied[path[0]] = _without(data[path[0]], path[1:])
+    return copied
 
 
 def validate(
@@ -67,19 +85,30 @@ def validate(
         locate: Gives the text that goes before a problem at a given path, such as a file and line.
         within: Where ``data`` sits in what the user wrote.
     """
-    try:
-        return settings_class.model_validate(data)
-    except ValidationError as error:
-        lines = []
-        for problem in error.errors():
-            path, cause = (*within, *problem["loc"]), problem.get("ctx", {}).get("error")
-            if isinstance(cause, KeyProblem):
-                path, complaint = (*path, cause.key), str(cause)
-            elif problem["type"] == "missing":
-                complaint = "is needed."
-            elif problem["type"] == "model_type":
-                complaint = f"should hold keys and values, not {problem['input']!r}."
-            else:
-                complaint = f"{cause or problem['msg'].removeprefix('Input ')}, not {problem['input']!r}."
-            lines.append(f"{locate(path)}{'.'.join(map(str, path))} {complaint}".strip())
-        raise ValueError("\n".join(lines)) from None
+    while True:
+        try:
+            return settings_class.model_validate(data)
+        except ValidationError as error:
+            problems = [problem for problem in error.errors() if problem["type"] != "default_factory_not_called"]
+        described = [_describe(problem) for problem in problems]
+        lines = [
+            f"{locate((*within, *path))}{'.'.join(map(str, (*within, *path)))} {text}".strip()
+            for path, text in described
+        ]
+        strays = [isinstance(problem.get("ctx", {}).get("error"), StrayKey) for problem in problems]
+        if not all(strays):
+            raise ValueError("\n".join(line for line, is_stray in zip(lines, strays, strict=True) if not is_stray))
+        for line, (path, _) in zip(lines, described, strict=True):
+            warnings.warn(line, stacklevel=2)
+            data = _without(data, path)
+
+
+def _describe(problem: Any) -> tuple[KeyPath, str]:
+    path, cause = problem["loc"], problem.get("ctx", {}).get("error")
+    if isinstance(cause, KeyProblem):
+        return (*path, cause.key), str(cause)
+    if problem["type"] == "missing":
+        return path, "is needed."
+    if problem["type"] == "model_type":
+        return path, f"should hold keys and values, not {problem['input']!r}."
+    return path, f"{cause or problem['msg'].removeprefix('Input ')}, not {problem['input']!r}."

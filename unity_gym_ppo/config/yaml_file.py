@@ -64,6 +64,7 @@ class YamlFile:
         if isinstance(node, yaml.MappingNode):
             return self._build_mapping(node, path)
         if isinstance(node, yaml.SequenceNode):
+            self._lines.update({(*path, index): item.start_mark.line + 1 for index, item in enumerate(node.value)})
             return [self._build(item, (*path, index)) for index, item in enumerate(node.value)]
         return node.value if node.tag.endswith(_KEPT_AS_TEXT) else self._loader.construct_object(node)
 

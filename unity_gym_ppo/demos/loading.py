@@ -43,7 +43,7 @@ def load_for_game(
     check_choice("shift_actions", shift_actions, (None, True, False))
     check_float_order(float_order)
     parts: list[Demonstrations] = []
-    for file in _demo_files(path):
+    for file in demo_files(path):
         try:
             with file.open("rb") as stream, np.errstate(all="ignore"):
                 reader = DemoReader(stream)
@@ -70,7 +70,7 @@ def _sizes(demo: Demonstrations) -> str:
     return f"the sensors {shapes} and the actions ({demo.spec.action_spec})"
 
 
-def _demo_files(given: str | os.PathLike[str]) -> list[Path]:
+def demo_files(given: str | os.PathLike[str]) -> list[Path]:
     path = Path(given).expanduser()
     if not path.exists():
         path = Path(os.fspath(path).replace("\\", "/"))  # A configuration that was written on Windows.
@@ -124,7 +124,8 @@ def _pair(records: Records, shift_actions: bool | None, origin: str, notes: list
     rows = np.flatnonzero(~records.dones[:-1] & (records.agents[:-1] == records.agents[1:]))
     if shift_actions is None and (sign := evidence.sign_of_no_lag(records, rows)):
         notes.append(
-            f"seems not to need its actions shifted: {sign}. Pass shift_actions=False, or True to keep the shift"
+            f"seems not to need its actions shifted: {sign}. Give load_demo, or the section with demo_path, "
+            f"shift_actions=False; True keeps the shift"
         )
     continuous, choices = np.split(records.actions[rows + (shift_actions is not False)], [spec.continuous_size], axis=1)
     has_action = np.isfinite(continuous).all(axis=1) & np.isfinite(choices).all(axis=1)

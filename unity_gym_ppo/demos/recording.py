@@ -1,6 +1,7 @@
 """Writing a policy's play as a ``.demo``."""
 
 import os
+import warnings
 from collections.abc import Mapping
 from contextlib import nullcontext
 from pathlib import Path
@@ -10,13 +11,14 @@ import gymnasium as gym
 import numpy as np
 from mlagents_envs.base_env import BehaviorSpec, DimensionProperty, ObservationSpec, ObservationType
 from stable_baselines3.common.base_class import BaseAlgorithm
-from stable_baselines3.common.vec_env import VecEnv
+from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
 
 from unity_gym_ppo._arguments import check_integer
 from unity_gym_ppo._files import atomic_write
 from unity_gym_ppo.envs.drivers import mask_arguments
 from unity_gym_ppo.envs.lockstep import unity_env_in
 from unity_gym_ppo.envs.spaces import DECIDING_KEY, MASK_KEY, ActionLayout, observation_parts, sensor_spaces
+from unity_gym_ppo.envs.vector_env import UnityVectorEnv
 from unity_gym_ppo.unity import frames, schema
 from unity_gym_ppo.unity.codec import declare_actions, declare_sensor
 from unity_gym_ppo.unity.demo_file import DemoWriter, framed
@@ -26,7 +28,7 @@ from unity_gym_ppo.unity.png import encode_png
 
 def record_demo(
     policy: Any,
-    env: VecEnv | gym.Env[Any, Any] | str,
+    env: VecEnv | gym.Env[Any, Any] | UnityVectorEnv | str,
     path: str | os.PathLike[str],
     n_episodes: int = 10,
     *,
@@ -38,7 +40,7 @@ def record_demo(
     Args:
         policy: Anything with SB3's ``predict``, or a function from a batch of observations to a batch of actions.
         env: A ``VecEnv``, a Gymnasium env, or the id of one.
-        path: The file. Without a suffix it gets ``.demo``.
+        path: The file. It gets ``.demo`` if it lacks that.
         n_episodes: Shared evenly among the rows, so that short episodes are not favoured.
         max_steps: After this many decisions, open episodes are written as interrupted.
         deterministic: Passed to ``predict``.
@@ -47,7 +49,17 @@ def record_demo(
     check_integer("max_steps", max_steps, 1)
     if not callable(getattr(policy, "predict", policy)):
         raise TypeError(f"policy must have a predict method, or be a function, not {policy!r}.")
-    path = Path(path) if Path(path).suffix else Path(path).with_suffix(".demo")
+    path = Path(path) if Path(path).suffix.lower() == ".demo" else Path(f"{os.fspath(path)}.demo")
+    if isinstance(env, UnityVectorEnv):
+        env = env._env
+    elif isinstance(env, gym.vector.VectorEnv):
+        raise TypeError(
+            "Of Gymnasium's vector envs, only an unwrapped UnityVectorEnv can be recorded. Pass a single env."
+        )
+    if isinstance(env, VecEnv) and unwrap_vec_normalize(env) is not None:
+        warnings.warn("The recording will hold what VecNormalize gives, not what the env itself does.", stacklevel=2)
+    if (training := getattr(policy, "_training", None)) is not None:
+        training[0].stream.clock += 1  # This may be its own env, so it must cut its open episodes before it goes on.
     with gym.make(env) if isinstance(env, str) else nullcontext(env) as opened:
         # Wrapped as a model would wrap it, which makes images channel-first.
         return _record(policy, BaseAlgorithm._wrap_env(opened), path, n_episodes, max_steps, deterministic)

@@ -8,11 +8,16 @@ from unity_gym_ppo._arguments import describe_choices
 from unity_gym_ppo.envs.drivers import Predictor
 from unity_gym_ppo.envs.pool import PlayerPool
 
-_EXCHANGES_TO_APPEAR = 2000
+EXCHANGES_TO_APPEAR = 2000
 
 
 def without_team(behavior: str) -> str:
     return behavior.rpartition("?team=")[0] or behavior
+
+
+def team_of(behavior: str) -> int:
+    team = behavior.rpartition("?team=")[2]
+    return int(team) if "?team=" in behavior and team.removeprefix("-").isdecimal() else 0
 
 
 def _matches(wanted: str | None, pool: PlayerPool) -> list[str]:
@@ -53,14 +58,14 @@ def wait_for_behavior(pool: PlayerPool, wanted: str | None) -> str:
 
 def every_behavior(pool: PlayerPool, wanted: str | None = None) -> list[str]:
     """Play on until a behavior matches. Returns all that do; for None, those without a policy."""
-    for _ in range(_EXCHANGES_TO_APPEAR):
+    for _ in range(EXCHANGES_TO_APPEAR):
         if matches := _matches(wanted, pool):
             break
         pool.step({})
     else:
         missing = repr(wanted) + " " if wanted is not None else "without a policy " if pool.specs else ""
         raise ValueError(
-            f"No behavior {missing}appeared in the first {_EXCHANGES_TO_APPEAR} steps. "
+            f"No behavior {missing}appeared in the first {EXCHANGES_TO_APPEAR} steps. "
             f"{describe_choices(wanted, pool.specs)}"
         )
     if wanted is None:

@@ -13,9 +13,11 @@ from unity_gym_ppo.envs.spaces import (
     MASK_KEY,
     ActionLayout,
     action_space_of,
+    describe_sizes,
     is_transformed,
     observation_of,
     observation_space_of,
+    sensor_spaces,
 )
 from unity_gym_ppo.unity.reports import Reports
 
@@ -30,28 +32,31 @@ class Predictor(Protocol):
 
 
 class Driver:
-    """Answers one behavior of one player with a policy's sampled actions, keeping a memory per agent."""
+    """Answers one behavior with a policy's actions, keeping a memory per agent."""
 
-    def __init__(self, policy: Predictor, behavior: str, spec: BehaviorSpec) -> None:
-        self._policy = policy
+    def __init__(self, policy: Predictor, behavior: str, spec: BehaviorSpec, deterministic: bool = False) -> None:
+        self._policy, self._deterministic = policy, deterministic
         self._layout = ActionLayout(action_space_of(spec.action_spec))
         check_fit(policy, behavior, observation_space_of(spec), self._layout.space)
-        self._roster = Roster()
+        self.roster = Roster()
         self._memory: list[np.ndarray] = []  # Each is [slots, layers, size].
 
     def answer(self, reports: Reports) -> ActionTuple:
-        roll, count = self._roster.admit(reports), reports.n_deciding
+        self.roll = roll = self.roster.admit(reports)
+        count = reports.n_deciding
         if not count:
             return self._layout.spec.empty_action(0)
         asking = slice(reports.n_ended, None)
         slots, starts = roll.slots[asking], ~np.isin(np.arange(len(reports)), roll.answers)[asking]
-        self._memory = [grown(part, self._roster.n_slots) for part in self._memory]
+        self._memory = [grown(part, self.roster.n_slots) for part in self._memory]
         state = tuple(part[slots].swapaxes(0, 1) for part in self._memory) or None
         observation = observation_of([values[asking] for values in reports.observations], reports.masks[asking])
-        actions, state = self._policy.predict(observation, state, starts, **mask_arguments(self._policy, observation))
+        actions, state = self._policy.predict(
+            observation, state, starts, self._deterministic, **mask_arguments(self._policy, observation)
+        )
         if state is not None:
             parts = [np.swapaxes(part, 0, 1) for part in state]
-            self._memory = self._memory or [grown(part[:0], self._roster.n_slots) for part in parts]
+            self._memory = self._memory or [grown(part[:0], self.roster.n_slots) for part in parts]
             for kept, part in zip(self._memory, parts, strict=True):
                 kept[slots] = part
         return self._layout.from_space(actions, count, np.arange(count))
@@ -61,6 +66,11 @@ def mask_arguments(policy: Predictor, observation: Mapping[str, np.ndarray]) -> 
     """sb3-contrib's maskable models take their masks apart from the observation."""
     takes_masks = MASK_KEY in observation and "action_masks" in inspect.signature(policy.predict).parameters
     return {"action_masks": observation[MASK_KEY].astype(bool)} if takes_masks else {}
+
+
+def describe_spaces(model: Any) -> str:
+    shapes = [space.shape or () for space in sensor_spaces(model.observation_space).values()]
+    return describe_sizes(shapes, ActionLayout(model.action_space).spec)
 
 
 def check_fit(policy: Any, behavior: str, observation_space: spaces.Dict, action_space: spaces.Space[Any]) -> None:

@@ -82,8 +82,8 @@ class LockstepStream(Stream):
             reports = Reports.join([self._endings(np.flatnonzero(dones), rewards, infos, reports), reports])
         return self._publish(reports)
 
-    def collect_stats(self) -> dict[str, Stat]:
-        return self._unity._pool.collect_stats() if self._unity else {}
+    def collect_stats(self, reader: str = "") -> dict[str, Stat]:
+        return self._unity._pool.collect_stats(reader) if self._unity else {}
 
     def _publish(self, reports: Reports) -> dict[str, Reports]:
         self._health(reports)

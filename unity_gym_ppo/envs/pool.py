@@ -7,22 +7,38 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 from mlagents_envs.base_env import ActionTuple, BehaviorSpec
-from mlagents_envs.exception import UnityEnvironmentException
+from mlagents_envs.exception import (
+    UnityCommunicationException,
+    UnityCommunicatorStoppedException,
+    UnityEnvironmentException,
+    UnityTimeOutException,
+)
 
 from unity_gym_ppo._arguments import check_choice, check_integer
 from unity_gym_ppo.envs.drivers import Driver, Predictor
 from unity_gym_ppo.envs.sources import Source, resolve_source
+from unity_gym_ppo.envs.spaces import describe_sizes
 from unity_gym_ppo.envs.stream import Stream
 from unity_gym_ppo.envs.transforms import ObservationTransform, ReportTransform, RewardTransform
 from unity_gym_ppo.unity.builtin_channels import FloatPropertiesChannel, ParametersChannel, Stat, StatsChannel
 from unity_gym_ppo.unity.health import HealthCheck
 from unity_gym_ppo.unity.layout import SensorLayout
-from unity_gym_ppo.unity.player import Player
+from unity_gym_ppo.unity.player import Exchange, Player
 from unity_gym_ppo.unity.reports import Reports, agent_keys, sensor_key
 from unity_gym_ppo.unity.side_channel import Switchboard
 from unity_gym_ppo.unity.wire_player import LaunchOptions
 
 _SEEDS = 2**31  # Unity's seed is an int32.
+_LOSSES = (
+    UnityCommunicationException,
+    UnityCommunicatorStoppedException,
+    UnityEnvironmentException,
+    UnityTimeOutException,
+)
+
+
+class SpecChanged(UnityEnvironmentException):
+    """A behavior has other sensors or actions than it had."""
 
 
 class PlayerPool(Stream):
@@ -47,6 +63,11 @@ class PlayerPool(Stream):
         self.on_new_behavior: Callable[[str], None] = lambda name: None
         #: The policy that answers a behavior when a step has no actions for it. With None, it gets zeros.
         self.policy_for: Callable[[str], Predictor | None] = lambda name: None
+        #: Called with a lost player's index and the error. If it returns, that player is started again.
+        self.on_player_lost: Callable[[int, Exception], None] | None = None
+        self._n_restarts = 0
+        self._sizes: dict[str, str] = {}  # By behavior, what it first looked like.
+        self._checked: set[tuple[int, str]] = set()
         self.transforms: dict[str, ReportTransform] = {}
         self._drivers: dict[tuple[int, str], Driver] = {}
         self.float_properties = FloatPropertiesChannel()
@@ -75,6 +96,10 @@ class PlayerPool(Stream):
             ParametersChannel().set(key, value, seed=0)  # Refuse a wrong value now, not in the middle of a step.
         self.parameter_values.update(values)
         self._unsent_parameters.update(values)
+
+    @property
+    def can_restart(self) -> bool:
+        return self._maker.can_restart
 
     @property
     def has_news(self) -> bool:
@@ -122,8 +147,11 @@ class PlayerPool(Stream):
             return self.reports
         self._advance_clock()
         self._drivers.clear()
-        for player, side_data in zip(self.players, self._side_data(), strict=True):
-            player.send_reset(side_data)
+        for index, side_data in enumerate(self._side_data()):
+            try:
+                self.players[index].send_reset(side_data)
+            except _LOSSES as error:
+                self._restart(index, error)
         self._is_fresh = True
         return self._receive(range(self.n_players))
 
@@ -169,8 +197,8 @@ class PlayerPool(Stream):
         while self.step_idle_players([behavior]) is not None:
             pass
 
-    def collect_stats(self) -> dict[str, Stat]:
-        return self._stats.collect()
+    def collect_stats(self, reader: str = "") -> dict[str, Stat]:
+        return self._stats.collect(reader)
 
     def close(self) -> None:
         self.closed = True
@@ -190,6 +218,7 @@ class PlayerPool(Stream):
         self.float_properties.repeat()
         self._has_played = self._is_fresh = False
         self._advance_clock()
+        self._checked.clear()
         self.players = []
         try:
             for index, seed in enumerate(seeds):
@@ -227,10 +256,47 @@ class PlayerPool(Stream):
                 actions[name] = self._drivers[index, name].answer(reports)
         self.players[index].send_actions(actions, side_data)
 
+    def _restart(self, index: int, error: Exception) -> None:
+        """Replace a lost player, and send the new one its first reset. The others go on with their episodes."""
+        if self.on_player_lost is None:
+            raise error
+        while True:
+            self.players[index].close()
+            self.on_player_lost(index, error)
+            self._n_restarts += 1
+            self._player_seeds[index] = seed = (self._player_seeds[index] + self.n_players * self._n_restarts) % _SEEDS
+            self._checked = {pair for pair in self._checked if pair[0] != index}
+            self._drivers = {pair: driver for pair, driver in self._drivers.items() if pair[0] != index}
+            self.lost_players = [*self.lost_players, index]
+            self.float_properties.repeat()
+            try:
+                self.players[index] = self._maker.start(index, seed)
+                self.players[index].send_reset(self._setup_data + self._encode_parameters(self.parameter_values, seed))
+                return
+            except _LOSSES as further:
+                error = further
+
+    def _hear(self, index: int) -> Exchange:
+        while True:
+            try:
+                exchange = self.players[index].receive()
+                for name in exchange.reports:
+                    if (index, name) not in self._checked:
+                        self._check_spec(name, self.players[index].specs[name])
+                        self._checked.add((index, name))
+                return exchange
+            except _LOSSES as error:
+                self._restart(index, error)
+
+    def _check_spec(self, name: str, spec: BehaviorSpec) -> None:
+        sizes = describe_sizes([sensor.shape for sensor in spec.observation_specs], spec.action_spec)
+        if sizes != (known := self._sizes.setdefault(name, sizes)):
+            raise SpecChanged(f"The behavior {name!r} had {known}, and now has {sizes}.")
+
     def _receive(self, indices: Iterable[int]) -> dict[str, Reports]:
         for index in indices:
+            self._latest[index], side_data = self._hear(index)
             player = self.players[index]
-            self._latest[index], side_data = player.receive()
             self._switchboard.deliver(side_data)
             for name, reports in self._latest[index].items():
                 reports.agents = agent_keys(index, reports.agents)

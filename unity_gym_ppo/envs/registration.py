@@ -30,7 +30,8 @@ def reserve_id(id: str) -> None:
 
 def register_scenes() -> None:
     for name, location in catalog.SCENES.items():
-        _register(f"unity_gym_ppo/{location.rpartition(':')[2]}-v0", True, source=f"scene:{name}")
+        if name not in catalog.TWO_SIDED:
+            _register(f"unity_gym_ppo/{location.rpartition(':')[2]}-v0", True, source=f"scene:{name}")
 
 
 def is_unity_id(id: str) -> bool:

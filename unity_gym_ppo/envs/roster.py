@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from unity_gym_ppo.unity.reports import Reports, ids_of
+from unity_gym_ppo.unity.reports import Reports, ids_of, players_of
 
 _VACANT = -1
 
@@ -58,8 +58,12 @@ class Roster:
     def n_slots(self) -> int:
         return len(self._agents)
 
-    def clear(self) -> None:
-        self._agents[:], self._usual = _VACANT, None
+    def clear(self, player: int | None = None) -> np.ndarray:
+        """Forget one player's agents, or all. Returns the slots that they may have had."""
+        slots = np.arange(self.n_slots) if player is None else np.flatnonzero(players_of(self._agents) == player)
+        self._agents[slots], self._usual = _VACANT, None
+        self._by_agent = self._agents.argsort()
+        return slots
 
     def admit(self, reports: Reports) -> Roll:
         n_ended, earned = reports.n_ended, reports.rewards + reports.group_rewards

@@ -1,7 +1,7 @@
 """Gymnasium spaces for Unity behaviors, and the way back from any space to Unity's terms."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -42,6 +42,14 @@ def noted_roles(space: spaces.Space[Any]) -> dict[str, tuple[str, ...]]:
 def is_transformed(space: object) -> bool:
     """Whether its observations come through an env's ``transform_observation``."""
     return getattr(space, "_is_transformed", False)
+
+
+def describe_sizes(shapes: Iterable[Sequence[int]], actions: ActionSpec) -> str:
+    """What a network must fit, in words. Two behaviors are alike if these are."""
+    return (
+        f"the sensors {[tuple(shape) for shape in shapes]}, {actions.continuous_size} continuous actions and the "
+        f"branches {tuple(actions.discrete_branches)}"
+    )
 
 
 def observation_of(sensors: Sequence[np.ndarray], masks: np.ndarray) -> dict[str, np.ndarray]:

@@ -18,6 +18,8 @@ class Stream(ABC):
         self.reports: dict[str, Reports] | None = None
         #: Counts resets and steps, so that a reader can tell when somebody else has moved the stream.
         self.clock = 0
+        #: The players that were lost and started anew before the latest exchange, which is their first.
+        self.lost_players: list[int] = []
 
     @abstractmethod
     def reset(self) -> dict[str, Reports]:
@@ -27,8 +29,8 @@ class Stream(ABC):
     def step(self, actions: Mapping[str, ActionTuple]) -> dict[str, Reports]:
         """Answer the decisions in ``reports``, in their order. Continuous actions span -1 to 1."""
 
-    def collect_stats(self) -> dict[str, Stat]:
-        """What the game recorded since the previous call."""
+    def collect_stats(self, reader: str = "") -> dict[str, Stat]:
+        """What the game recorded since that reader's previous call."""
         return {}
 
     @property
@@ -37,5 +39,5 @@ class Stream(ABC):
         return None
 
     def _advance_clock(self) -> None:
-        self.reports = None
+        self.reports, self.lost_players = None, []
         self.clock += 1

@@ -24,6 +24,15 @@ from unity_gym_ppo.unity.builtin_channels import EngineChannel
 from unity_gym_ppo.unity.wire_player import LaunchOptions
 
 
+def camera_pictures(sensors: Iterable[np.ndarray], behavior: str) -> list[np.ndarray]:
+    """What each agent's first camera sees, as uint8 [H, W, 3]."""
+    for images in sensors:
+        if images.ndim == 4:
+            rgb = images[:, -3:] if images.shape[1] >= 3 else images[:, -1:].repeat(3, axis=1)  # The newest frame.
+            return list(np.rint(rgb.clip(0, 1) * 255).astype(np.uint8).transpose(0, 2, 3, 1))
+    raise ValueError(f"Cannot render {behavior!r}: Unity sends no picture unless the agent has a camera sensor.")
+
+
 class UnityVecEnv(VecEnv):
     """One behavior of a Unity game, with a row per agent.
 
@@ -198,13 +207,7 @@ class UnityVecEnv(VecEnv):
         pictures = [player.render() for player in self._pool.players]
         if pictures[0] is not None:
             return pictures
-        for images in self._rows.observations().values():
-            if images.ndim == 4:
-                rgb = images[:, -3:] if images.shape[1] >= 3 else images[:, -1:].repeat(3, axis=1)  # The newest frame.
-                return list(np.rint(rgb.clip(0, 1) * 255).astype(np.uint8).transpose(0, 2, 3, 1))
-        raise ValueError(
-            f"Cannot render {self.behavior!r}: Unity sends no picture unless the agent has a camera sensor."
-        )
+        return camera_pictures(self._rows.observations().values(), self.behavior)
 
     def has_attr(self, attr_name: str) -> bool:
         return self._rows.masks is not None if attr_name == "action_masks" else hasattr(self, attr_name)

@@ -26,7 +26,8 @@ class Expert:
         found, action_spec = [values.shape[1:] for values in recorded], ActionLayout(action_space).spec
         if found != [shape or (1,) for shape in needed.values()] or demo.spec.action_spec != action_spec:
             raise ValueError(
-                f"{demo._origin} is not a recording of this behavior. It is of {demo.behavior!r}, with the sensors "
+                f"{demo._origin} is not a recording of this behavior. It is of {demo.behavior or 'an env'!r}, with "
+                f"the sensors "
                 f"{found} and the actions ({demo.spec.action_spec}); the model has {list(needed.values())} and "
                 f"({action_spec})."
             )

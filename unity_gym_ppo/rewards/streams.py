@@ -57,7 +57,7 @@ def hidden_columns(streams: Streams, observation_space: spaces.Space[Any]) -> li
 def game_sources(streams: Streams, source: str) -> dict[str, ExtrinsicSettings]:
     """By name, the streams that read this source."""
     game = {
-        name: _own_settings(name, stream) for name, stream in streams.items() if stream.signal_class is ExtrinsicSignal
+        name: own_settings(name, stream) for name, stream in streams.items() if stream.signal_class is ExtrinsicSignal
     }
     return {name: settings for name, settings in game.items() if settings.source == source}
 
@@ -67,7 +67,7 @@ def build_signals(streams: Streams, context: SignalContext) -> nn.ModuleList:
     signals = nn.ModuleList()
     for name, stream in streams.items():
         if issubclass(stream.signal_class, BuiltInSignal):
-            settings = _own_settings(name, stream)
+            settings = own_settings(name, stream)
             with _blaming(name):
                 signals.append(stream.signal_class(context, settings))
         else:
@@ -77,7 +77,7 @@ def build_signals(streams: Streams, context: SignalContext) -> nn.ModuleList:
     return signals
 
 
-def _own_settings(name: str, stream: StreamSettings) -> Any:
+def own_settings(name: str, stream: StreamSettings) -> Any:
     return validate(stream.signal_class.settings_class, stream.model_extra, within=("reward_signals", name))
 
 

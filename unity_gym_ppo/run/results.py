@@ -1,12 +1,20 @@
 """The results folder, laid out as ``mlagents-learn`` does it."""
 
+import contextlib
 import json
 import re
 import shutil
+import warnings
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
+
+import filelock
 
 from unity_gym_ppo import __version__
-from unity_gym_ppo._files import atomic_write
+from unity_gym_ppo._arguments import describe_choices
+from unity_gym_ppo._files import WrittenElsewhere, atomic_write, newest_copy, remove_scratch_files
+from unity_gym_ppo.config.run_config import CheckpointSettings
 
 FORMAT_VERSION = 1
 _LOGS = "run_logs"
@@ -20,43 +28,121 @@ def file_name(text: str) -> str:
     return f"%{ord(name[0]):02X}{name[1:]}" if _RESERVED.fullmatch(name) else name or "%00"
 
 
-class ResultsFolder:
-    """One run's files. Nothing is touched before `create`, so a run that cannot start costs no earlier results."""
+def written_to(path: Path, write: Callable[[Path], Any]) -> Path:
+    """Write a file of the run. Returns where it went, which is elsewhere if another program holds ``path`` open."""
+    try:
+        write(path)
+    except WrittenElsewhere as error:
+        warnings.warn(str(error), stacklevel=2)
+        return error.path
+    return path
 
-    def __init__(self, results_dir: str, run_id: str, force: bool) -> None:
+
+def write_bytes(path: Path, data: bytes) -> Path:
+    def write(target: Path) -> None:
+        with atomic_write(target) as file:
+            file.write(data)
+
+    return written_to(path, write)
+
+
+class ResultsFolder:
+    """Where one run's files are, whichever trainer wrote them."""
+
+    def __init__(self, results_dir: str, run_id: str, must_exist: bool = False) -> None:
         if not run_id.strip():
             raise ValueError(f"The run id must not be blank, as {run_id!r} is.")
-        self.path = Path(results_dir).expanduser() / file_name(run_id)
+        root = Path(results_dir).expanduser()
+        self.path = root / file_name(run_id)
+        # ML-Agents takes an id with a slash for nested folders.
+        if must_exist and not self.path.exists() and (nested := root / run_id.replace("\\", "/")).is_dir():
+            self.path = nested
+        if must_exist and not self.path.is_dir():
+            runs = sorted(entry.name for entry in root.iterdir() if entry.is_dir()) if root.is_dir() else []
+            raise FileNotFoundError(f"There is no run {run_id!r} in {root}. {describe_choices(run_id, runs)}")
         self.logs = self.path / _LOGS
-        # Player logs alone are what a run leaves that never started.
-        self._earlier = [entry for entry in self.path.iterdir() if entry != self.logs] if self.path.exists() else []
-        if self._earlier and not force:
-            raise FileExistsError(
-                f"{self.path} holds an earlier run. Choose another --run-id, or replace it with --force."
+        self.configuration, self.status = self.path / "configuration.yaml", self.logs / "training_status.json"
+        if (version := self.read_json(self.logs / "format.json").get("format_version", 1)) != FORMAT_VERSION:
+            raise ValueError(
+                f"{self.path} has format {version}, but this is {__version__}, which reads up to {FORMAT_VERSION}."
             )
-        if self._earlier and not self.logs.is_dir():
-            raise FileExistsError(
-                f"{self.path} has no {_LOGS} folder, so it is not a run, and --force will not empty it."
-            )
-
-    def create(self) -> None:
-        for entry in self._earlier:
-            if entry.is_dir() and not entry.is_symlink():
-                shutil.rmtree(entry)
-            else:
-                entry.unlink()
-        with atomic_write(self.logs / "format.json") as file:
-            file.write(json.dumps({"format_version": FORMAT_VERSION, "library_version": __version__}).encode())
 
     def behavior_folder(self, behavior: str) -> Path:
         """Holds the behavior's checkpoints and TensorBoard files."""
         return self.path / file_name(behavior)
 
-    def onnx_file(self, behavior: str) -> Path:
-        return self.path / f"{file_name(behavior)}.onnx"
+    def beside(self, behavior: str, ending: str) -> Path:
+        """A file such as ``Behavior.onnx``."""
+        return self.path / f"{file_name(behavior)}{ending}"
 
-    def latest_checkpoint(self, behavior: str) -> Path:
-        return self.behavior_folder(behavior) / "checkpoint.zip"
+    def numbered(self, behavior: str, suffix: str) -> dict[int, Path]:
+        """By rising step, the checkpoints such as ``Behavior-500.zip``."""
+        folder, pattern = self.behavior_folder(behavior), rf"{re.escape(file_name(behavior))}-(\d+){re.escape(suffix)}"
+        matches = (re.fullmatch(pattern, path.name) for path in folder.iterdir()) if folder.is_dir() else ()
+        return dict(sorted((int(match[1]), folder / match[0]) for match in matches if match))
 
-    def numbered_checkpoint(self, behavior: str, step: int) -> Path:
-        return self.behavior_folder(behavior) / f"{file_name(behavior)}-{step}.zip"
+    def checkpoints(self, behavior: str) -> list[Path]:
+        """What a behavior could go on from, best first: ours before ML-Agents', and the latest before numbered ones."""
+        found = []
+        for suffix in (".zip", ".pt"):
+            found += [newest_copy(self.behavior_folder(behavior) / f"checkpoint{suffix}")]
+            found += reversed(self.numbered(behavior, suffix).values())
+        return [path for path in found if path.is_file()]
+
+    @staticmethod
+    def read_json(path: Path) -> dict[str, Any]:
+        try:
+            content = json.loads(newest_copy(path).read_bytes())
+        except (FileNotFoundError, NotADirectoryError):
+            return {}
+        except ValueError as error:
+            content = error
+        if not isinstance(content, dict):
+            raise ValueError(f"{path} is damaged ({content}). Repair it, or delete it to go on without it.")
+        return content
+
+
+class ClaimedFolder(ResultsFolder):
+    """The folder of the run in progress. Nothing is removed before `create`, so a failed start costs no results."""
+
+    def __init__(self, settings: CheckpointSettings) -> None:
+        super().__init__(settings.results_dir, settings.run_id, must_exist=settings.resume)
+        self._settings = settings
+        is_foreign = bool(self._contents()) and not self.logs.is_dir() and not self.configuration.is_file()
+        if is_foreign and not settings.resume:
+            raise FileExistsError(
+                f"{self.path} has no {_LOGS} folder, so it is not a run, and --force will not empty it."
+            )
+        self.logs.mkdir(parents=True, exist_ok=True)
+        # The system frees it when the process ends, however it ends.
+        self._lock = filelock.FileLock(self.logs / ".lock", timeout=0, thread_local=False)
+        try:
+            self._lock.acquire()
+        except filelock.Timeout:
+            raise FileExistsError(f"Another run is using {self.path}. Stop it, or choose another --run-id.") from None
+        if self._contents() and not (settings.force or settings.resume):
+            self.release()
+            raise FileExistsError(
+                f"{self.path} holds an earlier run. Go on with --resume, replace it with --force, or choose another "
+                "--run-id."
+            )
+
+    def create(self) -> None:
+        if not self._settings.resume:
+            # The status first, so that whatever a kill leaves of the earlier run does not resume at its lessons.
+            for entry in [*self.logs.glob("*.json"), *self._contents()]:
+                if entry.is_dir() and not entry.is_symlink():
+                    shutil.rmtree(entry)
+                else:
+                    entry.unlink()
+        remove_scratch_files(self.path)
+        marker = {"format_version": FORMAT_VERSION, "library_version": __version__}
+        write_bytes(self.logs / "format.json", json.dumps(marker).encode())
+
+    def release(self) -> None:
+        with contextlib.suppress(OSError):
+            self._lock.release()
+
+    def _contents(self) -> list[Path]:
+        """Player logs alone are what a run leaves that never started."""
+        return [entry for entry in self.path.iterdir() if entry != self.logs] if self.path.exists() else []

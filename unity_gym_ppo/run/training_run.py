@@ -1,67 +1,157 @@
-"""Training one behavior from a configuration, as the command does it."""
+"""`train`: a whole run, from its start to what it leaves on disk however it ends."""
 
 import secrets
+import signal
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from stable_baselines3.common.logger import Logger, TensorBoardOutputFormat
+from mlagents_envs.exception import UnityCommunicatorStoppedException
+from stable_baselines3.common.callbacks import BaseCallback
 
 from unity_gym_ppo.algorithms.ppo import UnityPPO
-from unity_gym_ppo.config.run_config import RunConfig
-from unity_gym_ppo.envs.behaviors import without_team
-from unity_gym_ppo.envs.vec_env import UnityVecEnv
-from unity_gym_ppo.run.progress import RunProgress
-from unity_gym_ppo.run.results import ResultsFolder
+from unity_gym_ppo.config.run_config import ConfigSource, RunConfig, load_config
+from unity_gym_ppo.envs.behaviors import drive_with
+from unity_gym_ppo.envs.drivers import Predictor
+from unity_gym_ppo.envs.pool import PlayerPool
+from unity_gym_ppo.envs.sources import Source
+from unity_gym_ppo.run.director import Director
+from unity_gym_ppo.run.results import ClaimedFolder
+from unity_gym_ppo.scenes.catalog import scene_name, settings_file
+from unity_gym_ppo.unity.builtin_channels import EngineChannel
+from unity_gym_ppo.unity.wire_player import LaunchOptions
+
+Callbacks = BaseCallback | list[BaseCallback]
+_TERMINATED = 128 + signal.SIGTERM
 
 
 @dataclass(frozen=True)
-class RunOutcome:
-    #: None if the last export failed.
-    onnx_file: Path | None
-    checkpoint: Path
-    log_folder: Path
-    #: What ended the run early, if anything. The files were written all the same.
-    stopped_by: BaseException | None
+class TrainingResult:
+    """What `train` returns. The dicts are by behavior."""
+
+    folder: Path
+    models: dict[str, UnityPPO]
+    checkpoints: dict[str, Path]
+    #: A behavior is missing if its last export failed.
+    onnx_files: dict[str, Path]
+    #: Whether Ctrl-C, or stopping Play, ended the run.
+    stopped_early: bool
 
 
-def run_training(config: RunConfig, results: ResultsFolder, behavior: str | None, progress_bar: bool) -> RunOutcome:
-    seed = config.file.env_settings.seed
-    seed = secrets.randbelow(2**31) if seed == -1 else seed
-    with _open_env(config, results, behavior, seed) as env:
-        name = without_team(env.behavior)
-        settings = config.behavior(name)
-        device = config.file.torch_settings.device or "auto"
-        model = UnityPPO("MultiInputPolicy", env, seed=seed, device=device, **settings.ppo_arguments())
-        results.create()
-        model.set_logger(
-            Logger(str(results.behavior_folder(name)), [TensorBoardOutputFormat(str(results.behavior_folder(name)))])
-        )
-        print(f"Training {name} for {settings.max_steps} steps with seed {seed}.", flush=True)
-        progress, stopped_by = RunProgress(name, settings, results), None
+def train(
+    config: ConfigSource = None,
+    source: Source = None,
+    *,
+    callback: Callbacks | Mapping[str, Callbacks] | None = None,
+    behavior: str | None = None,
+    side_channels: Iterable[Any] = (),
+    other_policies: Mapping[str, Predictor] | None = None,
+    float_order: Mapping[str, str] | None = None,
+    **flags: Any,
+) -> TrainingResult:
+    """Do what ``unity-gym-ppo train`` does: every behavior, curricula, self-play, and a results folder.
+
+    However the run ends, it saves and exports first. Ctrl-C then returns; an error is raised again.
+
+    Args:
+        config: As for `load_config`. None means a simulated scene's own settings, or else ML-Agents' defaults.
+        source: As for `UnityVecEnv`. None means the configuration's ``env_path``, or else the Editor.
+        callback: SB3 callbacks. With several behaviors, a dict of them by behavior. Returning False stops that one.
+        behavior: Train this one alone. The others act with zeros.
+        side_channels: As for `UnityVecEnv`.
+        other_policies: Likewise. These behaviors are not trained.
+        float_order: Likewise.
+        flags: `load_config`'s overrides, such as ``run_id="first", resume=True, num_envs=4``.
+    """
+    if isinstance(source, str | Path):
+        flags, source = {**flags, "env_path": source}, None
+    scene = scene_name(flags.get("env_path"))
+    settings = load_config(settings_file(scene) if config is None and scene else config, **flags)
+    if settings.env_settings.seed == -1:
+        settings = load_config(settings, seed=secrets.randbelow(2**31))
+    source = settings.env_settings.env_path if source is None else source
+    with ExitStack() as stack:
+        results = ClaimedFolder(settings.checkpoint_settings)
+        stack.callback(results.release)
+        director = Director(settings, results, _callbacks_by_behavior(callback), behavior)
+        shield = stack.enter_context(_stop_signals())
+        pool = _open_pool(settings, source, results.logs, list(side_channels), float_order or {})
+        stack.callback(pool.close)
+        stack.callback(director.close)
+        stopped_early = False
         try:
-            model.learn(settings.max_steps, progress, progress_bar=progress_bar)
-        except (Exception, KeyboardInterrupt) as error:
-            stopped_by = error
-        # The checkpoint first, so that a failed export cannot cost it.
-        progress.save_checkpoint()
-        model.logger.close()
-    onnx_file = results.onnx_file(name) if progress.export() else None
-    return RunOutcome(onnx_file, results.latest_checkpoint(name), results.behavior_folder(name), stopped_by)
+            drive_with(pool, dict(other_policies or {}))
+            director.run(pool, is_editor=source is None)
+        except (KeyboardInterrupt, UnityCommunicatorStoppedException):
+            if not director.models:
+                raise
+            stopped_early = True
+        finally:
+            shield()
+            director.save()
+    keepers = {name: trainee.keeper for name, trainee in director.trainees.items()}
+    checkpoints = {name: keeper.checkpoint for name, keeper in keepers.items() if keeper.checkpoint}
+    exports = {name: keeper.onnx_file for name, keeper in keepers.items() if keeper.onnx_file}
+    return TrainingResult(results.path, director.models, checkpoints, exports, stopped_early)
 
 
-def _open_env(config: RunConfig, results: ResultsFolder, behavior: str | None, seed: int) -> UnityVecEnv:
-    settings = config.file.env_settings
-    return UnityVecEnv(
-        settings.env_path,
-        behavior=behavior,
-        n_players=settings.num_envs,
-        seed=seed,
-        environment_parameters=config.environment_parameters,
-        env_args=settings.env_args,
-        num_areas=settings.num_areas,
-        timeout=settings.timeout_wait,
-        # As in mlagents-learn, this is for builds: the Editor has a port of its own.
-        base_port=None if settings.env_path is None else settings.base_port,
-        log_folder=results.logs,
-        **dict(config.file.engine_settings),
+def _open_pool(
+    config: RunConfig, source: Source, logs: Path, side_channels: list[Any], float_order: Mapping[str, str]
+) -> PlayerPool:
+    env, engine, channel = config.env_settings, dict(config.engine_settings), EngineChannel()
+    options = LaunchOptions(
+        no_graphics=engine.pop("no_graphics"),
+        no_graphics_monitor=engine.pop("no_graphics_monitor"),
+        base_port=None if source is None else env.base_port,  # As in mlagents-learn, the Editor keeps its own port.
+        timeout=env.timeout_wait,
+        num_areas=env.num_areas,
+        env_args=env.env_args,
+        log_folder=logs,
+        float_order=float_order,
     )
+    channel.configure(**engine)
+    pool = PlayerPool(source, env.num_envs, env.seed, [channel, *side_channels], options)
+    if side_channels and not pool.players[0].has_side_channels:
+        pool.close()
+        pool.require_side_channels("your side channels")
+    return pool
+
+
+def _callbacks_by_behavior(given: Callbacks | Mapping[str, Callbacks] | None) -> Callable[[str], list[BaseCallback]]:
+    served: list[str] = []
+
+    def callbacks_for(behavior: str) -> list[BaseCallback]:
+        own = given.get(behavior) if isinstance(given, Mapping) else given
+        served.append(behavior)
+        if own and own is given and len(served) > 1:
+            raise ValueError(
+                f"A callback serves one model, but the game has {served}. Pass a dict of them by behavior."
+            )
+        return own if isinstance(own, list) else [own] if own else []
+
+    return callbacks_for
+
+
+@contextmanager
+def _stop_signals() -> Iterator[Callable[[], None]]:
+    """Have SIGTERM unwind the run as Ctrl-C does. Yields a function after which neither can cut the saving short."""
+    if threading.current_thread() is not threading.main_thread():
+        yield lambda: None
+        return
+
+    def terminate(*_: Any) -> None:
+        raise SystemExit(_TERMINATED)
+
+    def shield() -> None:
+        for number in before:
+            signal.signal(number, lambda *_: None)
+
+    before = {signal.SIGINT: signal.getsignal(signal.SIGINT), signal.SIGTERM: signal.signal(signal.SIGTERM, terminate)}
+    try:
+        yield shield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)

@@ -50,7 +50,9 @@ class Academy(Player):
         if n_agents is not None and n_agents < 1:
             raise ValueError(f"--agents must be at least 1, not {n_agents}.")
         rng, ids = np.random.default_rng(seed % 2**32), itertools.count()
-        self.scenes = {f"{cls.behavior}?team=0": cls(rng, ids, n_agents) for cls in scene_classes}
+        self.scenes = {f"{cls.behavior}?team={cls.team}": cls(rng, ids, n_agents) for cls in scene_classes}
+        for scene in self.scenes.values():
+            scene.meet(list(self.scenes.values()))
         self._samplers: dict[str, _Sampler] = {}
         self._tick = 0
         self._started = False

@@ -10,12 +10,15 @@ from unity_gym_ppo.scenes.scene import Scene
 SCENES = {
     "basic": "unity_gym_ppo.scenes.basic:Basic",
     "ball": "unity_gym_ppo.scenes.ball:Ball",
+    "duel": "unity_gym_ppo.scenes.duel:Duel",
     "forage": "unity_gym_ppo.scenes.forage:Forage",
     "gridworld": "unity_gym_ppo.scenes.gridworld:GridWorld",
     "hallway": "unity_gym_ppo.scenes.hallway:Hallway",
     "maze": "unity_gym_ppo.scenes.maze:Maze",
     "sorter": "unity_gym_ppo.scenes.sorter:Sorter",
 }
+#: Those that need a policy for a second team, and so have no Gymnasium id.
+TWO_SIDED = ("duel",)
 
 
 def scene_name(source: object) -> str | None:

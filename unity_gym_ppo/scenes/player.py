@@ -4,6 +4,7 @@ Run it as ``python -m unity_gym_ppo.scenes.player SCENE --mlagents-port PORT``.
 """
 
 import argparse
+import itertools
 import random
 import sys
 import time
@@ -29,6 +30,7 @@ def _parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     parser.add_argument("--delay", type=float, default=0, help="seconds to wait before each exchange")
     parser.add_argument("--jitter", type=float, default=0, help="at most this many more seconds, whatever the seed")
     parser.add_argument("--timeline", help="a file that gets the time and the count of decisions at each exchange")
+    parser.add_argument("--quit-after", type=int, help="leave after this many exchanges, as stopping Play does")
     parser.add_argument("-logFile", help=argparse.SUPPRESS)
     parser.add_argument("-nographics", "-batchmode", action="store_true", help=argparse.SUPPRESS)
     return parser.parse_args(arguments)
@@ -88,7 +90,7 @@ def _serve(options: argparse.Namespace, timeline: list[tuple[float, int]]) -> No
     send = dial(options.mlagents_port)
     academy = Academy(scene_classes, shake_hands(send, options.package_version).seed, options.agents)
     writers: dict[str, BehaviorWriter] = {}
-    reply = send(new_message())
+    reply, exchanges = send(new_message()), itertools.count()
     while reply.header.status == schema.STATUS_OK and reply.unity_input.HasField("rl_input"):
         rl_input = reply.unity_input.rl_input
         if rl_input.command == schema.QUIT:
@@ -97,6 +99,9 @@ def _serve(options: argparse.Namespace, timeline: list[tuple[float, int]]) -> No
             academy.send_reset(rl_input.side_channel)
         else:
             academy.send_actions(_read_actions(rl_input, academy), rl_input.side_channel)
+        if next(exchanges) == options.quit_after:
+            send(schema.UnityMessage(header={"status": schema.STATUS_CLOSING}))
+            return
         exchange = academy.receive()
         if options.delay or options.jitter:
             time.sleep(options.delay + random.uniform(0, options.jitter))

@@ -1,7 +1,7 @@
 """The base of every simulated scene: what Unity's ``Agent`` does, for a whole crowd at once."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import ClassVar
 
 import numpy as np
@@ -35,6 +35,7 @@ class Scene(ABC):
 
     behavior: ClassVar[str]
     spec: ClassVar[BehaviorSpec]
+    team: ClassVar[int] = 0
     default_agents: ClassVar[int] = 1
     decision_period: ClassVar[int] = 1
     #: The ticks after which an episode is interrupted; 0 for never.
@@ -90,6 +91,9 @@ class Scene(ABC):
     @abstractmethod
     def expert(self, seats: np.ndarray) -> ActionTuple:
         """What a scripted expert would do now."""
+
+    def meet(self, scenes: Sequence["Scene"]) -> None:  # noqa: B027
+        """Get to know all the scenes of the player, before the first reset."""
 
     def allowed(self, seats: np.ndarray) -> np.ndarray:
         """bool [len(seats), sum of branches]."""

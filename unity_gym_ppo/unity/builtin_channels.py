@@ -90,7 +90,9 @@ class ParametersChannel(_OutgoingChannel):
         if not isinstance(value, Mapping):
             self.queue_message_to_send(compose(str(key), 0, _finite(name, value)))
             return
-        sampler, given = value.get("sampler_type"), value.get("sampler_parameters", {})
+        sampler, given = value.get("sampler_type"), dict(value.get("sampler_parameters", {}))
+        if (own_seed := given.pop("seed", -1)) != -1:
+            check_integer(f"{name}: seed", seed := own_seed, 0, 2**31 - 1)
         check_choice(f"sampler_type of {key!r}:", sampler, SAMPLERS)
         expected = SAMPLERS[str(sampler)]
         if set(given) != set(expected):
@@ -159,18 +161,19 @@ class StatsChannel(SideChannel):
 
     def __init__(self) -> None:
         super().__init__(STATS_ID)
-        self._stats: dict[str, Stat] = {}
+        self._by_reader: dict[str, dict[str, Stat]] = {"": {}}
 
     def on_message_received(self, msg: IncomingMessage) -> None:
         key, value, aggregation = msg.read_string(), msg.read_float32(), msg.read_int32()
-        if key not in self._stats:
-            self._stats[key] = Stat(aggregation)
-        stat = self._stats[key]
-        stat.count += 1
-        stat.total += value
-        stat.recent.append(value)
+        for stats in self._by_reader.values():
+            if key not in stats:
+                stats[key] = Stat(aggregation)
+            stat = stats[key]
+            stat.count += 1
+            stat.total += value
+            stat.recent.append(value)
 
-    def collect(self) -> dict[str, Stat]:
-        """The statistics since the previous call."""
-        stats, self._stats = self._stats, {}
+    def collect(self, reader: str = "") -> dict[str, Stat]:
+        """The statistics since that reader's previous call. Each behavior of a run logs them all."""
+        stats, self._by_reader[reader] = self._by_reader.get(reader, {}), {}
         return stats

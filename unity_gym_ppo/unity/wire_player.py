@@ -46,6 +46,7 @@ class LaunchOptions:
     env_args: Sequence[str] = ()
     log_folder: str | os.PathLike[str] | None = None
     float_order: Mapping[str, str] = field(default_factory=dict)
+    no_graphics_monitor: bool = False  # Only the first player renders.
 
     def __post_init__(self) -> None:
         if self.base_port is not None:
@@ -110,7 +111,8 @@ class WirePlayer(Player):
             return
         log_file = None if options.log_folder is None else Path(options.log_folder) / f"Player-{index}.log"
         try:
-            self._link.process = PlayerProcess(command, self.port, options.no_graphics, options.env_args, log_file)
+            no_graphics = options.no_graphics or (options.no_graphics_monitor and index > 0)
+            self._link.process = PlayerProcess(command, self.port, no_graphics, options.env_args, log_file)
         except BaseException:
             self.close()
             raise

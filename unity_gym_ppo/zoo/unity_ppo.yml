@@ -63,12 +63,12 @@ unity_gym_ppo/Hallway-v0:
 
 unity_gym_ppo/Maze-v0:
   <<: *linear
-  n_timesteps: 150000
+  n_timesteps: 200000
   buffer_size: 1024
   batch_size: 128
   time_horizon: 128
   learning_rate: 0.003
-  ent_coef: 0.02
+  ent_coef: 0.05
   policy_kwargs: {hidden_units: 64}
   reward_signals:
     extrinsic: {}

@@ -1,0 +1,47 @@
+"""The command in a process of its own."""
+
+import contextlib
+import subprocess
+import sys
+from pathlib import Path
+
+import yaml
+
+from tests.toy_scenes import NAMES
+
+
+@contextlib.contextmanager
+def command(config, *arguments, setup="", **options):
+    """``setup`` runs in that process first, as a module of the user's would."""
+    Path("run.yaml").write_text(yaml.safe_dump(config))
+    toys = {name: f"tests.toy_scenes:{attribute}" for name, attribute in NAMES.items()}
+    Path("setup_run.py").write_text(f"from unity_gym_ppo.scenes import catalog\ncatalog.SCENES.update({toys})\n{setup}")
+    line = [sys.executable, "-m", "unity_gym_ppo", "train", "run.yaml", "--import", "setup_run", *map(str, arguments)]
+    options = {
+        "stdin": subprocess.DEVNULL,
+        "stdout": subprocess.PIPE,
+        "stderr": subprocess.STDOUT,
+        "text": True,
+        **options,
+    }
+    with subprocess.Popen(line, **options) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def read_until(process, text):
+    lines = []
+    for line in process.stdout:
+        lines.append(line)
+        if text in line:
+            return "".join(lines)
+    raise AssertionError(f"The run ended before it said {text!r}:\n{''.join(lines)}")
+
+
+def finish(process):
+    """Returns the exit code, and the rest of the output."""
+    output = process.stdout.read()
+    assert "Traceback" not in output, output
+    return process.wait(), output

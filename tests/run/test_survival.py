@@ -1,0 +1,149 @@
+"""Each fault, in real processes."""
+
+import os
+import re
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+
+from tests.helpers import free_port, needs_shell, quick_config, weights
+from tests.run.processes import command, finish, read_until
+from tests.run.test_run import RUN, lessons
+from unity_gym_ppo import OnnxPolicy, UnityPPO, train
+
+pytestmark = [pytest.mark.extras, needs_shell]
+ENDLESS = 10**9
+
+
+def saved_step():
+    return UnityPPO.load(RUN / "Toy/checkpoint").num_timesteps
+
+
+@pytest.mark.parametrize(("number", "code"), [(signal.SIGINT, 0), (signal.SIGTERM, 143)])
+def test_a_signal_saves_and_exports_even_if_repeated_and_no_second_run_shares_the_folder(number, code):
+    with command(quick_config(max_steps=ENDLESS), "--env", "player:cue") as run:
+        read_until(run, "step 300")
+        for flags in ({"force": True}, {"resume": True}):
+            with pytest.raises(FileExistsError, match="Another run is using"):
+                train(quick_config(), "scene:cue", **flags)
+        run.send_signal(number)
+        while not (RUN / "Toy/checkpoint.zip").exists():
+            pass
+        run.send_signal(number)
+        assert finish(run)[0] == code
+    assert (saved_step() >= 300, OnnxPolicy(RUN / "Toy.onnx").action_space["continuous"].shape) == (True, (1,))
+
+
+def test_after_a_kill_in_lesson_two_the_first_reset_has_its_parameters():
+    config = quick_config(max_steps=ENDLESS, environment_parameters={"level": lessons(5, 1, 9, threshold=2)})
+    with command(config, "--env", "player:level") as run:
+        read_until(run, "level is in lesson 1")
+        read_until(run, "step 500")
+        run.kill()
+    config["default_settings"]["max_steps"] = 200
+    assert train(config, "player:level", resume=True).models["Toy"].num_timesteps == 200
+    assert Path("levels.txt").read_text().split() == ["5.0", "1.0"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="limits the size of another process's files")
+def test_a_full_disk_leaves_a_checkpoint_that_resumes():
+    config = quick_config(max_steps=ENDLESS, checkpoint_interval=500, summary_freq=500, network_settings={})
+    with command(config, "--env", "scene:cue") as run:
+        read_until(run, "step 1000 ")
+        psutil.Process(run.pid).rlimit(psutil.RLIMIT_FSIZE, (100_000, 100_000))  # A checkpoint no longer fits.
+        read_until(run, "Could not save, and will try again")
+        read_until(run, "mean reward")
+        run.send_signal(signal.SIGINT)
+        code, output = finish(run)
+    assert (code, "File too large" in output, list(RUN.rglob("*.tmp"))) == (1, True, [])
+    step = config["default_settings"]["max_steps"] = saved_step()
+    assert train(config, "scene:cue", resume=True).models["Toy"].num_timesteps == step >= 500
+
+
+HELD_OPEN = """
+import os
+import re
+replace = os.replace
+def as_windows(source, target):
+    if os.path.basename(target) in ("Toy.onnx", "checkpoint.zip") and os.path.exists(target):
+        raise PermissionError(13, "The process cannot access the file")
+    replace(source, target)
+os.replace = as_windows
+"""
+
+
+def test_a_file_that_is_held_open_is_written_under_another_name_and_resumed_from():
+    with command(quick_config(checkpoint_interval=300), "--env", "scene:cue", setup=HELD_OPEN) as run:
+        code, output = finish(run)
+    assert (code, saved_step(), "Model for Unity:  " in output, "Toy (1).onnx" in output) == (0, 300, True, True)
+    assert train(quick_config(max_steps=1), "scene:cue", resume=True).models["Toy"].num_timesteps == 400
+
+
+NAN_GRADIENT = """
+from unity_gym_ppo import UnityPPO
+sound = UnityPPO.compute_loss
+def poisoned(model, batch, coefficients):
+    loss, terms = sound(model, batch, coefficients)
+    return loss * (float("nan") if model.num_timesteps > 200 else 1), terms
+UnityPPO.compute_loss = poisoned
+"""
+
+
+@pytest.mark.parametrize(
+    ("poison", "setup", "source"),
+    [
+        (0, "", "reported nan.*'Speed'"),
+        (1, "", "inf.* reward|reward.* inf"),
+        (9, NAN_GRADIENT, "An update made policy/.* NaN"),
+    ],
+    ids=["observation", "reward", "gradient"],
+)
+def test_a_nan_is_named_and_the_last_good_weights_resume(poison, setup, source):
+    config = quick_config(checkpoint_interval=150, environment_parameters={"poison": poison, "from": 110})
+    with command(config, "--env", "player:poisoned", setup=setup) as run:
+        code, output = finish(run)
+    assert (code, bool(re.search(f"error: .*({source})", output))) == (1, True), output
+    assert all(weights(UnityPPO.load(path)).isfinite().all() for path in RUN.glob("Toy/*.zip"))
+    assert (RUN / "Toy/Toy-150.zip").exists()
+    assert train(quick_config(), "scene:poisoned", resume=True).models["Toy"].num_timesteps == 400
+
+
+def press_play(port, scene, *more):
+    line = [sys.executable, "-m", "unity_gym_ppo.scenes.player", f"tests.toy_scenes:{scene}", "--mlagents-port", port]
+    subprocess.run(list(map(str, [*line, *more])), check=True)
+
+
+@pytest.mark.parametrize("at_a_terminal", [False, True])
+def test_stopping_play_saves_and_at_a_terminal_waits_for_play_again(at_a_terminal):
+    port, (controller, terminal) = free_port(), os.openpty()
+    setup = f"from unity_gym_ppo.unity import wire_player\nwire_player.EDITOR_PORT = {port}"
+    with command(quick_config(), setup=setup, **({"stdin": terminal} if at_a_terminal else {})) as run:
+        read_until(run, "Press Play in the Unity Editor")
+        press_play(port, "Cue", "--quit-after", 41)
+        if at_a_terminal:
+            assert "Press Play to go on" in read_until(run, "Listening")
+            assert (saved_step(), (RUN / "Toy.onnx").exists()) == (160, True)
+            press_play(port, "Toy")
+            assert "had the sensors [(3,)], 1 continuous actions and the branches (3,), and now has" in read_until(
+                run, "Listening"
+            )
+            press_play(port, "Cue")
+        assert finish(run)[0] == 0
+    assert (saved_step(), (RUN / "Toy.onnx").exists()) == (400 if at_a_terminal else 160, True)
+    os.close(controller), os.close(terminal)
+
+
+def test_inference_plays_what_was_learned_until_ctrl_c_and_writes_nothing():
+    fast = {"learning_rate": 0.02, "buffer_size": 256}
+    config = quick_config(max_steps=4000, hyperparameters=fast, reward_signals={"extrinsic": {"gamma": 0}})
+    train(config, "scene:cue", seed=0)
+    before = {path: path.read_bytes() for path in RUN.rglob("*.*")}
+    with command(config, "--env", "scene:cue", "--resume", "--inference", "--deterministic") as run:
+        assert "mean reward 10.000 +/- 0.000  not training" in read_until(run, "step 4500")
+        run.send_signal(signal.SIGINT)
+        assert finish(run)[0] == 0
+    assert {path: path.read_bytes() for path in RUN.rglob("*.*")} == before

@@ -1,0 +1,116 @@
+"""``unity-gym-ppo eval``."""
+
+import argparse
+import json
+import statistics
+import warnings
+from pathlib import Path
+from typing import Any
+
+from unity_gym_ppo._arguments import check_integer
+from unity_gym_ppo._files import atomic_write
+from unity_gym_ppo.cli.options import add_common, import_modules
+
+_GIF_FRAMES, _GIF_MILLISECONDS = 200, 80
+
+
+def add_command(commands: Any) -> None:
+    parser = commands.add_parser("eval", help="score a model in a game", allow_abbrev=False)
+    parser.add_argument("model", type=Path, help="a .zip, a .pt of mlagents-learn, or an .onnx")
+    parser.add_argument("--env", metavar="SOURCE", help="a build, scene:NAME or player:NAME (default: the Editor)")
+    parser.add_argument("--episodes", type=int, default=100, metavar="N", help="how many to score (default: 100)")
+    parser.add_argument("--behavior", metavar="NAME", help="the one that the model plays, if the game has several")
+    parser.add_argument(
+        "--other",
+        nargs=2,
+        action="append",
+        default=[],
+        metavar=("NAME", "MODEL"),
+        help="let a model play another behavior",
+    )
+    parser.add_argument(
+        "--parameter",
+        nargs=2,
+        action="append",
+        default=[],
+        metavar=("NAME", "VALUE"),
+        help="set an environment parameter",
+    )
+    parser.add_argument("--deterministic", action="store_true", help="always take the likeliest action")
+    parser.add_argument("--json", action="store_true", help="print the result as JSON")
+    parser.add_argument("--gif", type=Path, metavar="OUT.gif", help=f"film the first {_GIF_FRAMES} steps")
+    parser.add_argument("--seed", type=int, metavar="N", help="the game's seed (default: a random one)")
+    parser.add_argument("--num-envs", type=int, default=1, metavar="N", help="how many players run at once")
+    parser.add_argument(
+        "--time-scale", type=float, default=20, metavar="N", help="the speed of game time (default: 20)"
+    )
+    parser.add_argument("--no-graphics", action="store_true", help="run without rendering; cameras see nothing")
+    parser.add_argument(
+        "--max-steps", type=int, default=2_000_000, metavar="N", help="give up after this many decisions"
+    )
+    add_common(parser)
+    parser.add_argument(
+        "--env-args", nargs=argparse.REMAINDER, default=[], help="everything after this goes to the game"
+    )
+    parser.set_defaults(run=run)
+
+
+def run(options: argparse.Namespace) -> None:
+    check_integer("--episodes", options.episodes, 1)
+    import_modules(options.modules)
+
+    from unity_gym_ppo.envs.vec_env import UnityVecEnv
+    from unity_gym_ppo.run.evaluation import play_episodes, read_model
+
+    warnings.filterwarnings("ignore", ".*[fF]urther training")
+    # A .pt may need the game to tell its sensors. Anything else is read first, so that a wrong file is told at once.
+    policy = None if options.model.suffix.lower() == ".pt" and options.model.is_file() else read_model(options.model)
+    with UnityVecEnv(
+        options.env,
+        behavior=options.behavior,
+        n_players=options.num_envs,
+        seed=options.seed,
+        other_policies={name: read_model(path) for name, path in options.other},
+        environment_parameters={name: float(value) for name, value in options.parameter},
+        time_scale=options.time_scale,
+        no_graphics=options.no_graphics,
+        env_args=options.env_args,
+    ) as env:
+        if options.gif and not env._can_render:
+            warnings.warn(
+                "There will be no GIF: Unity sends no picture unless the agent has a camera sensor.", stacklevel=1
+            )
+        n_pictures = _GIF_FRAMES if options.gif and env._can_render else 0
+        scores = play_episodes(
+            policy or read_model(options.model, env),
+            env,
+            options.episodes,
+            options.deterministic,
+            options.max_steps,
+            n_pictures,
+        )
+    mean, spread, length = (
+        statistics.fmean(scores.returns),
+        statistics.pstdev(scores.returns),
+        statistics.fmean(scores.lengths),
+    )
+    if options.json:
+        result = {
+            "behavior": env.behavior,
+            "episodes": len(scores.returns),
+            "mean_reward": mean,
+            "std_reward": spread,
+            "mean_length": length,
+        }
+        print(json.dumps({**result, "rewards": scores.returns}))
+    else:
+        print(
+            f"{env.behavior}  {len(scores.returns)} episodes  mean reward {mean:.3f} +/- {spread:.3f}  mean length "
+            f"{length:.1f}"
+        )
+    if scores.pictures:
+        from PIL import Image
+
+        first, *rest = map(Image.fromarray, scores.pictures)
+        with atomic_write(options.gif) as file:
+            first.save(file, "GIF", save_all=True, append_images=rest, duration=_GIF_MILLISECONDS, loop=0)

@@ -1,0 +1,120 @@
+"""``unity-gym-ppo inspect``."""
+
+import argparse
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from unity_gym_ppo.cli.options import add_common, import_modules
+
+_EXCHANGES_TO_WATCH = 200
+
+
+def add_command(commands: Any) -> None:
+    parser = commands.add_parser(
+        "inspect", help="describe a build or a file, and check that it is usable", allow_abbrev=False
+    )
+    parser.add_argument("thing", help="a build, scene:NAME, .yaml, .demo or folder of them, .onnx, .zip or .pt")
+    parser.add_argument("--no-graphics", action="store_true", help="run a build without rendering")
+    parser.add_argument("--timeout-wait", type=float, default=60, metavar="N", help="seconds to wait for a build")
+    add_common(parser)
+    parser.set_defaults(run=run)
+
+
+def run(options: argparse.Namespace) -> None:
+    import_modules(options.modules)
+    path = Path(options.thing)
+    by_suffix = {".yaml": _config, ".yml": _config, ".demo": _demo, ".onnx": _onnx, ".zip": _model, ".pt": _checkpoint}
+    has_demos = path.is_dir() and any(file.suffix.lower() == ".demo" for file in path.iterdir())
+    describe = _demo if has_demos else by_suffix.get(path.suffix.lower())
+    print("\n".join(_game(options) if describe is None else describe(path)))
+
+
+def _spec(spec: Any) -> Iterator[str]:
+    for index, sensor in enumerate(spec.observation_specs):
+        goal = ", a goal" if sensor.observation_type.name == "GOAL_SIGNAL" else ""
+        name = "" if sensor.name in ("", f"obs_{index}") else f" {sensor.name}"
+        yield f"  obs_{index}: {list(sensor.shape)}{name}{goal}"
+    yield (
+        f"  actions: {spec.action_spec.continuous_size} continuous, branches {list(spec.action_spec.discrete_branches)}"
+    )
+
+
+def _game(options: argparse.Namespace) -> Iterator[str]:
+    from unity_gym_ppo.envs.pool import PlayerPool
+    from unity_gym_ppo.unity.builtin_channels import EngineChannel
+    from unity_gym_ppo.unity.wire_player import LaunchOptions
+
+    engine = EngineChannel()
+    engine.configure(width=84, height=84, quality_level=5, time_scale=20, target_frame_rate=-1, capture_frame_rate=60)
+    pool = PlayerPool(options.thing, 1, 0, [engine], LaunchOptions(options.no_graphics, timeout=options.timeout_wait))
+    asking: dict[str, list[int]] = {}
+    try:
+        for step in range(_EXCHANGES_TO_WATCH):
+            for name, reports in (pool.step({}) if step else pool.reset()).items():
+                asking.setdefault(name, []).extend(filter(None, [reports.n_deciding]))
+    finally:
+        pool.close()
+    yield f"A game. In {_EXCHANGES_TO_WATCH} steps with zero actions, it showed:"
+    for name, counts in asking.items():
+        yield f"{name}: {min(counts, default=0)} to {max(counts, default=0)} agents ask at once"
+        yield from _spec(pool.specs[name])
+
+
+def _config(path: Path) -> Iterator[str]:
+    import yaml
+
+    from unity_gym_ppo.config.run_config import load_config
+
+    yield "# An ML-Agents configuration. With its defaults filled in:"
+    yield yaml.safe_dump(load_config(path).as_dict(), sort_keys=False, allow_unicode=True).rstrip()
+
+
+def _demo(path: Path) -> Iterator[str]:
+    from unity_gym_ppo.demos.loading import load_demo
+
+    demo = load_demo(path)
+    yield (
+        f"A recording of {demo.behavior}: {len(demo)} transitions, {demo.dones.sum()} ended episodes, reward "
+        f"{demo.rewards.sum():g} in all"
+    )
+    yield from _spec(demo.spec)
+
+
+def _onnx(path: Path) -> Iterator[str]:
+    from unity_gym_ppo.export.contract import ModelInterface, check_contract, read_onnx
+
+    check_contract(model := read_onnx(path))
+    interface = ModelInterface(model)
+    yield f"A model that meets Unity's contract, from {model.producer_name} {model.producer_version}"
+    yield from _spec(interface.spec)
+    yield f"  memory: {interface.memory_size}"
+
+
+def _model(path: Path) -> Iterator[str]:
+    from unity_gym_ppo.algorithms.ppo import UnityPPO
+    from unity_gym_ppo.envs.drivers import describe_spaces
+
+    model = UnityPPO.load(path, device="cpu")
+    yield f"A {type(model).__name__} at step {model.num_timesteps}, with {describe_spaces(model)}"
+    yield f"  streams: {', '.join(model.policy.streams)}"
+    yield f"  network: {model.policy.settings.model_dump(exclude_defaults=True) or 'the defaults'}"
+    if (state := model._run_state.get("self_play")) is not None:
+        yield f"  ELO {state['elo']:.1f}, with {len(state['snapshots'])} snapshots"
+
+
+def _checkpoint(path: Path) -> Iterator[str]:
+    from unity_gym_ppo.algorithms.finite import first_non_finite
+    from unity_gym_ppo.export.mlagents_checkpoint import Checkpoint
+
+    checkpoint = Checkpoint(path)
+    if (damaged := first_non_finite(checkpoint.actor)) is not None:
+        raise FloatingPointError(f"{path} holds NaN or infinity in {damaged}. Use an earlier checkpoint of the run.")
+    yield f"A checkpoint of mlagents-learn at step {checkpoint.steps}"
+    if (exported := checkpoint.exported_spec(whole_run=True)) is None:
+        warnings.warn("It has no .onnx beside it, so only a game can tell its sensors.", stacklevel=1)
+    else:
+        yield from _spec(exported[1])
+    yield f"  streams: {', '.join(checkpoint.streams) or 'none of PPO'}"
+    yield f"  network: {checkpoint.network_settings()}"

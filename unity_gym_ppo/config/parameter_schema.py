@@ -1,0 +1,109 @@
+"""``environment_parameters``: constants, samplers, and curricula of those."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, model_validator
+
+from unity_gym_ppo._arguments import describe_choices
+from unity_gym_ppo.config.section import Section, written
+from unity_gym_ppo.config.validation import AnyCase, Integer, KeyProblem, NonNegative, Number
+
+_DEFAULTS: dict[str, dict[str, Any]] = {
+    "constant": {"value": 0.0},
+    "uniform": {"min_value": 0.0, "max_value": 1.0},
+    "gaussian": {"mean": 1.0, "st_dev": 1.0},
+    "multirangeuniform": {"intervals": [(0.0, 1.0)]},
+}
+
+
+class SamplerParameters(Section):
+    seed: Annotated[Integer, Field(ge=-1, lt=2**31)] = -1
+    value: Number | None = None
+    min_value: Number | None = None
+    max_value: Number | None = None
+    mean: Number | None = None
+    st_dev: NonNegative | None = None
+    intervals: Annotated[list[tuple[Number, Number]], Field(min_length=1)] | None = None
+
+
+class Sampler(Section):
+    sampler_type: Annotated[Literal["constant", "uniform", "gaussian", "multirangeuniform"], AnyCase]
+    sampler_parameters: SamplerParameters
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_number(cls, data: Any) -> Any:
+        return (
+            data if isinstance(data, Mapping) else {"sampler_type": "constant", "sampler_parameters": {"value": data}}
+        )
+
+    @model_validator(mode="after")
+    def _check(self) -> "Sampler":
+        arguments, own = self._arguments, _DEFAULTS[self.sampler_type]
+        for key in arguments.keys() - own.keys():
+            raise KeyProblem(
+                "sampler_parameters", f"of a {self.sampler_type} sampler has no {key}. {describe_choices(key, own)}"
+            )
+        ranges = (
+            [(arguments["min_value"], arguments["max_value"])] if "min_value" in own else arguments.get("intervals", [])
+        )
+        for low, high in ranges:
+            if low > high:
+                raise KeyProblem("sampler_parameters", f"has the minimum {low:g} above the maximum {high:g}.")
+        return self
+
+    @property
+    def _arguments(self) -> dict[str, Any]:
+        return {
+            **_DEFAULTS[self.sampler_type],
+            **self.sampler_parameters.model_dump(exclude={"seed"}, exclude_none=True),
+        }
+
+    def as_written(self) -> dict[str, Any]:
+        arguments = {"seed": self.sampler_parameters.seed, **written(self._arguments)}
+        return {"sampler_type": self.sampler_type, "sampler_parameters": arguments}
+
+    def for_env(self) -> float | dict[str, Any]:
+        """As ``set_environment_parameters`` takes it."""
+        return self._arguments["value"] if self.sampler_type == "constant" else self.as_written()
+
+
+class CompletionCriteria(Section):
+    tolerates_strays = True
+
+    behavior: str
+    measure: Annotated[Literal["progress", "reward"], AnyCase] = "reward"
+    min_lesson_length: Annotated[Integer, Field(ge=0)] = 0
+    signal_smoothing: bool = True
+    threshold: Number = 0.0
+    require_reset: bool = False
+
+    @model_validator(mode="after")
+    def _check(self) -> "CompletionCriteria":
+        if self.measure == "progress" and not 0 <= self.threshold <= 1:
+            raise KeyProblem(
+                "threshold", f"is a share of max_steps here, so it must be from 0 to 1, not {self.threshold:g}."
+            )
+        return self
+
+
+class Lesson(Section):
+    name: str
+    value: Sampler
+    completion_criteria: CompletionCriteria | None = None
+
+
+class Parameter(Section):
+    """One that is written as a constant or a sampler has a single lesson."""
+
+    curriculum: Annotated[list[Lesson], Field(min_length=1)]
+
+    @model_validator(mode="after")
+    def _check(self) -> "Parameter":
+        for lesson in self.curriculum[:-1]:
+            if lesson.completion_criteria is None:
+                raise KeyProblem(
+                    "curriculum", f"could never leave the lesson {lesson.name!r}, which has no completion_criteria."
+                )
+        return self

@@ -1,0 +1,87 @@
+"""Which lesson each environment parameter is in."""
+
+import warnings
+from collections import defaultdict, deque
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from unity_gym_ppo.config.parameter_schema import CompletionCriteria, Lesson, Parameter
+
+_EPISODES_IF_UNSET = 10  # ML-Agents would let one lucky episode end a lesson.
+_SMOOTHING = 0.25
+
+
+class Curriculum:
+    """Moves each parameter on by its own history, which no other parameter's progress clears.
+
+    Args:
+        parameters: Their lessons.
+        lessons: By name, the lessons to start in.
+
+    Attributes:
+        lessons: By name, the present lesson's number from 0.
+        advanced: The parameters that have moved on since somebody emptied this.
+        needs_reset: Whether one of their criteria asked for a reset.
+    """
+
+    def __init__(self, parameters: Mapping[str, Parameter], lessons: Mapping[str, int]) -> None:
+        self._curricula = {name: parameter.curriculum for name, parameter in parameters.items()}
+        self.lessons = {name: min(lessons.get(name, 0), len(steps) - 1) for name, steps in self._curricula.items()}
+        for name, number in self.lessons.items():
+            if number < lessons.get(name, 0):
+                warnings.warn(f"{name} was in lesson {lessons[name]}, but now its last is {number}.", stacklevel=2)
+        self.advanced: list[str] = []
+        self.needs_reset = False
+        # As in ML-Agents, a behavior's mean is over as many episodes as any of its lessons asks for.
+        self._windows: dict[str, int] = defaultdict(int)
+        for criteria in filter(
+            None, (lesson.completion_criteria for steps in self._curricula.values() for lesson in steps)
+        ):
+            self._windows[criteria.behavior] = max(self._windows[criteria.behavior], _least_episodes(criteria), 1)
+        self._returns: dict[str, deque[float]] = {}
+        self._smoothed: dict[str, float] = {}
+
+    def values(self, names: Sequence[str] | None = None) -> dict[str, Any]:
+        return {name: self.lesson(name).value.for_env() for name in (self.lessons if names is None else names)}
+
+    def lesson(self, name: str) -> Lesson:
+        return self._curricula[name][self.lessons[name]]
+
+    def is_staged(self, name: str) -> bool:
+        return len(self._curricula[name]) > 1
+
+    def waiting(self) -> dict[str, CompletionCriteria]:
+        """By parameter, what would move it on."""
+        unfinished = (name for name, steps in self._curricula.items() if self.lessons[name] + 1 < len(steps))
+        return {name: criteria for name in unfinished if (criteria := self.lesson(name).completion_criteria)}
+
+    def report(self, behavior: str, progress: float, returns: Sequence[float]) -> None:
+        """Take in a behavior's share of its ``max_steps``, and the returns of the episodes that it has just ended."""
+        if behavior not in self._windows:
+            return
+        for name, criteria in self.waiting().items():
+            if criteria.behavior == behavior and self._is_met(name, criteria, progress, returns):
+                self.lessons[name] += 1
+                del self._returns[name]
+                self._smoothed.pop(name, None)
+                self.advanced.append(name)
+                self.needs_reset |= criteria.require_reset
+
+    def _is_met(self, name: str, criteria: CompletionCriteria, progress: float, returns: Sequence[float]) -> bool:
+        history = self._returns.setdefault(name, deque(maxlen=self._windows[criteria.behavior]))
+        history.extend(returns)
+        if len(history) < _least_episodes(criteria):
+            return False
+        if criteria.measure == "progress":
+            return progress > criteria.threshold
+        if not returns:
+            return False
+        measure = sum(history) / len(history)
+        if criteria.signal_smoothing:
+            # From the first mean. ML-Agents starts from 0, with which a mean of -1 passes a threshold of -0.8.
+            measure = self._smoothed[name] = measure + _SMOOTHING * (self._smoothed.get(name, measure) - measure)
+        return measure > criteria.threshold
+
+
+def _least_episodes(criteria: CompletionCriteria) -> int:
+    return criteria.min_lesson_length or (_EPISODES_IF_UNSET if criteria.measure == "reward" else 0)

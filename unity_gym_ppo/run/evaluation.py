@@ -1,0 +1,66 @@
+"""Scoring a saved model in a game."""
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from unity_gym_ppo.algorithms.ppo import UnityPPO
+from unity_gym_ppo.envs.drivers import Driver, Predictor
+from unity_gym_ppo.envs.roster import grown
+from unity_gym_ppo.envs.vec_env import UnityVecEnv, camera_pictures
+from unity_gym_ppo.export.onnx_policy import OnnxPolicy
+
+
+def read_model(path: str | os.PathLike[str], env: UnityVecEnv | None = None) -> Any:
+    """A ``.zip``, ``.pt`` or ``.onnx``, ready to ``predict``. A ``.pt`` may need the env to tell its sensors."""
+    match Path(path).suffix.lower():
+        case ".onnx":
+            return OnnxPolicy(path)
+        case ".pt":
+            return UnityPPO.from_mlagents(path, env, device="cpu")
+    return UnityPPO.load(path, device="cpu")
+
+
+@dataclass
+class Scores:
+    returns: list[float] = field(default_factory=list)
+    lengths: list[int] = field(default_factory=list)
+    pictures: list[np.ndarray] = field(default_factory=list)
+
+
+def play_episodes(
+    policy: Predictor, env: UnityVecEnv, n_episodes: int, deterministic: bool, max_steps: int, n_pictures: int
+) -> Scores:
+    """Score the first ``n_episodes`` to begin. The first to end would be the short ones."""
+    pool, driver, scores = env._pool, Driver(policy, env.behavior, env.behavior_spec, deterministic), Scores()
+    exchange, counts = pool.reset(), np.empty(0, bool)  # By roster slot: whether its episode is one of those.
+    n_begun = n_steps = 0
+    while len(scores.returns) < n_episodes:
+        if n_steps > max_steps:
+            raise ValueError(
+                f"Only {len(scores.returns)} of {n_episodes} episodes ended within {max_steps} decisions. Give the "
+                f"agent "
+                "a Max Step, or raise --max-steps."
+            )
+        if (reports := exchange.get(env.behavior)) is None:
+            exchange = pool.step({})
+            continue
+        actions, roll = driver.answer(reports), driver.roll
+        for slot, episode in zip(roll.slots[roll.answers], roll.episodes, strict=False):
+            if counts[slot]:
+                scores.returns.append(episode["r"])
+                scores.lengths.append(episode["l"])
+        starting = roll.slots[np.setdiff1d(np.arange(reports.n_ended, len(reports)), roll.answers)]
+        counts = grown(counts, driver.roster.n_slots)
+        counts[starting] = n_begun + np.arange(len(starting)) < n_episodes
+        n_begun, n_steps = n_begun + len(starting), n_steps + reports.n_deciding
+        if len(scores.pictures) < n_pictures and reports.n_deciding:
+            picture = pool.players[0].render()
+            scores.pictures.append(
+                camera_pictures(reports.observations, env.behavior)[reports.n_ended] if picture is None else picture
+            )
+        exchange = pool.step({env.behavior: actions})
+    return scores
