@@ -1,73 +1,63 @@
-"""Decisions per second over the wire: this trainer against mlagents-learn, on the same player and YAML.
+"""This trainer, mlagents-learn and one that only answers, in turns, on the same player and YAML over the real protocol.
 
-The player counts the decisions and the time, from its first exchange to its last, so updates count and start-up does
-not. The trainers take turns, and each figure is the median of the rounds.
+The player counts decisions and time, so updates count. Each figure is the median over the seeds.
 """
 
 import argparse
 import os
-import shlex
 import statistics
-import subprocess
-import sys
-import tempfile
-from pathlib import Path
 
-import numpy as np
-import yaml
+from benchmarks.measuring import OURS, ZEROS, measure
+from benchmarks.workloads import WORKLOADS
 
 
-def write_player(folder, scene):
-    """An executable that both trainers take for a Unity build."""
-    player = folder / "player"
-    command = shlex.join([sys.executable, "-m", "unity_gym_ppo.scenes.player", scene])
-    player.write_text(f'#!/bin/sh\nexec {command} "$@"\n')
-    player.chmod(0o755)
-    return player
+def medians(measurements):
+    return {name: statistics.median(getattr(one, name) for one in measurements) for name in vars(measurements[0])}
 
 
-def write_config(folder, config, steps):
-    settings = yaml.safe_load(config.read_text())
-    for behavior in settings["behaviors"].values():
-        behavior["max_steps"] = steps
-    shortened = folder / "config.yaml"
-    shortened.write_text(yaml.safe_dump(settings))
-    return shortened
+def draw(results, path):
+    from matplotlib.figure import Figure
 
-
-def measure(trainer, config, player, seed):
-    timeline = player.with_name("timeline.txt")
-    timeline.unlink(missing_ok=True)
-    flags = ["--env", player, "--force", "--seed", str(seed), "--env-args", "--timeline", timeline]
-    run = subprocess.run([*trainer, config, *flags], cwd=player.parent, capture_output=True, text=True)
-    if run.returncode:
-        sys.exit(f"{trainer[0]} failed:\n{run.stdout}{run.stderr}")
-    times, decisions = np.loadtxt(timeline).T
-    return decisions[1:].sum() / (times[-1] - times[0])
+    figure = Figure(figsize=(8, 3.6), layout="constrained")
+    axes = figure.subplots()
+    for offset, (trainer, colour) in enumerate({"peer": "0.6", "ours": "C0"}.items()):
+        ratios = [result[trainer]["rate"] / result["peer"]["rate"] for result in results.values()]
+        label = {"peer": "mlagents-learn", "ours": "unity-gym-ppo"}[trainer]
+        bars = axes.barh([place + 0.4 * offset for place in range(len(ratios))], ratios, 0.4, color=colour, label=label)
+        axes.bar_label(bars, [f"{result[trainer]['rate']:,.0f}/s" for result in results.values()], padding=3)
+    axes.set_yticks([place + 0.2 for place in range(len(results))], [WORKLOADS[name].title for name in results])
+    axes.set(xlabel="decisions per second, as a multiple of mlagents-learn's", xmargin=0.15)
+    axes.invert_yaxis()
+    axes.legend()
+    figure.savefig(path, dpi=90)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("config", type=Path, help="an ML-Agents YAML file for the scene's behavior")
     parser.add_argument("--mlagents-learn", required=True, help="that program, in an environment of its own")
-    parser.add_argument("--scene", default="ball")
-    parser.add_argument("--steps", type=int, default=120_000)
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--workloads", nargs="+", choices=list(WORKLOADS), default=list(WORKLOADS))
+    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--chart", help="a PNG to draw")
     options = parser.parse_args()
-    trainers = {
-        "unity-gym-ppo": [sys.executable, "-m", "unity_gym_ppo", "train"],
-        "mlagents-learn": [os.path.abspath(options.mlagents_learn)],
-    }
-    rates = {name: [] for name in trainers}
-    with tempfile.TemporaryDirectory() as scratch:
-        player = write_player(Path(scratch), options.scene)
-        config = write_config(Path(scratch), options.config, options.steps)
-        for seed in range(options.rounds):
-            for name, trainer in trainers.items():
-                rates[name].append(measure(trainer, config, player, seed))
-                print(f"round {seed}: {name} {rates[name][-1]:,.0f} decisions/s", flush=True)
-    ours, theirs = (statistics.median(rates[name]) for name in trainers)
-    print(f"unity-gym-ppo {ours:,.0f}, mlagents-learn {theirs:,.0f} decisions/s: {ours / theirs:.2f} times as many")
+    trainers, results = {"ours": OURS, "peer": [os.path.abspath(options.mlagents_learn)], "zeros": ZEROS}, {}
+    for name in options.workloads:
+        workload, runs = WORKLOADS[name], {trainer: [] for trainer in trainers}
+        for seed in range(options.seeds):
+            for trainer, command in trainers.items():
+                runs[trainer].append(measure(command, name, workload.config(), seed, target=workload.target))
+        ours, peer, zeros = (results.setdefault(name, {}).setdefault(one, medians(runs[one])) for one in trainers)
+        ratios = [own.rate / other.rate for own, other in zip(runs["ours"], runs["peer"], strict=True)]
+        print(f"{workload.title} (ours, mlagents-learn)")
+        print(f"  decisions/s   {ours['rate']:,.0f}, {peer['rate']:,.0f}: {ours['rate'] / peer['rate']:.2f}x", end=" ")
+        print(f"({min(ratios):.1f} to {max(ratios):.1f} by seed); only answering {zeros['rate']:,.0f}")
+        print(
+            f"  s to target   {ours['to_target']:.1f}, {peer['to_target']:.1f}: "
+            f"{peer['to_target'] / ours['to_target']:.1f}x"
+        )
+        print(f"  peak MB       {ours['memory']:.0f}, {peer['memory']:.0f}")
+        print(f"  s to start    {ours['start']:.1f}, {peer['start']:.1f}", flush=True)
+    if options.chart:
+        draw(results, options.chart)
 
 
 if __name__ == "__main__":

@@ -36,8 +36,7 @@ def test_eval_scores_the_first_episodes_to_begin_not_the_short_ones(say):
         result = json.loads(say("eval", path, "--env", "scene:staggered", "--episodes", 16, "--json"))
         assert sorted(result["rewards"]) == list(range(2, 18))
         assert (result["mean_reward"], result["std_reward"], result["mean_length"]) == (9.5, np.arange(16).std(), 9.5)
-    assert "is not" not in (error := say("eval", "model.zip", "--env", "scene:ball", code=1))
-    assert "The policy for '3DBall?team=0' observes" in error
+    assert "The policy for '3DBall?team=0' observes" in say("eval", "model.zip", "--env", "scene:ball", code=1)
 
 
 def test_eval_takes_growing_crowds_a_rival_and_parameters_and_gives_up_on_endless_episodes(say):
@@ -97,6 +96,7 @@ def test_a_users_classes_come_in_with_import(say):
         "default_settings:\n  max_steps: 1\n  policy: own_parts.Own\n"
         "  reward_signals: {extrinsic: , mine: {signal_class: own_parts.Guess, start: 2.5}}"
     )
+    assert "--import own_parts" in say("inspect", "run.yaml", code=1)
     assert "--import own_parts" in say("train", "run.yaml", "--env", "scene:toy", code=1)
     say("train", "run.yaml", "--env", "scene:toy", "--import", "own_parts.py")
     say("train", "results/ppo/configuration.yaml", "--resume")

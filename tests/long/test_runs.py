@@ -40,7 +40,7 @@ def test_the_final_duellist_beats_its_first_snapshot(seed):
 
 
 def test_fifty_kills_lose_only_the_steps_since_the_last_checkpoint():
-    """Checkpoints are so frequent that most kills come while one is being written."""
+    """Checkpoints are so frequent that kills also come while one is being written."""
     interval, rng, step, lesson, in_mid_write = 200, np.random.default_rng(0), 0, 0, 0
     course = {"level": lessons(*range(200), threshold=-2, min_lesson_length=150)}
     settings = {

@@ -52,7 +52,7 @@ def test_two_behaviors_are_learned_with_their_own_settings_though_one_comes_late
 
 def test_the_results_have_ml_agents_layout_and_every_behavior_logs_the_games_statistics():
     config = quick_config(checkpoint_interval=100, keep_checkpoints=2, behaviors={"Absent": {}})
-    with pytest.warns(UserWarning, match="names \\['Absent'\\], which the game never showed"):
+    with pytest.warns(UserWarning, match="names \\['Absent'\\], which the game has not shown"):
         train(config, "scene:together", seed=5, width=100)
     assert [path.name for path in sorted(RUN.glob("Toy/Toy*"))] == [
         f"Toy-{step}.{kind}" for step in (300, 400) for kind in ("onnx", "zip")
@@ -111,7 +111,7 @@ def test_a_curriculum_advances_resets_when_asked_and_the_best_model_is_of_the_la
         [0, 0, 1, 1],
     ]
     best = UnityPPO.load(RUN / "Toy/best")
-    assert (best.num_timesteps, best._run_state["standing"]) == (300, {"measure": "reward", "lesson": 3, "score": 1})
+    assert (best.num_timesteps, best._run_state["standing"]) == (400, {"measure": "reward", "lesson": 3, "score": 1})
     observation = {"obs_0": np.ones((1, 1), np.float32)}
     np.testing.assert_allclose(
         *(one.predict(observation, deterministic=True)[0] for one in (best, OnnxPolicy(RUN / "Toy-best.onnx"))),
@@ -288,6 +288,31 @@ def test_a_real_run_of_mlagents_learn_is_resumed(samples, monkeypatch):
     ]
     assert (model.num_timesteps, torch.equal(weights(model), weights(original))) == (1_000_040, True)
     assert (RUN / "Turtle/Turtle-1000032.pt").exists()
+
+
+def test_going_back_to_an_earlier_checkpoint_takes_its_lesson():
+    config = quick_config(
+        checkpoint_interval=100, environment_parameters={"level": lessons(5, 1, measure="progress", threshold=0.5)}
+    )
+    train(config, "scene:level")
+    shutil.copyfile(RUN / "Toy/Toy-100.zip", RUN / "Toy/checkpoint.zip")
+    train(config, "scene:level", resume=True, callback=Watch(lambda _: False))
+    assert Path("levels.txt").read_text().split() == ["5.0", "5.0"]
+    assert json.loads((RUN / "run_logs/training_status.json").read_text())["Toy"]["final_checkpoint"]["steps"] == 104
+
+
+def test_force_spares_an_init_path_and_is_not_recorded():
+    train(quick_config(max_steps=1), "scene:toy", force=True)
+    with pytest.raises(ValueError, match="--force would remove the init_path"):
+        train(quick_config(init_path="results/ppo/Toy/checkpoint.pt"), "scene:toy", force=True)
+    with pytest.raises(FileExistsError, match="holds an earlier run"):
+        train(RUN / "configuration.yaml")
+
+
+def test_a_missing_rival_and_a_misnamed_callback_are_told():
+    with pytest.warns(UserWarning, match="no rival|names \\['toy'\\]") as caught:
+        train(quick_config(self_play={}), "scene:cue", callback={"toy": Watch(), "Toy?team=0": (watch := Watch())})
+    assert (len(caught), watch.n_calls, UnityPPO.load(RUN / "Toy/best").num_timesteps) == (2, 100, 400)
 
 
 def test_a_results_folder_from_a_later_release_is_refused():

@@ -54,14 +54,34 @@ def test_a_full_disk_leaves_a_checkpoint_that_resumes():
     config = quick_config(max_steps=ENDLESS, checkpoint_interval=500, summary_freq=500, network_settings={})
     with command(config, "--env", "scene:cue") as run:
         read_until(run, "step 1000 ")
-        psutil.Process(run.pid).rlimit(psutil.RLIMIT_FSIZE, (100_000, 100_000))  # A checkpoint no longer fits.
+        process, unlimited = psutil.Process(run.pid), psutil.RLIM_INFINITY
+        process.rlimit(psutil.RLIMIT_FSIZE, (1, unlimited))
+        read_until(run, "Could not write a summary")
         read_until(run, "Could not save, and will try again")
-        read_until(run, "mean reward")
+        stuck = saved_step()
+        process.rlimit(psutil.RLIMIT_FSIZE, (unlimited, unlimited))
+        while saved_step() == stuck:
+            read_until(run, "mean reward")
+        process.rlimit(psutil.RLIMIT_FSIZE, (1, unlimited))
+        read_until(run, "Could not")
         run.send_signal(signal.SIGINT)
         code, output = finish(run)
     assert (code, "File too large" in output, list(RUN.rglob("*.tmp"))) == (1, True, [])
     step = config["default_settings"]["max_steps"] = saved_step()
-    assert train(config, "scene:cue", resume=True).models["Toy"].num_timesteps == step >= 500
+    assert train(config, "scene:cue", resume=True).models["Toy"].num_timesteps == step > stuck >= 500
+
+
+def test_a_silent_editor_is_saved_and_a_hang_up_ends_the_run():
+    port = free_port()
+    setup = f"from unity_gym_ppo.unity import wire_player\nwire_player.EDITOR_PORT = {port}"
+    with command(quick_config(environment_parameters={"fault": 0}), "--timeout-wait", 5, setup=setup) as run:
+        read_until(run, "Press Play")
+        with pytest.raises(subprocess.CalledProcessError):
+            press_play(port, "Fragile")
+        read_until(run, "The Editor is silent")
+        assert saved_step() > 10
+        run.send_signal(signal.SIGHUP)
+        assert finish(run)[0] == 129
 
 
 HELD_OPEN = """

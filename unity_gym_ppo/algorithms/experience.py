@@ -120,13 +120,16 @@ class Experience:
         rows = rows[segment[rows].argsort(kind="stable")]
         return rows, np.unique(segment[rows], return_counts=True)[1]
 
-    def discard_finished(self) -> None:
+    def discard_finished(self, in_place: bool = True) -> None:
+        """Unless ``in_place``, what stays moves to new arrays, and the old ones are left to an update."""
         keep = np.isin(self.columns["segment"][: self.size], self._segment)
         is_open = self._open_row != _NONE
         keep[self._open_row[is_open]] = True
         kept, new_row = np.flatnonzero(keep), np.cumsum(keep) - 1
-        for column in (*self.observations.values(), *self.columns.values()):
-            column[: len(kept)] = column[kept]
+        for table in (self.observations, self.columns):
+            for key, column in table.items():
+                table[key] = column if in_place else self._allocate(column.shape[1:], column.dtype)
+                table[key][: len(kept)] = column[kept]
         links = self.columns["next_row"][: len(kept)]
         links[links != _NONE] = new_row[links[links != _NONE]]
         self._open_row[is_open] = new_row[self._open_row[is_open]]

@@ -14,6 +14,10 @@ class Learner(Protocol):
 
     finished: bool
 
+    @property
+    def waits_for_all(self) -> bool:
+        """Whether every player must have answered before the next step, so that timing changes nothing."""
+
     def observe(self, reports: Reports) -> None:
         """Take in an exchange, and learn if it is time to."""
 
@@ -39,7 +43,8 @@ class TrainingLoop:
                 asking = [
                     name for name, reports in stream.reports.items() if reports.n_deciding and name in self.learners
                 ]
-                exchange = stream.step({name: self.learners[name].act() for name in asking})
+                step = stream.step if all(one.waits_for_all for one in self.learners.values()) else stream.step_any
+                exchange = step({name: self.learners[name].act() for name in asking})
             else:
                 # This is the start, or somebody else has moved the stream, such as an evaluation in a callback.
                 for learner in self.learners.values():

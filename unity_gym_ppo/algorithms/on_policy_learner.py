@@ -10,6 +10,7 @@ import torch
 from mlagents_envs.base_env import ActionTuple
 from stable_baselines3.common.callbacks import BaseCallback
 
+from unity_gym_ppo.algorithms.background import BackgroundUpdate
 from unity_gym_ppo.algorithms.experience import Experience
 from unity_gym_ppo.algorithms.small_mlp import SmallMlp
 from unity_gym_ppo.algorithms.steps import StepGrouper
@@ -44,6 +45,7 @@ class OnPolicyLearner:
         self._unseen_info_keys = set(model._teachers.info_keys)
         self.finished, self.deterministic = True, False
         self.collect_stats = partial(stream.collect_stats, stats_reader)
+        self._background: BackgroundUpdate | None = None
         self._shortcut: SmallMlp | None = None
 
     def start(self, callback: BaseCallback, log_interval: int | None) -> None:
@@ -69,12 +71,28 @@ class OnPolicyLearner:
         if model._normalizer_stage == "empty" and reports.n_deciding:
             self._policy.inputs.update_statistics(self._sensors(reports), slice(reports.n_ended, None))
             model._normalizer_stage = "primed"
+        if self._background is not None and self._background.is_done:
+            self._adopt_update()
         for step in self._completed_steps(reports, roll, closed):
             self._count_step(step)
             if self.finished:
+                self._adopt_update()
                 return
         if self.experience.n_finished > model._rows_per_update:
             self._update()
+
+    @property
+    def n_open_episodes(self) -> int:
+        return self._roster.n_playing
+
+    @property
+    def waits_for_all(self) -> bool:
+        return not self._model.threaded
+
+    def abandon_update(self) -> None:
+        if self._background is not None:
+            self._background.abandon()
+            self._background = None
 
     def act(self) -> ActionTuple:
         reports, spec = self._reports, self._policy.action_spec
@@ -149,12 +167,22 @@ class OnPolicyLearner:
             warnings.warn(
                 f"A reward stream reads info[{key!r}], which no step has had so far. It counts as 0.", stacklevel=2
             )
-        model.train()
-        self.experience.discard_finished()
+        self._adopt_update()
+        is_last = model.num_timesteps >= model._total_timesteps
+        if model.threaded and not is_last:
+            self._background = BackgroundUpdate(model, model._rollout())
+        else:
+            model.train()
+        self.experience.discard_finished(in_place=self._background is None)
         self._iteration += 1
         if not model.summary_freq and self._log_interval and self._iteration % self._log_interval == 0:
             model.dump_logs(self._iteration)
         self._policy.set_training_mode(False)
-        self.finished = model.num_timesteps >= model._total_timesteps
+        self.finished = is_last
         if not self.finished:
             self._start_rollout()
+
+    def _adopt_update(self) -> None:
+        background, self._background = self._background, None
+        if background is not None:
+            background.adopt()

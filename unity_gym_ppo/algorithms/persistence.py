@@ -67,6 +67,11 @@ def save_model(model: "UnityPPO", location: Location, exclude: Iterable[str], in
     write_archive(location, encode(data), tensors)
 
 
+def read_run_state(location: Location) -> dict[str, Any]:
+    """What `train` keeps with a model, without building that."""
+    return read_archive(location)[1].get(_VARIABLES, {}).get("run", {})
+
+
 def load_model(
     model_class: type[ModelT],
     location: Location,

@@ -89,6 +89,8 @@ class UnityPPO(OnPolicyAlgorithm):
             keys, a name with a ``source`` for another reward from the game, or one with a ``signal_class`` for a
             `RewardSignal` of your own. By default, the extrinsic stream alone.
         behavioral_cloning: Clone a recording after each update: ``demo_path``, and ML-Agents' other keys.
+        threaded: Update on a thread while play goes on, and let no player wait for another. A seed then no longer fixes
+            the run.
         summary_freq: Write the logs every this many steps, instead of after updates.
         stats_window_size: The episodes that ``rollout/`` statistics average over.
         tensorboard_log: The folder for TensorBoard's files.
@@ -129,6 +131,7 @@ class UnityPPO(OnPolicyAlgorithm):
         max_steps: int | None = None,
         reward_signals: Mapping[str, Mapping[str, Any]] | None = None,
         behavioral_cloning: Mapping[str, Any] | None = None,
+        threaded: bool = False,
         summary_freq: int | None = None,
         stats_window_size: int = 100,
         tensorboard_log: str | None = None,
@@ -184,7 +187,7 @@ class UnityPPO(OnPolicyAlgorithm):
         self.clip_range_schedule, self.ent_coef_schedule = clip_range_schedule, ent_coef_schedule
         self.max_steps, self.summary_freq = max_steps, summary_freq
         self.reward_signals = {EXTRINSIC: {}} if reward_signals is None else reward_signals
-        self.behavioral_cloning = behavioral_cloning
+        self.behavioral_cloning, self.threaded = behavioral_cloning, threaded
         self._chooses_device = device == "auto"
         self._lifetime_steps = 0  # Unlike `num_timesteps`, never reset.
         self._normalizer_stage = "empty"  # Then "primed" from the first reports, then "trained".
@@ -297,6 +300,7 @@ class UnityPPO(OnPolicyAlgorithm):
                 learner.start(callback, log_interval)
                 loop.run()
         except BaseException:
+            learner.abandon_update()
             self._training = None  # An exchange may be half stored, so a later call starts from a reset.
             close_progress_bars(callback)
             raise
@@ -326,14 +330,23 @@ class UnityPPO(OnPolicyAlgorithm):
 
     def _finish_learning(self) -> None:
         assert self._training is not None
+        self._training[1].abandon_update()
         if self.summary_freq and self.num_timesteps % self.summary_freq >= self.n_envs:
             self.dump_logs()
         self._training[1].callback.on_training_end()
 
     def train(self) -> None:
         """Update on the finished segments. `learn` calls this whenever the buffer is full."""
+        with all_or_nothing({"signals": self.signals}):  # Their statistics move as they pay.
+            self._update(self._rollout())
+
+    def _rollout(self) -> Rollout:
         assert self._training is not None
-        experience, policy = self._training[1].experience, self.policy
+        with torch_threads(self._threads_for_update):
+            return Rollout(self._training[1].experience, self.policy, self._streams(), self.signals, self.gae_lambda)
+
+    def _update(self, rollout: Rollout) -> None:
+        policy = self.policy
         self._current_progress_remaining = self._remaining()
         coefficients = self._coefficients()
         decayed = self.learning_rate_schedule == "linear" and not self._current_progress_remaining
@@ -346,16 +359,12 @@ class UnityPPO(OnPolicyAlgorithm):
                 stacklevel=2,
             )
         update_learning_rate(policy.optimizer, coefficients["learning_rate"])
-        streams = self._streams()
         with torch_threads(self._threads_for_update), all_or_nothing(self._learned_parts):
-            rollout = Rollout(experience, policy, streams, self.signals, self.gae_lambda)
             policy.set_training_mode(True)
             self.signals.train()
             statistics = self._optimize(rollout, coefficients)
             # Only now, so that the update saw what the actor saw. The priming rows are among these.
-            policy.inputs.update_statistics(
-                experience.observations, rollout.rows, restart=self._normalizer_stage == "primed"
-            )
+            policy.inputs.update_statistics(rollout.stored, rollout.rows, restart=self._normalizer_stage == "primed")
             taught = self._teachers.finish_update()
         for tag, value in taught.items():
             self._log.add(tag, value)
@@ -529,6 +538,8 @@ class UnityPPO(OnPolicyAlgorithm):
         vars(self).update(validate(PPOSettings, {name: getattr(self, name) for name in PPOSettings.model_fields}))
         if self.n_steps is not None and self.buffer_size is not None:
             raise ValueError(f"Pass n_steps ({self.n_steps}) or buffer_size ({self.buffer_size}), not both.")
+        if self.threaded and type(self).train is not UnityPPO.train:
+            raise ValueError("With threaded, updates do not go through train, which this class overrides.")
         for name in LINEAR_ENDS:
             if callable(getattr(self, name)) and getattr(self, f"{name}_schedule") != "constant":
                 raise ValueError(f"{name} is a function, so it cannot also have {name}_schedule='linear'.")

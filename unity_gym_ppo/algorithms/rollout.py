@@ -42,6 +42,7 @@ class Rollout:
 
     Attributes:
         rows: [N] rows of the experience, segment after segment.
+        stored: The experience's observations, which ``rows`` index.
         rewards: [N, S], scaled by strength.
         values: [N, S].
         returns: [N, S].
@@ -56,7 +57,8 @@ class Rollout:
         signals: nn.ModuleList,
         gae_lambda: float,
     ) -> None:
-        self._policy, self._device, self._columns = policy, policy.device, experience.columns
+        self._policy, self._device, self._columns = policy, policy.device, dict(experience.columns)
+        self.stored = dict(experience.observations)
         self._info_keys = experience.info_keys
         self.rows, segment_lengths = experience.finished_segments()
         # Without memory, each row is a sequence of its own.

@@ -60,6 +60,10 @@ class Teachers:
         self._terms: dict[str, list[Tensor]] = defaultdict(list)
         self._cloning = self._read_cloning()
 
+    @property
+    def experts(self) -> list[Expert]:
+        return list(self._experts.values())
+
     def prepare(self, streams: Streams) -> None:
         """Take up the model's present settings, and open the recordings that they name."""
         model = self._model

@@ -33,6 +33,16 @@ class TrainingLog:
     def add(self, tag: str, total: float, count: int = 1) -> None:
         self._sums[tag] += total, count
 
+    def split_off(self) -> "TrainingLog":
+        """A log for an update on another thread, which takes with it the episodes that it will pay for."""
+        other = TrainingLog()
+        other._unpaid_episodes, self._unpaid_episodes = self._unpaid_episodes, 0
+        return other
+
+    def take_in(self, other: "TrainingLog") -> None:
+        for tag, sums in other._sums.items():
+            self._sums[tag] += sums
+
     def add_episodes(self, episodes: Iterable[Mapping[str, Any]]) -> None:
         for episode in episodes:
             self.add("Environment/Cumulative Reward", episode["r"])

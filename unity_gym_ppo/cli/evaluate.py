@@ -59,6 +59,8 @@ def run(options: argparse.Namespace) -> None:
     check_integer("--episodes", options.episodes, 1)
     import_modules(options.modules)
 
+    from unity_gym_ppo.config.parameter_schema import Sampler
+    from unity_gym_ppo.config.validation import validate
     from unity_gym_ppo.envs.vec_env import UnityVecEnv
     from unity_gym_ppo.run.evaluation import play_episodes, read_model
 
@@ -71,7 +73,10 @@ def run(options: argparse.Namespace) -> None:
         n_players=options.num_envs,
         seed=options.seed,
         other_policies={name: read_model(path) for name, path in options.other},
-        environment_parameters={name: float(value) for name, value in options.parameter},
+        environment_parameters={
+            name: validate(Sampler, value, within=(f"--parameter {name}",)).for_env()
+            for name, value in options.parameter
+        },
         time_scale=options.time_scale,
         no_graphics=options.no_graphics,
         env_args=options.env_args,

@@ -67,8 +67,24 @@ def _config(path: Path) -> Iterator[str]:
 
     from unity_gym_ppo.config.run_config import load_config
 
+    config = load_config(path)
+    for behavior in filter(None, (config.default_settings, *config.behaviors.values())):
+        _check_files(behavior, is_initialized=config.checkpoint_settings.initialize_from is not None)
     yield "# An ML-Agents configuration. With its defaults filled in:"
-    yield yaml.safe_dump(load_config(path).as_dict(), sort_keys=False, allow_unicode=True).rstrip()
+    yield yaml.safe_dump(config.as_dict(), sort_keys=False, allow_unicode=True).rstrip()
+
+
+def _check_files(behavior: Any, is_initialized: bool) -> None:
+    """Those that a behavior names, and its classes."""
+    from unity_gym_ppo.demos.loading import load_demo
+
+    behavior.ppo_arguments()
+    for source in filter(None, (behavior.behavioral_cloning, behavior.reward_signals.gail)):
+        load_demo(source.demo_path, shift_actions=source.shift_actions, float_order=source.float_order)
+    if behavior.init_path is not None and not is_initialized:
+        from unity_gym_ppo.run.starting import find_checkpoint
+
+        find_checkpoint(behavior.init_path, None)
 
 
 def _demo(path: Path) -> Iterator[str]:

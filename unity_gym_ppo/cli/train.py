@@ -1,6 +1,8 @@
 """``unity-gym-ppo train``."""
 
 import argparse
+import os
+import sys
 import warnings
 from typing import Any
 
@@ -71,12 +73,16 @@ def run(options: argparse.Namespace) -> None:
     from unity_gym_ppo.run.training_run import train
 
     result = train(config, behavior=options.behavior)
-    if result.stopped_early:
-        print("Stopped early.")
-    for behavior, checkpoint in result.checkpoints.items():
-        print(f"Model for Unity:  {result.onnx_files.get(behavior, 'not written')}")
-        print(f"Checkpoint:       {checkpoint}")
-        print(f"TensorBoard logs: {checkpoint.parent}", flush=True)
+    try:
+        if result.stopped_early:
+            print("Stopped early.")
+        for behavior, checkpoint in result.checkpoints.items():
+            print(f"Model for Unity:  {result.onnx_files.get(behavior, 'not written')}")
+            print(f"Checkpoint:       {checkpoint}")
+            print(f"TensorBoard logs: {checkpoint.parent}")
+        sys.stdout.flush()
+    except BrokenPipeError:  # Ctrl-C has ended a reader such as tee, too.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     for behavior in result.checkpoints.keys() - result.onnx_files.keys():
         raise ValueError(
             f"The export failed. Once its cause is gone, run unity-gym-ppo export on {result.checkpoints[behavior]}."

@@ -241,8 +241,6 @@ class Behavior(Section):
         """The same settings as arguments of `UnityPPO`. This is the one table between the two sets of names."""
         given, network = self.hyperparameters, self.network_settings
         signals = {name: signal.entry() for name, signal in self.reward_signals if signal is not None}
-        if self.threaded:
-            warnings.warn("threaded has no effect; playing and updating take turns.", stacklevel=2)
         return {
             **({} if self.policy is None else {"policy": imported_class(self.policy)}),
             "learning_rate": given.learning_rate,
@@ -258,6 +256,7 @@ class Behavior(Section):
             "gamma": signals.get(EXTRINSIC, {}).pop("gamma", 0.99),
             "reward_signals": signals,
             "behavioral_cloning": self.behavioral_cloning and self.behavioral_cloning.model_dump(),
+            "threaded": self.threaded,
             "time_horizon": self.time_horizon,
             "max_steps": self.max_steps,
             "summary_freq": self.summary_freq,

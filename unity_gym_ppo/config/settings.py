@@ -134,4 +134,5 @@ class PPOSettings(Settings):
     max_steps: Count | None
     summary_freq: Count | None
     reward_signals: dict[str, Annotated[dict[str, Any], BeforeValidator(lambda entry: {} if entry is None else entry)]]
+    threaded: bool
     behavioral_cloning: dict[str, Any] | None

@@ -1,5 +1,6 @@
 """Any ``mlagents_envs`` ``BaseEnv`` as a player."""
 
+import threading
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from typing import Any
@@ -57,6 +58,12 @@ class BaseEnvPlayer(Player):
             if parts:
                 reports[name] = Reports.join(parts)
         return Exchange(reports, b"")
+
+    def has_answered(self, doorbell: threading.Event) -> bool:
+        if self._running is None or self._running.done():
+            return True
+        self._running.add_done_callback(lambda _: doorbell.set())
+        return False
 
     def close(self) -> None:
         env, self._env = self._env, None

@@ -2,6 +2,7 @@
 
 import contextlib
 import secrets
+import threading
 import zlib
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
@@ -26,7 +27,7 @@ from unity_gym_ppo.unity.layout import SensorLayout
 from unity_gym_ppo.unity.player import Exchange, Player
 from unity_gym_ppo.unity.reports import Reports, agent_keys, sensor_key
 from unity_gym_ppo.unity.side_channel import Switchboard
-from unity_gym_ppo.unity.wire_player import LaunchOptions
+from unity_gym_ppo.unity.wire_player import POLL_SECONDS, LaunchOptions
 
 _SEEDS = 2**31  # Unity's seed is an int32.
 _LOSSES = (
@@ -66,6 +67,9 @@ class PlayerPool(Stream):
         #: Called with a lost player's index and the error. If it returns, that player is started again.
         self.on_player_lost: Callable[[int, Exception], None] | None = None
         self._n_restarts = 0
+        self._doorbell = threading.Event()
+        self._busy: set[int] = set()  # The players that have their actions, and have not been heard since.
+        self._unheard = [b""] * n_players  # The side data that came while each was busy.
         self._sizes: dict[str, str] = {}  # By behavior, what it first looked like.
         self._checked: set[tuple[int, str]] = set()
         self.transforms: dict[str, ReportTransform] = {}
@@ -149,13 +153,25 @@ class PlayerPool(Stream):
         self._drivers.clear()
         for index, side_data in enumerate(self._side_data()):
             try:
-                self.players[index].send_reset(side_data)
+                self.players[index].send_reset(self._with_unheard(index, side_data))
             except _LOSSES as error:
                 self._restart(index, error)
         self._is_fresh = True
         return self._receive(range(self.n_players))
 
     def step(self, actions: Mapping[str, ActionTuple]) -> dict[str, Reports]:
+        self._answer(actions)
+        return self._receive(range(self.n_players))
+
+    def step_any(self, actions: Mapping[str, ActionTuple]) -> dict[str, Reports]:
+        self._answer(actions)
+        while True:
+            self._doorbell.clear()
+            if ready := [index for index, player in enumerate(self.players) if player.has_answered(self._doorbell)]:
+                return self._receive(ready)
+            self._doorbell.wait(POLL_SECONDS)
+
+    def _answer(self, actions: Mapping[str, ActionTuple]) -> None:
         self._require_open()
         if self.reports is None:
             raise UnityEnvironmentException("Call reset() first: the players have not started, or a step failed.")
@@ -163,15 +179,19 @@ class PlayerPool(Stream):
         self._has_played, self._is_fresh = True, False
         taken = dict.fromkeys(actions, 0)
         for index, (latest, side_data) in enumerate(zip(self._latest, self._side_data(), strict=True)):
+            if index in self._busy:
+                self._unheard[index] += side_data
+                continue
             own = {}
             for name in actions.keys() & latest.keys():
-                rows = slice(taken[name], taken[name] + latest[name].n_deciding)
-                own[name], taken[name] = (
-                    ActionTuple(actions[name].continuous[rows], actions[name].discrete[rows]),
-                    rows.stop,
+                start, chosen = taken[name], actions[name]
+                taken[name] = stop = start + latest[name].n_deciding
+                own[name] = (
+                    chosen
+                    if self.n_players == 1
+                    else ActionTuple(chosen.continuous[start:stop], chosen.discrete[start:stop])
                 )
             self._send(index, own, side_data)
-        return self._receive(range(self.n_players))
 
     def step_idle_players(self, behaviors: Collection[str]) -> dict[str, Reports] | None:
         """Step only the players in which no agent of ``behaviors`` is asking.
@@ -254,7 +274,13 @@ class PlayerPool(Stream):
                 if (index, name) not in self._drivers:
                     self._drivers[index, name] = Driver(policy, name, self.specs[name])
                 actions[name] = self._drivers[index, name].answer(reports)
-        self.players[index].send_actions(actions, side_data)
+        self.players[index].send_actions(actions, self._with_unheard(index, side_data))
+        self._latest[index] = {}
+        self._busy.add(index)
+
+    def _with_unheard(self, index: int, side_data: bytes) -> bytes:
+        earlier, self._unheard[index] = self._unheard[index], b""
+        return earlier + side_data
 
     def _restart(self, index: int, error: Exception) -> None:
         """Replace a lost player, and send the new one its first reset. The others go on with their episodes."""
@@ -297,6 +323,7 @@ class PlayerPool(Stream):
         for index in indices:
             self._latest[index], side_data = self._hear(index)
             player = self.players[index]
+            self._busy.discard(index)
             self._switchboard.deliver(side_data)
             for name, reports in self._latest[index].items():
                 reports.agents = agent_keys(index, reports.agents)

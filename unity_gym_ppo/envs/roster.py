@@ -58,6 +58,10 @@ class Roster:
     def n_slots(self) -> int:
         return len(self._agents)
 
+    @property
+    def n_playing(self) -> int:
+        return int(np.count_nonzero(self._agents != _VACANT))
+
     def clear(self, player: int | None = None) -> np.ndarray:
         """Forget one player's agents, or all. Returns the slots that they may have had."""
         slots = np.arange(self.n_slots) if player is None else np.flatnonzero(players_of(self._agents) == player)
@@ -106,7 +110,7 @@ class Roster:
     def _seat(self, agents: np.ndarray, slots: np.ndarray) -> None:
         """Fill in the vacant entries of ``slots``."""
         newcomers = np.flatnonzero(slots == _VACANT)
-        needed = int(np.count_nonzero(self._agents != _VACANT)) + len(newcomers)
+        needed = self.n_playing + len(newcomers)
         self._agents = grown(self._agents, needed, _VACANT)
         self._returns, self._lengths = grown(self._returns, needed), grown(self._lengths, needed)
         slots[newcomers] = free = np.flatnonzero(self._agents == _VACANT)[: len(newcomers)]

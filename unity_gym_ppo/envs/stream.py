@@ -29,6 +29,10 @@ class Stream(ABC):
     def step(self, actions: Mapping[str, ActionTuple]) -> dict[str, Reports]:
         """Answer the decisions in ``reports``, in their order. Continuous actions span -1 to 1."""
 
+    def step_any(self, actions: Mapping[str, ActionTuple]) -> dict[str, Reports]:
+        """As `step`, but it may return as soon as some players have answered. The others' reports come later."""
+        return self.step(actions)
+
     def collect_stats(self, reader: str = "") -> dict[str, Stat]:
         """What the game recorded since that reader's previous call."""
         return {}

@@ -29,6 +29,12 @@ class Cast(Stream):
         return self._publish(self._pool.reset())
 
     def step(self, actions: Mapping[str, ActionTuple]) -> dict[str, Reports]:
+        return self._publish(self._pool.step(self._by_name(actions)))
+
+    def step_any(self, actions: Mapping[str, ActionTuple]) -> dict[str, Reports]:
+        return self._publish(self._pool.step_any(self._by_name(actions)))
+
+    def _by_name(self, actions: Mapping[str, ActionTuple]) -> dict[str, ActionTuple]:
         self._advance_clock()
         by_name = {}
         for role, chosen in actions.items():
@@ -38,7 +44,7 @@ class Cast(Stream):
                 by_name[name] = (
                     chosen if len(members) == 1 else ActionTuple(chosen.continuous[rows], chosen.discrete[rows])
                 )
-        return self._publish(self._pool.step(by_name))
+        return by_name
 
     def demand_reset(self) -> None:
         """The loop will cut every open episode, and reset."""
@@ -58,7 +64,7 @@ class Cast(Stream):
 class Performer:
     """A role in the training loop that plays and does not learn."""
 
-    finished = True
+    finished = waits_for_all = True
 
     def __init__(self, driver: Driver) -> None:
         self.driver = driver

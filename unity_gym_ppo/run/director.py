@@ -17,8 +17,8 @@ from unity_gym_ppo._arguments import describe_choices
 from unity_gym_ppo.algorithms.hardware import playing
 from unity_gym_ppo.algorithms.loop import Learner, TrainingLoop
 from unity_gym_ppo.algorithms.ppo import UnityPPO
-from unity_gym_ppo.config.run_config import RunConfig
-from unity_gym_ppo.envs.behaviors import EXCHANGES_TO_APPEAR, without_team
+from unity_gym_ppo.config.run_config import RunConfig, load_config
+from unity_gym_ppo.envs.behaviors import EXCHANGES_TO_APPEAR, team_of, without_team
 from unity_gym_ppo.envs.drivers import Driver
 from unity_gym_ppo.envs.pool import PlayerPool, SpecChanged
 from unity_gym_ppo.envs.view import BehaviorView
@@ -64,7 +64,13 @@ class Director:
             for name, entry in self._status.items()
             if isinstance(entry, dict) and "lesson_num" in entry
         }
+        if where.resume:
+            lessons.update(starting.saved_lessons(results, config))
+        elif where.force:
+            starting.refuse_init_from_inside(results, config)
         self.curriculum = Curriculum(config.environment_parameters, lessons)
+        #: The behaviors that the user has named anywhere, and has not been warned about.
+        self.expected = {*config.behaviors, *(criteria.behavior for criteria in self.curriculum.waiting().values())}
         self._league = League(self._status.get("metadata", {}).get("learning_team"))
         self.models: dict[str, UnityPPO] = {}
         self.trainees: dict[str, Trainee] = {}
@@ -89,7 +95,6 @@ class Director:
             pool.on_player_lost = self._wait_for_play if is_editor else self._budget.spend
         with playing():
             self._loop.run(self._between_exchanges)
-        self._warn_of_absent()
 
     def save(self) -> None:
         """Write all that a stop leaves behind. Every behavior's checkpoint comes before anything that could fail."""
@@ -99,7 +104,7 @@ class Director:
             trainee.keeper.save_latest()
         self._write_status()
         for behavior, trainee in self.trainees.items():
-            trainee.offer_last()
+            trainee.offer_best(is_last=True)
             self._checkpoint(trainee)
             if trainee.curve:
                 write_bytes(self._results.beside(behavior, "-reward.png"), draw_curve(behavior, trainee.curve))
@@ -185,7 +190,8 @@ class Director:
             for change in starting.describe_changes(self._results, self._config) if self._where.resume else ():
                 print(f"Changed: {change}")
             self._results.create()
-            text = yaml.safe_dump(self._config.as_dict(), sort_keys=False, allow_unicode=True)
+            # Without force, so that training from this file cannot remove another run.
+            text = yaml.safe_dump(load_config(self._config, force=False).as_dict(), sort_keys=False, allow_unicode=True)
             write_bytes(self._results.configuration, text.encode())
         self._has_begun = True
         self._print_lessons(list(filter(self.curriculum.is_staged, self.curriculum.lessons)))
@@ -198,6 +204,7 @@ class Director:
             ):  # ML-Agents keeps it here.
                 model._run_state["self_play"] = {"elo": float(self._status[behavior]["elo"])}
             self._league.contenders[behavior] = Contender(model, settings.self_play)
+        model._run_state["lessons"] = self.curriculum.lessons
         keeper = Keeper(model, behavior, self._results, settings.keep_checkpoints)
         trainee = Trainee(behavior, settings, model, keeper, self.curriculum, self._timers)
         model.set_logger(board_logger(self._results.behavior_folder(behavior), step))
@@ -221,6 +228,8 @@ class Director:
     def _between_exchanges(self) -> bool:
         """Returns whether to go on."""
         exchange = self._cast.reports or {}
+        if self._cast.clock == EXCHANGES_TO_APPEAR:
+            self.warn_of_absent()
         if self._where.inference:
             self._summarize_play(exchange)
             return self._keeps_waiting() if not self.models else True
@@ -313,6 +322,16 @@ class Director:
         )
         write_bytes(self._results.status, json.dumps(status, indent=4).encode())
 
+    def save_while_editor_is_silent(self) -> None:
+        """A pause and a crash look the same from here."""
+        if self.trainees:
+            riding_out_a_full_disk(self.save)
+            print(
+                f"The Editor is silent, so the run has been saved in {self._results.path}. If it has crashed, "
+                f"press Ctrl-C and go on with --resume.",
+                flush=True,
+            )
+
     def _wait_for_play(self, player: int, error: Exception) -> None:
         """The Editor is gone. Returning starts to listen for it again."""
         if not (sys.stdin and sys.stdin.isatty()):
@@ -325,10 +344,13 @@ class Director:
         elif not isinstance(error, UnityTimeOutException):
             raise error
 
-    def _warn_of_absent(self) -> None:
-        seen = set(map(without_team, self._pool.specs))
-        awaited = {criteria.behavior for criteria in self.curriculum.waiting().values()}
-        if absent := sorted((self._config.behaviors.keys() | awaited) - seen):
+    def warn_of_absent(self) -> None:
+        seen = set(map(without_team, self._pool.specs)) if self.models else self.expected
+        absent, self.expected = sorted(self.expected - seen), set()
+        if absent:
+            warnings.warn(f"The run names {absent}, which the game has not shown. It has {sorted(seen)}.", stacklevel=2)
+        if len(set(map(team_of, self._league.members))) == 1:
             warnings.warn(
-                f"The configuration names {absent}, which the game never showed. It has {sorted(seen)}.", stacklevel=2
+                "self_play has no rival, so ELO will not move. It needs two Team Ids, and self_play in each behavior.",
+                stacklevel=2,
             )

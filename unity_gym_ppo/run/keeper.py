@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from unity_gym_ppo._files import newest_copy
+from unity_gym_ppo.algorithms.persistence import read_run_state
 from unity_gym_ppo.algorithms.ppo import UnityPPO
 from unity_gym_ppo.export.exporter import export_onnx
 from unity_gym_ppo.run.results import ResultsFolder, file_name, write_bytes, written_to
@@ -32,7 +33,7 @@ class Keeper:
         self._best_is_exported = False
         # From the file itself, since a kill may have come between it and the latest checkpoint.
         with contextlib.suppress(OSError, ValueError):
-            self._best = UnityPPO.load(self._best_file, device="cpu")._run_state.get("standing")
+            self._best = read_run_state(self._best_file).get("standing")
 
     def save_latest(self) -> None:
         self.checkpoint = written_to(self._folder / "checkpoint.zip", self._model.save)
@@ -56,17 +57,16 @@ class Keeper:
                     path.with_suffix(suffix).unlink()
 
     def offer_best(self, measure: str, lesson: int, score: float) -> None:
-        """Keep the model if it is in a later lesson than the best so far, or scores more in the same."""
+        """Keep the model if it is in a later lesson than the best so far, or scores no less in the same."""
         best = self._best
-        if best is None or best["measure"] != measure or (lesson, score) > (best["lesson"], best["score"]):
+        if best is None or best["measure"] != measure or (lesson, score) >= (best["lesson"], best["score"]):
             standing = {"measure": measure, "lesson": lesson, "score": score}
             self._model._run_state["standing"] = standing
             self._best_file = written_to(self._folder / "best.zip", self._model.save)
             self._best, self._best_is_exported = standing, False
 
-    @property
-    def has_best(self) -> bool:
-        return self._best is not None
+    def has_best_of(self, lesson: int) -> bool:
+        return self._best is not None and self._best["lesson"] >= lesson
 
     def export_best(self) -> None:
         if self._best is not None and not self._best_is_exported:
@@ -86,9 +86,10 @@ class Keeper:
             }
             for step, path in self._results.numbered(self._behavior, ".zip").items()
         ]
+        latest = [entry for entry in entries if entry["steps"] == self._model.num_timesteps]
         final = (
-            {"final_checkpoint": {**entries[-1], "file_path": str(self.onnx_file), "creation_time": time.time()}}
-            if entries and self.onnx_file
+            {"final_checkpoint": {**latest[0], "file_path": str(self.onnx_file), "creation_time": time.time()}}
+            if latest and self.onnx_file
             else {}
         )
         return {"checkpoints": entries, **final, **({"best": self._best} if self._best else {})}

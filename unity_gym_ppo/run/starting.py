@@ -1,5 +1,6 @@
 """What a behavior's model starts from: nothing, another model's weights, or where it stopped."""
 
+import contextlib
 import os
 import warnings
 from collections.abc import Iterator, Mapping
@@ -7,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from unity_gym_ppo._files import newest_copy
+from unity_gym_ppo.algorithms.persistence import read_run_state
 from unity_gym_ppo.algorithms.ppo import UnityPPO
 from unity_gym_ppo.algorithms.transfer import take_progress, take_weights
 from unity_gym_ppo.config.run_config import RunConfig, load_config
@@ -45,13 +47,35 @@ def initialize(model: UnityPPO, behavior: str, init_path: str | None, earlier_ru
                 f"{earlier_run.path} has no checkpoint of {behavior}, which starts from nothing.", stacklevel=2
             )
     elif init_path is not None:
-        candidates = [_find(init_path, earlier_run.behavior_folder(behavior) if earlier_run else None)]
+        candidates = [find_checkpoint(init_path, earlier_run.behavior_folder(behavior) if earlier_run else None)]
     else:
         return
     if (found := _first_readable(candidates, model)) is not None:
         fresh = take_weights(model, found[1])
         changes = "".join(f" Changed: {difference}." for difference in _network_differences(found[1], model))
         print(f"Initialized {behavior} from {found[0]}.{changes}{_listed(fresh)}", flush=True)
+
+
+def refuse_init_from_inside(results: ResultsFolder, config: RunConfig) -> None:
+    for settings in filter(None, (config.default_settings, *config.behaviors.values())):
+        if settings.init_path and Path(settings.init_path.replace("\\", "/")).resolve().is_relative_to(
+            results.path.resolve()
+        ):
+            raise ValueError(f"--force would remove the init_path {settings.init_path}. Choose another --run-id.")
+
+
+def saved_lessons(results: ResultsFolder, config: RunConfig) -> dict[str, int]:
+    """For each parameter, the lesson that the checkpoint of the behavior which moves it on was in."""
+    lessons: dict[str, int] = {}
+    for name, parameter in config.environment_parameters.items():
+        for behavior in {
+            lesson.completion_criteria.behavior for lesson in parameter.curriculum if lesson.completion_criteria
+        }:
+            for path in results.checkpoints(behavior):
+                with contextlib.suppress(ValueError, KeyError):
+                    lessons[name] = max(lessons.get(name, 0), read_run_state(path)["lessons"][name])
+                    break
+    return lessons
 
 
 def describe_changes(results: ResultsFolder, config: RunConfig) -> list[str]:
@@ -82,7 +106,7 @@ def _flat(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
         yield path, value
 
 
-def _find(init_path: str, folder: Path | None) -> Path:
+def find_checkpoint(init_path: str, folder: Path | None) -> Path:
     path = Path(init_path if os.path.exists(init_path) else init_path.replace("\\", "/")).expanduser()
     if folder is not None and path.parent == Path():
         path = folder / path

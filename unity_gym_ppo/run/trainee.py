@@ -14,7 +14,7 @@ from unity_gym_ppo.run.curriculum import Curriculum
 from unity_gym_ppo.run.keeper import Keeper
 from unity_gym_ppo.run.records import Timers
 
-_LEAST_EPISODES = 20  # A model is judged on at least this many, if its lesson has had them.
+_LEAST_EPISODES = 20  # A model is judged on at least this many.
 
 
 def summary_line(behavior: str, step: int, seconds: float, returns: list[float]) -> str:
@@ -36,6 +36,7 @@ class Trainee(BaseCallback):
         self.checkpoint_is_due = False
         self._returns: list[float] = []
         self._recent: deque[float] = deque(maxlen=_LEAST_EPISODES)
+        self._to_pass_over = 0
         self._in_this_lesson = 0  # Of `_returns`.
         self._update_began: float | None = None
 
@@ -54,19 +55,18 @@ class Trainee(BaseCallback):
 
     def start_lesson(self) -> None:
         self._recent.clear()
-        self._in_this_lesson = 0
+        # The episodes that are open now began under the earlier lesson.
+        self._in_this_lesson, self._to_pass_over = (
+            0,
+            self.model._training[1].n_open_episodes if self.model._training else 0,
+        )
 
-    def offer_best(self) -> None:
-        score = self.recent_reward if self.elo is None else self.elo
-        if score is not None:
-            self.keeper.offer_best(
-                "reward" if self.elo is None else "elo", sum(self._curriculum.lessons.values()), score
-            )
-
-    def offer_last(self) -> None:
-        """At the end. A few lucky episodes must not displace a model that was judged on more."""
-        if not self.keeper.has_best or len(self._recent) == _LEAST_EPISODES:
-            self.offer_best()
+    def offer_best(self, is_last: bool = False) -> None:
+        """A few lucky episodes count only at the end, and only if the lesson has no best model yet."""
+        lesson, score = sum(self._curriculum.lessons.values()), self.recent_reward if self.elo is None else self.elo
+        is_sure = self.elo is not None or len(self._recent) == _LEAST_EPISODES
+        if score is not None and (is_sure or (is_last and not self.keeper.has_best_of(lesson))):
+            self.keeper.offer_best("reward" if self.elo is None else "elo", lesson, score)
 
     def _on_step(self) -> bool:
         step, settings = self.model.num_timesteps, self.settings
@@ -76,8 +76,9 @@ class Trainee(BaseCallback):
             else []
         )
         self._returns += ended
-        self._recent.extend(ended)
-        self._in_this_lesson += len(ended)
+        own, self._to_pass_over = ended[self._to_pass_over :], max(self._to_pass_over - len(ended), 0)
+        self._recent.extend(own)
+        self._in_this_lesson += len(own)
         if self._just_passed(settings.summary_freq):
             self._summarize()
         self._curriculum.report(self.behavior, step / settings.max_steps, ended)

@@ -14,7 +14,7 @@ from stable_baselines3.common.callbacks import BaseCallback
 
 from unity_gym_ppo.algorithms.ppo import UnityPPO
 from unity_gym_ppo.config.run_config import ConfigSource, RunConfig, load_config
-from unity_gym_ppo.envs.behaviors import drive_with
+from unity_gym_ppo.envs.behaviors import drive_with, without_team
 from unity_gym_ppo.envs.drivers import Predictor
 from unity_gym_ppo.envs.pool import PlayerPool
 from unity_gym_ppo.envs.sources import Source
@@ -25,7 +25,7 @@ from unity_gym_ppo.unity.builtin_channels import EngineChannel
 from unity_gym_ppo.unity.wire_player import LaunchOptions
 
 Callbacks = BaseCallback | list[BaseCallback]
-_TERMINATED = 128 + signal.SIGTERM
+_ENDING_SIGNALS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP", "SIGBREAK") if hasattr(signal, name)]
 
 
 @dataclass(frozen=True)
@@ -77,8 +77,11 @@ def train(
         results = ClaimedFolder(settings.checkpoint_settings)
         stack.callback(results.release)
         director = Director(settings, results, _callbacks_by_behavior(callback), behavior)
+        director.expected |= set(map(without_team, callback)) if isinstance(callback, Mapping) else set()
         shield = stack.enter_context(_stop_signals())
-        pool = _open_pool(settings, source, results.logs, list(side_channels), float_order or {})
+        pool = _open_pool(
+            settings, source, results.logs, list(side_channels), float_order or {}, director.save_while_editor_is_silent
+        )
         stack.callback(pool.close)
         stack.callback(director.close)
         stopped_early = False
@@ -92,6 +95,7 @@ def train(
         finally:
             shield()
             director.save()
+            director.warn_of_absent()
     keepers = {name: trainee.keeper for name, trainee in director.trainees.items()}
     checkpoints = {name: keeper.checkpoint for name, keeper in keepers.items() if keeper.checkpoint}
     exports = {name: keeper.onnx_file for name, keeper in keepers.items() if keeper.onnx_file}
@@ -99,7 +103,12 @@ def train(
 
 
 def _open_pool(
-    config: RunConfig, source: Source, logs: Path, side_channels: list[Any], float_order: Mapping[str, str]
+    config: RunConfig,
+    source: Source,
+    logs: Path,
+    side_channels: list[Any],
+    float_order: Mapping[str, str],
+    on_editor_silent: Callable[[], None],
 ) -> PlayerPool:
     env, engine, channel = config.env_settings, dict(config.engine_settings), EngineChannel()
     options = LaunchOptions(
@@ -111,6 +120,7 @@ def _open_pool(
         env_args=env.env_args,
         log_folder=logs,
         float_order=float_order,
+        on_editor_silent=on_editor_silent,
     )
     channel.configure(**engine)
     pool = PlayerPool(source, env.num_envs, env.seed, [channel, *side_channels], options)
@@ -124,7 +134,11 @@ def _callbacks_by_behavior(given: Callbacks | Mapping[str, Callbacks] | None) ->
     served: list[str] = []
 
     def callbacks_for(behavior: str) -> list[BaseCallback]:
-        own = given.get(behavior) if isinstance(given, Mapping) else given
+        own = (
+            {without_team(name): one for name, one in given.items()}.get(behavior)
+            if isinstance(given, Mapping)
+            else given
+        )
         served.append(behavior)
         if own and own is given and len(served) > 1:
             raise ValueError(
@@ -137,19 +151,22 @@ def _callbacks_by_behavior(given: Callbacks | Mapping[str, Callbacks] | None) ->
 
 @contextmanager
 def _stop_signals() -> Iterator[Callable[[], None]]:
-    """Have SIGTERM unwind the run as Ctrl-C does. Yields a function after which neither can cut the saving short."""
+    """Have SIGTERM and a hang-up unwind the run as Ctrl-C does. After the yielded function, none cuts saving short."""
     if threading.current_thread() is not threading.main_thread():
         yield lambda: None
         return
 
-    def terminate(*_: Any) -> None:
-        raise SystemExit(_TERMINATED)
+    def terminate(number: int, _: Any) -> None:
+        raise SystemExit(128 + number)
 
     def shield() -> None:
         for number in before:
             signal.signal(number, lambda *_: None)
 
-    before = {signal.SIGINT: signal.getsignal(signal.SIGINT), signal.SIGTERM: signal.signal(signal.SIGTERM, terminate)}
+    before = {number: signal.getsignal(number) for number in (signal.SIGINT, *_ENDING_SIGNALS)}
+    for number in _ENDING_SIGNALS:
+        if before[number] != signal.SIG_IGN:  # As under nohup.
+            signal.signal(number, terminate)
     try:
         yield shield
     finally:

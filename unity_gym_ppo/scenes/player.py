@@ -29,7 +29,7 @@ def _parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     parser.add_argument("--package-version", default="4.0.0", help="the ML-Agents package to imitate")
     parser.add_argument("--delay", type=float, default=0, help="seconds to wait before each exchange")
     parser.add_argument("--jitter", type=float, default=0, help="at most this many more seconds, whatever the seed")
-    parser.add_argument("--timeline", help="a file that gets the time and the count of decisions at each exchange")
+    parser.add_argument("--timeline", help="a file that gets the time, decisions and reward of each exchange")
     parser.add_argument("--quit-after", type=int, help="leave after this many exchanges, as stopping Play does")
     parser.add_argument("-logFile", help=argparse.SUPPRESS)
     parser.add_argument("-nographics", "-batchmode", action="store_true", help=argparse.SUPPRESS)
@@ -85,7 +85,7 @@ def _write(exchange: Exchange, academy: Academy, writers: dict[str, BehaviorWrit
     return message
 
 
-def _serve(options: argparse.Namespace, timeline: list[tuple[float, int]]) -> None:
+def _serve(options: argparse.Namespace, timeline: list[tuple[float, ...]]) -> None:
     scene_classes = catalog.load(options.scene if ":" in options.scene else catalog.locate(options.scene))
     send = dial(options.mlagents_port)
     academy = Academy(scene_classes, shake_hands(send, options.package_version).seed, options.agents)
@@ -107,12 +107,15 @@ def _serve(options: argparse.Namespace, timeline: list[tuple[float, int]]) -> No
             time.sleep(options.delay + random.uniform(0, options.jitter))
         reply = send(_write(exchange, academy, writers, options.package_version))
         if options.timeline:
-            timeline.append((time.time(), sum(reports.n_deciding for reports in exchange.reports.values())))
+            batches = exchange.reports.values()
+            timeline.append(
+                (time.time(), sum(one.n_deciding for one in batches), sum(one.rewards.sum() for one in batches))
+            )
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     options = _parse(arguments)
-    timeline: list[tuple[float, int]] = []
+    timeline: list[tuple[float, ...]] = []
     try:
         _serve(options, timeline)
     except grpc.RpcError as error:
@@ -120,7 +123,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 1
     finally:
         if options.timeline:
-            np.savetxt(options.timeline, timeline, fmt=("%.6f", "%d"))
+            np.savetxt(options.timeline, timeline, fmt=("%.6f", "%d", "%g"))
     return 0
 
 

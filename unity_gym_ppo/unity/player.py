@@ -1,5 +1,6 @@
 """What the rest of the library asks of one running game."""
 
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -45,6 +46,10 @@ class Player(ABC):
     @abstractmethod
     def close(self) -> None:
         """Stop the game. Calling it again does nothing."""
+
+    def has_answered(self, doorbell: threading.Event) -> bool:
+        """Whether `receive` would return, or fail, at once. If not, ``doorbell`` is set when the answer comes."""
+        return True
 
     def render(self) -> np.ndarray | None:
         """A uint8 [H, W, 3] picture of the game, if it can give one."""

@@ -4,6 +4,7 @@ import errno
 import queue
 import socket
 import sys
+import threading
 from typing import Any
 
 import grpc
@@ -52,6 +53,8 @@ class ExchangeServer:
         self._held: bytes | None = None
         self._replies: queue.SimpleQueue[bytes] = queue.SimpleQueue()
         self._closed = False
+        #: Set at each call, for somebody who waits for any of several servers.
+        self.doorbell: threading.Event | None = None
         hosts = _loopbacks() if host is None else [host.strip("[]")]
         # A free port can be taken between the probe and gRPC's own bind.
         for attempts_left in reversed(range(_PORT_ATTEMPTS if port is None else 1)):
@@ -83,6 +86,8 @@ class ExchangeServer:
         if self._closed:
             return _GOODBYE
         self._calls.put(request)
+        if self.doorbell is not None:
+            self.doorbell.set()
         return self._replies.get()
 
     def wait(self, seconds: float) -> bytes | None:

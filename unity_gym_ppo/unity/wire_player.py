@@ -3,9 +3,11 @@
 import math
 import os
 import sys
+import threading
+import time
 import warnings
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -29,7 +31,7 @@ from unity_gym_ppo.unity.player import Exchange, Player
 from unity_gym_ppo.unity.server import ExchangeServer
 
 EDITOR_PORT = 5004
-_POLL_SECONDS = 0.1  # How soon a dead player is noticed, and Ctrl-C on Windows.
+POLL_SECONDS = 0.1  # How soon a dead player is noticed, and Ctrl-C on Windows.
 _SECONDS_TO_QUIT = 5.0
 _editors: "weakref.WeakValueDictionary[int, WirePlayer]" = weakref.WeakValueDictionary()  # By port.
 
@@ -47,6 +49,7 @@ class LaunchOptions:
     log_folder: str | os.PathLike[str] | None = None
     float_order: Mapping[str, str] = field(default_factory=dict)
     no_graphics_monitor: bool = False  # Only the first player renders.
+    on_editor_silent: Callable[[], None] = lambda: None  # Called once in each wait that outlasts the timeout.
 
     def __post_init__(self) -> None:
         if self.base_port is not None:
@@ -97,6 +100,7 @@ class WirePlayer(Player):
         self._codecs: dict[str, BehaviorCodec] = {}
         self._greeting: Any = None
         self._deciding: dict[str, int] = {}
+        self._waited = self._looked_at = 0.0  # For the present call.
 
         base_port = options.base_port or (EDITOR_PORT if command is None else None)
         self._fate = "has been closed"
@@ -128,6 +132,7 @@ class WirePlayer(Player):
 
     def send_actions(self, actions: Mapping[str, ActionTuple], side_data: bytes) -> None:
         reply = _new_reply(side_data)
+        self._looked_at = time.monotonic()
         legacy = not self._greeting.capabilities.hybrid_actions
         for name, count in self._deciding.items():
             codec = self._codecs[name]
@@ -142,6 +147,16 @@ class WirePlayer(Player):
         reports = {name: self._codec(name, infos[0]).decode(infos) for name, infos in listed.items() if infos}
         self._deciding = {name: batch.n_deciding for name, batch in reports.items()}
         return Exchange(reports, output.side_channel)
+
+    def has_answered(self, doorbell: threading.Event) -> bool:
+        server, process = self._link.server, self._link.process
+        server.doorbell = doorbell
+        if server.wait(0) is not None or process is None:  # The Editor is the only player, so nobody waits behind it.
+            return True
+        # As in `_wait_for_call`, a long pause of this whole process does not count.
+        now = time.monotonic()
+        self._waited, self._looked_at = self._waited + min(now - self._looked_at, POLL_SECONDS), now
+        return process.exit_code is not None or self._waited > self._options.timeout
 
     def close(self) -> None:
         self._release()
@@ -207,13 +222,15 @@ class WirePlayer(Player):
         # People pause the Editor and set breakpoints in it.
         patience = math.inf if process is None and self._greeting is not None else self._options.timeout
         # Count polls, not the clock: a laptop that wakes from sleep has not waited.
-        waited = 0.0
-        while (call := self._link.server.wait(_POLL_SECONDS)) is None:
-            waited += _POLL_SECONDS
+        waited, self._waited = self._waited, 0.0
+        while (call := self._link.server.wait(POLL_SECONDS)) is None:
+            before, waited = waited, waited + POLL_SECONDS
             if process is not None and process.exit_code is not None:
                 error = self._exit_error(process.exit_code)
                 self.close()
                 raise error
+            if patience == math.inf and before <= self._options.timeout < waited:
+                self._options.on_editor_silent()
             if waited > patience:
                 self._link.obeys_quit = False
                 raise self._silence_error()

@@ -1,0 +1,79 @@
+"""Running one trainer on one workload, and reading what the player saw."""
+
+import os
+import shlex
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import psutil
+import yaml
+
+ROOT = Path(__file__).parents[1]
+OURS = [sys.executable, "-m", "unity_gym_ppo", "train"]
+ZEROS = [sys.executable, str(ROOT / "benchmarks/answer_zeros.py")]
+_TARGET_WINDOW = 1000  # Decisions.
+
+
+@dataclass(frozen=True)
+class Measurement:
+    rate: float  # Decisions per second, from the first exchange to the last.
+    to_target: float  # Seconds from the first exchange; infinite if it was not reached.
+    start: float  # Seconds from the command to the first exchange.
+    memory: float  # The peak in MB, over the trainer's own processes.
+
+
+def measure(trainer, name, config, seed=0, flags=(), player_arguments=(), target=np.inf):
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        command = shlex.join([sys.executable, "-m", "benchmarks.workloads", name])
+        # Each player writes a timeline of its own, named by its process id.
+        (folder / "player").write_text(
+            f'#!/bin/sh\nexport PYTHONPATH={shlex.quote(str(ROOT))}\nexec {command} --timeline $$.txt "$@"\n'
+        )
+        (folder / "player").chmod(0o755)
+        (folder / "run.yaml").write_text(yaml.safe_dump(config))
+        arguments = ["run.yaml", "--env", folder / "player", "--seed", seed, *flags, "--env-args", *player_arguments]
+        # Each trainer picks its own number of threads, as it would for a user.
+        environment = {key: value for key, value in os.environ.items() if key != "OMP_NUM_THREADS"}
+        began, peaks = time.time(), {}
+        with subprocess.Popen(
+            [*trainer, *map(str, arguments)],
+            cwd=folder,
+            env=environment,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+        ) as run:
+            threading.Thread(target=_watch_memory, args=(run, peaks), daemon=True).start()
+            output = run.stdout.read()
+        if run.returncode:
+            sys.exit(f"{shlex.join(trainer)} failed:\n{output}")
+        timeline = np.concatenate([np.loadtxt(path, ndmin=2) for path in folder.glob("*.txt")])
+    times, decisions, rewards = timeline[timeline[:, 0].argsort()].T
+    counted, earned = decisions.cumsum(), rewards.cumsum()
+    back = np.searchsorted(counted, counted - _TARGET_WINDOW, side="right") - 1
+    reached = (back >= 0) & (earned - earned[back] > target * (counted - counted[back]).clip(1))
+    to_target = times[reached.argmax()] - times[0] if reached.any() else np.inf
+    return Measurement(
+        decisions[1:].sum() / (times[-1] - times[0]), to_target, times[0] - began, sum(peaks.values()) / 1e6
+    )
+
+
+def _watch_memory(run, peaks):
+    """The trainer's own peak, and what its workers hold beyond the pages that they share with it. Linux only."""
+    while run.poll() is None:
+        try:
+            status = Path(f"/proc/{run.pid}/status").read_text()
+            peaks["main"] = 1024 * int(status.partition("VmHWM:")[2].split()[0])
+            for child in psutil.Process(run.pid).children():
+                if "--mlagents-port" not in child.cmdline():
+                    peaks[child.pid] = child.memory_full_info().uss
+        except (OSError, IndexError, psutil.Error):
+            pass
+        time.sleep(0.5)

@@ -1,0 +1,85 @@
+"""How this trainer's cost changes with players, agents, the length of a run and threading; and against SB3's PPO."""
+
+import argparse
+import os
+import statistics
+import time
+from dataclasses import replace
+
+from benchmarks.measuring import OURS, measure
+from benchmarks.workloads import WORKLOADS
+
+
+def players(peer):
+    """Players that wait 10 ms a step."""
+    for title, trainer in {"ours": OURS, **({"mlagents-learn": [peer]} if peer else {})}.items():
+        one, four = (
+            measure(
+                trainer,
+                "ball",
+                replace(WORKLOADS["ball"], steps=13_200 * count).config(),
+                0,
+                ["--num-envs", count],
+                ["--delay", 0.01],
+            ).rate
+            for count in (1, 4)
+        )
+        print(f"{title}: one player {one:,.0f}/s, four {four:,.0f}/s: {four / one:.2f}x")
+
+
+def threading(_):
+    """Slow players with long updates, and players whose steps take 0 to 20 ms."""
+    for title, name, steps, count, delay in [
+        ("long updates", "gridworld", 3000, 1, ["--delay", 0.01]),
+        ("uneven players", "ball", 14_000, 4, ["--jitter", 0.02]),
+    ]:
+        plain, threaded = (
+            measure(
+                OURS, name, replace(WORKLOADS[name], steps=steps).config(flag), 0, ["--num-envs", count], delay
+            ).rate
+            for flag in (False, True)
+        )
+        print(f"{title}: {plain:,.0f}/s, threaded {threaded:,.0f}/s: {threaded / plain:.2f}x")
+
+
+def agents(_):
+    config = replace(WORKLOADS["crowd"], steps=420_000).config()
+    few, many = (
+        1e6 / measure(OURS, "crowd", config, player_arguments=["--agents", count]).rate for count in (500, 5000)
+    )
+    print(f"microseconds a decision: {few:.1f} with 500 agents, {many:.1f} with 5,000: {many / few:.2f}x")
+
+
+def length(_):
+    """Every episode has a new agent id."""
+    short, long = (
+        measure(OURS, "reborn", replace(WORKLOADS["crowd"], steps=steps).config()).memory
+        for steps in (130_000, 1_300_000)
+    )
+    print(f"peak MB: {short:.0f} over 130,000 steps, {long:.0f} over ten times as many: {long / short:.2f}x")
+
+
+def cartpole(_):
+    from stable_baselines3 import PPO
+    from stable_baselines3.common.env_util import make_vec_env
+
+    from unity_gym_ppo import UnityPPO
+
+    shared, rates = {"n_steps": 256, "batch_size": 64, "n_epochs": 10, "device": "cpu"}, {UnityPPO: [], PPO: []}
+    for seed in range(3):
+        for algorithm, network in ((UnityPPO, {"hidden_units": 64}), (PPO, {"net_arch": [64, 64]})):
+            model = algorithm("MlpPolicy", make_vec_env("CartPole-v1", 8), seed=seed, policy_kwargs=network, **shared)
+            began = time.perf_counter()
+            rates[algorithm].append(model.learn(16_384).num_timesteps / (time.perf_counter() - began))
+    ours, theirs = map(statistics.median, rates.values())
+    print(f"CartPole-v1: {ours:,.0f} steps/s, SB3's PPO {theirs:,.0f}: {ours / theirs:.2f}x")
+
+
+if __name__ == "__main__":
+    checks = {check.__name__: check for check in (players, threading, agents, length, cartpole)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--checks", nargs="+", choices=list(checks), default=list(checks))
+    parser.add_argument("--mlagents-learn", type=os.path.abspath, help="that program, to compare its players with")
+    options = parser.parse_args()
+    for name in options.checks:
+        checks[name](options.mlagents_learn)

@@ -1,0 +1,163 @@
+"""The benchmark's games, and the player that serves them: ``python -m benchmarks.workloads NAME ...``.
+
+Each stand-in has the sizes of one of Unity's examples and costs almost nothing to simulate, so that what is measured is
+the trainer. Its task is to follow a cue, which a few updates learn.
+"""
+
+import functools
+import sys
+from dataclasses import dataclass
+
+import numpy as np
+from mlagents_envs.base_env import ActionSpec, BehaviorSpec, ObservationSpec, ObservationType
+
+from unity_gym_ppo.scenes import player, wire_writer
+from unity_gym_ppo.scenes.scene import Scene, vector_sensor
+from unity_gym_ppo.unity.layout import IMAGE_PROPERTIES
+from unity_gym_ppo.unity.png import encode_png
+
+_VIEWS = 64
+
+
+class StandIn(Scene):
+    """A step pays 1 if the first action's sign, or the choice's parity, matches the cue in the observation."""
+
+    behavior = "Game"
+    compressed = ("Camera",)
+
+    def build(self):
+        self.view = np.zeros(self.n_agents, int)
+        [sensor], fixed = self.spec.observation_specs, np.random.default_rng(0)
+        cues = np.arange(_VIEWS) % 2
+        if len(sensor.shape) == 3:  # Flat squares, which compress as a rendered grid does.
+            squares = (
+                fixed.integers(128, size=(_VIEWS, 3, 8, 7)) + 127 * (cues[:, None] == np.arange(3))[..., None, None]
+            )
+            self.views = squares.repeat(8, axis=2).repeat(12, axis=3).astype(np.float32) / np.float32(255)
+        else:
+            self.views = (fixed.normal(size=(_VIEWS, *sensor.shape)) / 2 + cues[:, None] - 0.5).astype(np.float32)
+
+    def begin_episode(self, seats):
+        self.view[seats] = self.rng.integers(_VIEWS, size=len(seats))
+
+    def reset(self):
+        super().reset()
+        self.ticks[:] = self.seats * self.max_step // self.n_agents  # So that episodes do not all end together.
+
+    def observe(self, seats):
+        return [self.views[self.view[seats]]]
+
+    def simulate(self):
+        answers = self.continuous[:, 0] > 0 if self.continuous.size else self.discrete[:, 0] % 2
+        self.rewards += answers == self.view % 2
+        self.begin_episode(self.seats)
+        self.end_episode(np.flatnonzero(self.ticks >= self.max_step))
+
+    def render(self):
+        raise NotImplementedError
+
+    def expert(self, seats):
+        raise NotImplementedError
+
+
+def stand_in(sensor, actions, agents, episode):
+    fields = {"spec": BehaviorSpec([sensor], actions), "default_agents": agents, "max_step": episode}
+    return type("Game", (StandIn,), fields)
+
+
+@dataclass(frozen=True)
+class Workload:
+    title: str
+    scene: type
+    steps: int  # Just past a whole number of updates.
+    target: float  # The mean reward per step that counts as reached. Chance earns 0.5.
+    hyperparameters: dict
+    network: dict
+    time_horizon: int
+    gamma: float = 0.99
+
+    def config(self, threaded=False):
+        settings = {
+            "trainer_type": "ppo",
+            "hyperparameters": self.hyperparameters,
+            "network_settings": self.network,
+            "reward_signals": {"extrinsic": {"gamma": self.gamma}},
+            "time_horizon": self.time_horizon,
+            "max_steps": self.steps,
+            "threaded": threaded,
+        }
+        return {"default_settings": settings}
+
+
+CAMERA = ObservationSpec((3, 64, 84), IMAGE_PROPERTIES, ObservationType.DEFAULT, "Camera")
+# The settings are those of ML-Agents' files of these names.
+WORKLOADS = {
+    "ball": Workload(
+        "3DBall, 12 agents",
+        stand_in(vector_sensor(8), ActionSpec(2, ()), 12, 100),
+        26_400,
+        0.55,
+        {"batch_size": 64, "buffer_size": 12_000, "beta": 0.001, "lambd": 0.99},
+        {"normalize": True},
+        1000,
+    ),
+    "crowd": Workload(
+        "512 agents",
+        stand_in(vector_sensor(8), ActionSpec(2, ()), 512, 64),
+        104_000,
+        0.55,
+        {"batch_size": 2048, "buffer_size": 40_960},
+        {"normalize": True},
+        64,
+    ),
+    "crawler": Workload(
+        "Crawler, 10 agents",
+        stand_in(vector_sensor(158), ActionSpec(20, ()), 10, 100),
+        22_500,
+        0.53,
+        {"batch_size": 2048, "buffer_size": 20_480},
+        {"normalize": True, "hidden_units": 512, "num_layers": 3},
+        1000,
+        0.995,
+    ),
+    "hallway": Workload(
+        "Hallway, 16 agents",
+        stand_in(vector_sensor(108), ActionSpec(0, (5,)), 16, 10),
+        6000,
+        0.8,
+        {"batch_size": 128, "buffer_size": 1024, "beta": 0.03},
+        {"memory": {"sequence_length": 64, "memory_size": 128}},
+        64,
+    ),
+    "gridworld": Workload(
+        "GridWorld, 9 agents",
+        stand_in(CAMERA, ActionSpec(0, (5,)), 9, 10),
+        4000,
+        0.7,
+        {"batch_size": 32, "buffer_size": 256},
+        {"num_layers": 1},
+        5,
+        0.9,
+    ),
+}
+
+
+class reborn(WORKLOADS["crowd"].scene):
+    max_step = 8
+
+    def end_episode(self, seats, interrupted=False):
+        self.destroy(seats)
+        self.spawn(seats)
+
+
+globals().update({name: workload.scene for name, workload in WORKLOADS.items()})
+
+
+@functools.cache
+def _encode_once(pixels):
+    return encode_png(np.frombuffer(pixels, np.float32).reshape(CAMERA.shape))
+
+
+if __name__ == "__main__":
+    wire_writer.encode_png = lambda image: _encode_once(image.tobytes())
+    sys.exit(player.main([f"__main__:{sys.argv[1]}", *sys.argv[2:]]))

@@ -1,0 +1,126 @@
+import threading
+
+import numpy as np
+import pytest
+import torch
+from stable_baselines3.common.evaluation import evaluate_policy
+
+from tests.helpers import needs_shell, quick_config, quick_model, record_expert, weights, write_build
+from tests.rewards.test_signals import changed, every_module, state_of
+from unity_gym_ppo import RewardSignal, UnityPPO, UnityVecEnv, train
+
+
+def test_play_goes_on_during_an_update_and_sees_only_whole_ones():
+    played_meanwhile, seen = threading.Event(), []
+
+    class Slow(UnityPPO):
+        def compute_loss(self, batch, coefficients):
+            assert played_meanwhile.wait(20), "play has stopped for the update"
+            return super().compute_loss(batch, coefficients)
+
+    def watch(*_):
+        seen.append((model._n_updates, weights(model).sum().item()))
+        if model.num_timesteps > 100:
+            played_meanwhile.set()
+        return True
+
+    model = quick_model(UnityVecEnv("scene:cue"), Slow, threaded=True)
+    model.learn(600, watch)
+    assert len(set(seen)) == len(dict(seen)) > 3
+    assert "unity-update" not in [thread.name for thread in threading.enumerate()]
+
+
+def test_a_threaded_update_is_the_plain_one(tmp_path):
+    """With a minibatch of everything, shuffling changes nothing. Play is stopped right after the update begins."""
+
+    def updated(threaded):
+        settings = {
+            "batch_size": 1000,
+            "reward_signals": {"extrinsic": {}, "rnd": {}},
+            "policy_kwargs": {"normalize": True},
+        }
+        model = quick_model(UnityVecEnv("scene:cue"), threaded=threaded, **settings)
+        return model.learn(1000, lambda *_: not model._training[1]._iteration)
+
+    plain, threaded = updated(False), updated(True)
+    assert plain._n_updates == threaded._n_updates == 2
+    for name in ("policy", "signals"):
+        torch.testing.assert_close(*(model.get_parameters()[name] for model in (plain, threaded)), atol=1e-5, rtol=0)
+
+
+def test_every_module_learns_on_the_thread_and_an_error_there_is_raised(tmp_path):
+    settings = every_module(record_expert("cue", tmp_path / "a.demo", 4))
+    model = quick_model(
+        UnityVecEnv("scene:cue"), threaded=True, policy_kwargs={"memory_size": 4, "sequence_length": 4}, **settings
+    )
+    before = state_of(model)
+    after = state_of(model.learn(10_000, lambda *_: model.num_timesteps < 300))
+    assert {path.split("/")[1] for path in changed(before, after)} == set(model.get_parameters())
+
+    class Broken(UnityPPO):
+        def compute_loss(self, batch, coefficients):
+            raise ZeroDivisionError
+
+    with pytest.raises(ZeroDivisionError):
+        quick_model(UnityVecEnv("scene:cue"), Broken, threaded=True).learn(10_000)
+
+
+SLOW_SECOND = """
+import runpy, sys
+sys.argv += ["--delay", "0.25"] * any("Player-1" in argument for argument in sys.argv)
+runpy.run_module("unity_gym_ppo.scenes.player", run_name="__main__")
+"""
+
+
+class Spy(RewardSignal):
+    def forward(self, transitions):
+        Spy.rows.append(np.hstack([transitions.observations["obs_0"], transitions.next_observations["obs_0"]]))
+        return transitions.rewards
+
+
+@needs_shell
+def test_a_slow_player_holds_up_no_other_and_misses_no_message(tmp_path):
+    build, Spy.rows = write_build(tmp_path / "Game", "-c", SLOW_SECOND, "tests.toy_scenes:Chaos"), []
+    with UnityVecEnv(build, n_players=2, seed=0, max_agents=5, log_folder=tmp_path) as env:
+        quick_model(env, threaded=True, reward_signals={"spy": {"signal_class": Spy}}).learn(3000)
+        rows = np.concatenate(Spy.rows)
+        np.testing.assert_array_equal(rows[:, :2], rows[:, 4:6])
+        slow, fast = sorted(np.unique(rows[:, 0], return_counts=True)[1])
+        assert fast > 5 * slow
+        assert env.reset()["deciding"][5:].any()
+    build = write_build(tmp_path / "Game", "-c", SLOW_SECOND, "tests.toy_scenes:Mirror")
+    with UnityVecEnv(build, n_players=2, log_folder=tmp_path) as env:
+        levels = set()
+
+        def send_once(known, _):
+            if model.num_timesteps == 40:
+                env.set_environment_parameters(level=7)
+            levels.update(
+                (agent >> 32, level)
+                for agent, level in zip(
+                    env._pool.reports[env.behavior].agents,
+                    env._pool.reports[env.behavior].observations[0][:, -1],
+                    strict=True,
+                )
+            )
+            return (1, 7) not in levels
+
+        model = quick_model(env, threaded=True)
+        model.learn(50_000, send_once)
+        assert {(0, 7), (1, 7)} <= levels
+
+
+def test_a_threaded_run_learns_and_restarts_a_lost_player(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    fast = {"learning_rate": 0.01, "buffer_size": 256}
+    config = quick_config(
+        threaded=True,
+        max_steps=6000,
+        summary_freq=3000,
+        hyperparameters=fast,
+        reward_signals={"extrinsic": {"gamma": 0}},
+    )
+    assert evaluate_policy(train(config, "scene:cue", seed=0).models["Toy"], UnityVecEnv("scene:cue"))[0] == 10
+    config = quick_config(threaded=True, max_steps=1500, environment_parameters={"fault": 0, "once": 1})
+    with pytest.warns(UserWarning, match="Restart 1 of"):
+        assert train(config, "player:fragile", num_envs=2, force=True).models["Toy"].num_timesteps >= 1500
