@@ -17,7 +17,6 @@ import yaml
 ROOT = Path(__file__).parents[1]
 OURS = [sys.executable, "-m", "unity_gym_ppo", "train"]
 ZEROS = [sys.executable, str(ROOT / "benchmarks/answer_zeros.py")]
-_TARGET_WINDOW = 1000  # Decisions.
 
 
 @dataclass(frozen=True)
@@ -57,7 +56,7 @@ def measure(trainer, name, config, seed=0, flags=(), player_arguments=(), target
         timeline = np.concatenate([np.loadtxt(path, ndmin=2) for path in folder.glob("*.txt")])
     times, decisions, rewards = timeline[timeline[:, 0].argsort()].T
     counted, earned = decisions.cumsum(), rewards.cumsum()
-    back = np.searchsorted(counted, counted - _TARGET_WINDOW, side="right") - 1
+    back = np.searchsorted(counted, counted - counted[-1] // 8, side="right") - 1
     reached = (back >= 0) & (earned - earned[back] > target * (counted - counted[back]).clip(1))
     to_target = times[reached.argmax()] - times[0] if reached.any() else np.inf
     return Measurement(

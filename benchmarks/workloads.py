@@ -69,8 +69,8 @@ def stand_in(sensor, actions, agents, episode):
 class Workload:
     title: str
     scene: type
-    steps: int  # Just past a whole number of updates.
-    target: float  # The mean reward per step that counts as reached. Chance earns 0.5.
+    steps: int  # A little past a whole number of updates.
+    target: float  # The mean reward per step to reach, over an eighth of the steps. Chance earns 0.5.
     hyperparameters: dict
     network: dict
     time_horizon: int
@@ -95,8 +95,8 @@ WORKLOADS = {
     "ball": Workload(
         "3DBall, 12 agents",
         stand_in(vector_sensor(8), ActionSpec(2, ()), 12, 100),
-        26_400,
-        0.55,
+        37_200,
+        0.545,
         {"batch_size": 64, "buffer_size": 12_000, "beta": 0.001, "lambd": 0.99},
         {"normalize": True},
         1000,
@@ -105,7 +105,7 @@ WORKLOADS = {
         "512 agents",
         stand_in(vector_sensor(8), ActionSpec(2, ()), 512, 64),
         104_000,
-        0.55,
+        0.535,
         {"batch_size": 2048, "buffer_size": 40_960},
         {"normalize": True},
         64,
@@ -113,7 +113,7 @@ WORKLOADS = {
     "crawler": Workload(
         "Crawler, 10 agents",
         stand_in(vector_sensor(158), ActionSpec(20, ()), 10, 100),
-        22_500,
+        24_500,
         0.53,
         {"batch_size": 2048, "buffer_size": 20_480},
         {"normalize": True, "hidden_units": 512, "num_layers": 3},

@@ -1,6 +1,7 @@
 """Keeping NaN and infinity out of weights and checkpoints."""
 
 import copy
+import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -11,12 +12,20 @@ import torch
 def first_non_finite(state: Any, path: str = "") -> str | None:
     """The path of the first tensor in nested dicts that holds a NaN or an infinity."""
     if isinstance(state, torch.Tensor):
-        return None if torch.isfinite(state).all() else path
+        # The sum is far quicker, and is finite only if every value is.
+        return None if math.isfinite(state.detach().sum()) or torch.isfinite(state).all() else path
     if isinstance(state, Mapping):
         return next(
             filter(None, (first_non_finite(part, f"{path}/{key}".lstrip("/")) for key, part in state.items())), None
         )
     return None
+
+
+def _copied(state: Any) -> Any:
+    """As ``deepcopy``, which takes ten times as long over a tensor."""
+    if isinstance(state, torch.Tensor):
+        return state.clone()
+    return {key: _copied(part) for key, part in state.items()} if isinstance(state, dict) else copy.deepcopy(state)
 
 
 @contextmanager
@@ -30,7 +39,7 @@ def all_or_nothing(parts: Mapping[str, Any]) -> Iterator[None]:
     def state() -> dict[str, Any]:
         return {name: part.state_dict() for name, part in parts.items()}
 
-    before = copy.deepcopy(state())
+    before = _copied(state())
     try:
         yield
         if (damaged := first_non_finite(state())) is not None:

@@ -1,6 +1,7 @@
 """Where a network runs, on how many threads, and the memory that it leaves behind."""
 
 import ctypes
+import math
 import sys
 import warnings
 from collections.abc import Iterator
@@ -10,14 +11,19 @@ import numpy as np
 import torch
 from threadpoolctl import threadpool_limits
 
+from unity_gym_ppo.networks.inputs import SensorInputs
+
 # Below this many multiplications in a minibatch, handing work to other threads costs more than it saves.
 _WORK_FOR_THREADS = 30_000_000
 # And below this many, a GPU loses more on each small acting pass than it wins in the updates.
 _WORK_FOR_GPU = 1_000_000_000
+_WORK_PER_PIXEL = 100  # About what the usual image encoder does with each value, using its few weights many times.
 
 
 def _work(network: torch.nn.Module, batch_size: int) -> int:
-    return batch_size * sum(parameter.numel() for parameter in network.parameters())
+    shapes = [shape for part in network.modules() if isinstance(part, SensorInputs) for shape in part.shapes.values()]
+    convolutions = _WORK_PER_PIXEL * sum(math.prod(shape) for shape in shapes if len(shape) == 3)
+    return batch_size * (convolutions + sum(parameter.numel() for parameter in network.parameters()))
 
 
 def is_small(network: torch.nn.Module, batch_size: int) -> bool:
@@ -47,6 +53,16 @@ def torch_threads(count: int) -> Iterator[None]:
         yield
     finally:
         torch.set_num_threads(before)
+
+
+@contextmanager
+def numpy_threads(count: int) -> Iterator[None]:
+    """Within `playing`, give NumPy ``count`` threads. Torch gets one, or each pool would spin on the other's cores."""
+    if count == 1:
+        yield
+        return
+    with torch_threads(1), threadpool_limits(count, "blas"):
+        yield
 
 
 @contextmanager

@@ -12,7 +12,7 @@ from stable_baselines3.common.callbacks import BaseCallback
 
 from unity_gym_ppo.algorithms.background import BackgroundUpdate
 from unity_gym_ppo.algorithms.experience import Experience
-from unity_gym_ppo.algorithms.small_mlp import SmallMlp
+from unity_gym_ppo.algorithms.numpy_policy import NumpyPolicy
 from unity_gym_ppo.algorithms.steps import StepGrouper
 from unity_gym_ppo.envs.roster import Roll, Roster
 from unity_gym_ppo.envs.spaces import MASK_KEY
@@ -45,8 +45,10 @@ class OnPolicyLearner:
         self._unseen_info_keys = set(model._teachers.info_keys)
         self.finished, self.deterministic = True, False
         self.collect_stats = partial(stream.collect_stats, stats_reader)
+        #: Whether callbacks get each step's actions, rewards and observations. Set it before the first exchange.
+        self.gives_details = True
         self._background: BackgroundUpdate | None = None
-        self._shortcut: SmallMlp | None = None
+        self._shortcut: NumpyPolicy | None = None
 
     def start(self, callback: BaseCallback, log_interval: int | None) -> None:
         """Begin a call of ``learn``."""
@@ -100,8 +102,9 @@ class OnPolicyLearner:
         if spec.discrete_branches:
             arrays[MASK_KEY] = reports.masks
         asking = {key: values[reports.n_ended :] for key, values in arrays.items()}
+        memory = self.experience.actor_states(self._deciding_slots) if self._policy.memory_size else None
         actions, log_probs, states = (
-            (*self._shortcut.act(asking, self._model._rng), None)
+            self._shortcut.act(asking, self._model._rng, memory)
             if self._shortcut and not self.deterministic
             else self._sample(asking)
         )
@@ -139,7 +142,10 @@ class OnPolicyLearner:
     def _completed_steps(self, reports: Reports, roll: Roll, closed: np.ndarray) -> Iterable[dict[str, Any]]:
         if (step := self._stream.last_step) is not None:
             return [step]
-        self._steps.add(reports, roll, self._policy._to_env_actions(self.experience.columns["actions"][closed]))
+        if self.gives_details:
+            self._steps.add(reports, roll, self._policy._to_env_actions(self.experience.columns["actions"][closed]))
+        else:
+            self._steps.add(reports, roll, None)
         return self._steps.whole_steps()
 
     def _count_step(self, step: dict[str, Any]) -> None:

@@ -26,15 +26,23 @@ from unity_gym_ppo.algorithms.archive import Location
 from unity_gym_ppo.algorithms.finite import all_or_nothing
 from unity_gym_ppo.algorithms.float_orders import reconcile_float_orders
 from unity_gym_ppo.algorithms.from_mlagents import import_checkpoint
-from unity_gym_ppo.algorithms.hardware import check_device, choose_device, is_small, playing, torch_threads
+from unity_gym_ppo.algorithms.hardware import (
+    check_device,
+    choose_device,
+    is_small,
+    numpy_threads,
+    playing,
+    torch_threads,
+)
 from unity_gym_ppo.algorithms.loop import TrainingLoop
+from unity_gym_ppo.algorithms.numpy_policy import NumpyPolicy, is_stock_network
 from unity_gym_ppo.algorithms.on_policy_learner import OnPolicyLearner
 from unity_gym_ppo.algorithms.persistence import load_model, save_model
 from unity_gym_ppo.algorithms.ppo_loss import approximate_kl, clip_fraction, clipped_policy_loss, clipped_value_loss
 from unity_gym_ppo.algorithms.pretraining import model_for_demo, pretrain
 from unity_gym_ppo.algorithms.rollout import Minibatch, Rollout
 from unity_gym_ppo.algorithms.schedules import LINEAR_ENDS, scheduled_value, with_implied
-from unity_gym_ppo.algorithms.small_mlp import SmallMlp, is_plain_mlp
+from unity_gym_ppo.algorithms.stepping import quick_step
 from unity_gym_ppo.algorithms.steps import close_progress_bars
 from unity_gym_ppo.algorithms.teachers import Teachers
 from unity_gym_ppo.algorithms.training_log import TrainingLog
@@ -362,7 +370,8 @@ class UnityPPO(OnPolicyAlgorithm):
         with torch_threads(self._threads_for_update), all_or_nothing(self._learned_parts):
             policy.set_training_mode(True)
             self.signals.train()
-            statistics = self._optimize(rollout, coefficients)
+            with numpy_threads(self._threads_for_update if self._shortcut() else 1):
+                statistics = self._optimize(rollout, coefficients)
             # Only now, so that the update saw what the actor saw. The priming rows are among these.
             policy.inputs.update_statistics(rollout.stored, rollout.rows, restart=self._normalizer_stage == "primed")
             taught = self._teachers.finish_update()
@@ -398,6 +407,7 @@ class UnityPPO(OnPolicyAlgorithm):
 
     def _optimize(self, rollout: Rollout, coefficients: Mapping[str, float]) -> dict[str, float]:
         optimizer, history, shortcut = self.policy.optimizer, defaultdict(list), self._shortcut()
+        step: Any = optimizer.step
         for batch in rollout.minibatches(self.batch_size, self.n_epochs, self.normalize_advantage, self._rng):
             if shortcut is None:
                 optimizer.zero_grad()
@@ -412,7 +422,9 @@ class UnityPPO(OnPolicyAlgorithm):
                 break
             if self.max_grad_norm is not None:
                 torch.nn.utils.clip_grad_norm_(self.policy.parameters(), self.max_grad_norm)
-            optimizer.step()
+            step()
+            if shortcut is not None and len(history["loss"]) == 1:
+                step = quick_step(optimizer)
             self._teachers.train_signals(partial(rollout.transitions, batch._rows))
         statistics = {}
         if "log_ratios" in history:
@@ -421,11 +433,16 @@ class UnityPPO(OnPolicyAlgorithm):
             statistics["clip_fraction"] = clip_fraction(log_ratios, coefficients["clip_range"])
         return statistics | {name: float(sum(values) / len(values)) for name, values in history.items()}
 
-    def _shortcut(self) -> SmallMlp | None:
+    def _shortcut(self) -> NumpyPolicy | None:
         """The NumPy form of the network and the loss, where it gives the same results sooner."""
         stock_loss = getattr(self.compute_loss, "__func__", None) is _STOCK_LOSS
-        fits = stock_loss and self.device.type == "cpu" and is_small(self.policy, self.batch_size)
-        return SmallMlp(self.policy) if fits and is_plain_mlp(self.policy) else None
+        # A large LSTM is faster in torch's own kernel.
+        fits = (
+            stock_loss
+            and self.device.type == "cpu"
+            and (not self.policy.memory_size or is_small(self.policy, self.batch_size))
+        )
+        return NumpyPolicy(self.policy) if fits and is_stock_network(self.policy) else None
 
     def dump_logs(self, iteration: int = 0) -> None:
         self._log.write(self.logger, self._training[1].collect_stats() if self._training else {})

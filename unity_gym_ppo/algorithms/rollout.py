@@ -69,7 +69,9 @@ class Rollout:
         }
         row_size = sum(column[0].numel() for column in self._observations.values())
         self._image_size = sum(column[0].numel() for column in self._observations.values() if column.ndim == 4)
-        self._values_since_release = _VALUES_PER_RELEASE  # So that every update with images releases at least once.
+        if self._image_size * len(self.rows) < _VALUES_PER_RELEASE:
+            self._image_size = 0  # So few images leave little behind, and getting the pages back would cost more.
+        self._values_since_release = _VALUES_PER_RELEASE  # So that every update with many releases at least once.
         self._rows_per_pass = max(1, min(_ROWS_PER_PASS, _VALUES_PER_PASS // row_size))
 
         last_rows = self.rows[np.cumsum(segment_lengths) - 1]

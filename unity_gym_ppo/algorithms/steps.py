@@ -25,17 +25,18 @@ class StepGrouper:
 
     def __init__(self, size: int, layout: ActionLayout) -> None:
         self._size, self._layout = size, layout
-        self._pending: list[list[np.ndarray]] = []  # Columns: rewards, dones, both kinds of action, masks, each sensor.
+        self._pending: list[list[np.ndarray]] = []  # Columns: dones, both kinds of action, rewards, masks, each sensor.
         self._infos: list[dict[str, Any]] = []
 
-    def add(self, reports: Reports, roll: Roll, actions: ActionTuple) -> None:
-        """Queue the transitions that ``reports`` completes, given the actions that began them."""
+    def add(self, reports: Reports, roll: Roll, actions: ActionTuple | None) -> None:
+        """Queue the transitions that ``reports`` completes. Without their actions, a step has only dones and infos."""
         answers = roll.answers
-        earned, *observed = (
-            column if len(answers) == len(reports) else column[answers]
-            for column in (reports.rewards + reports.group_rewards, reports.masks, *reports.observations)
-        )
-        self._pending.append([earned, answers < reports.n_ended, actions.continuous, actions.discrete, *observed])
+        columns = [answers < reports.n_ended]
+        if actions is not None:
+            reported = (reports.rewards + reports.group_rewards, reports.masks, *reports.observations)
+            columns += [actions.continuous, actions.discrete]
+            columns += reported if len(answers) == len(reports) else [column[answers] for column in reported]
+        self._pending.append(columns)
         for episode, report in zip(roll.episodes, answers, strict=False):
             final = observation_of([values[report] for values in reports.observations], reports.masks[report])
             self._infos.append(ending_info(reports, report, episode, final))
@@ -50,11 +51,9 @@ class StepGrouper:
                 columns = [np.concatenate(parts) for parts in zip(*self._pending, strict=True)]
             infos, self._infos = self._infos[:size], self._infos[size:]
             self._pending = [[column[size:] for column in columns]] if self._infos else []
-            rewards, dones, continuous, discrete, masks, *sensors = (column[:size] for column in columns)
-            yield {
-                "rewards": rewards,
-                "dones": dones,
-                "infos": infos,
-                "actions": self._layout.to_space(ActionTuple(continuous, discrete)),
-                "new_obs": observation_of(sensors, masks),
-            }
+            step = {"dones": columns[0][:size], "infos": infos}
+            if len(columns) > 1:
+                continuous, discrete, step["rewards"], masks, *sensors = (column[:size] for column in columns[1:])
+                step["actions"] = self._layout.to_space(ActionTuple(continuous, discrete))
+                step["new_obs"] = observation_of(sensors, masks)
+            yield step

@@ -220,7 +220,7 @@ class Director:
         learner = model._join(
             self._loop, behavior, max(settings.max_steps - step, 0), [trainee, *callbacks], self._threads
         )
-        learner.deterministic = settings.network_settings.deterministic
+        learner.deterministic, learner.gives_details = settings.network_settings.deterministic, bool(callbacks)
         self._learners[behavior], self.trainees[behavior] = learner, trainee
 
     # Between exchanges.

@@ -63,7 +63,7 @@ class _Board(TensorBoardOutputFormat):
                 file.write(data)
         except OSError as error:
             self._file = None  # It may end in half a record.
-            warnings.warn(f"Could not write a summary in {self._folder}. {error}", stacklevel=2)
+            warnings.warn(f"Could not write a summary, at step {step}, in {self._folder}. {error}", stacklevel=2)
 
 
 def board_logger(folder: Path, step: int) -> Logger:

@@ -1,5 +1,6 @@
 """One behavior in a run: what happens as its steps are counted."""
 
+import time
 import warnings
 from collections import deque
 from collections.abc import Callable
@@ -114,4 +115,7 @@ def riding_out_a_full_disk(write: Callable[[], Any]) -> None:
     try:
         write()
     except OSError as error:
-        warnings.warn(f"Could not save, and will try again. Earlier checkpoints are intact. {error}", stacklevel=2)
+        warnings.warn(
+            f"Could not save, and will try again. Earlier checkpoints are intact. {time.strftime('%X')}: {error}",
+            stacklevel=2,
+        )

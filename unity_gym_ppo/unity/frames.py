@@ -7,7 +7,10 @@ _WHITE = np.float32(255)
 
 def as_bytes(images: np.ndarray) -> np.ndarray | None:
     """Float images as uint8, or None unless every value is exactly some k / 255."""
-    levels = np.rint(images * _WHITE).clip(0, 255).astype(np.uint8)
+    scaled = images * _WHITE
+    scaled += 0.5
+    with np.errstate(invalid="ignore"):  # What does not fit a byte becomes some byte, and fails the comparison.
+        levels = scaled.astype(np.uint8)
     return levels if np.array_equal(as_floats(levels), images) else None
 
 

@@ -63,7 +63,7 @@ def decode_png(data: bytes, shape: tuple[int, ...], mapping: Sequence[int], stac
     targets = [target for target in mapping if target >= 0]
     if len(mapping) != len(planes) or set(targets) != set(range(channels)):
         raise ValueError(f"the mapping {list(mapping)} does not turn {len(planes)} PNG channels into {channels}")
-    pixels = planes.astype(np.float32) / np.float32(255)
+    pixels = np.divide(planes, np.float32(255), dtype=np.float32)
     if list(mapping[:channels]) == targets == list(range(channels)):
         return pixels[:channels]
     return np.stack([pixels[np.equal(mapping, channel)].mean(axis=0) for channel in range(channels)])

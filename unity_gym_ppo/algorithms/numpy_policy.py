@@ -1,8 +1,9 @@
-"""Acting and PPO's gradient in NumPy, for small networks of the stock kind.
+"""Acting and PPO's gradient in NumPy, for the stock network over vector sensors.
 
-At 3DBall's size, torch spends most of its time dispatching operations and recording them for autograd. This is the
-same arithmetic on views of the same weights, with the derivatives written out. The torch modules and
-`UnityPPO.compute_loss` are the definition: a property test holds this file to them.
+At 3DBall's size, torch spends most of its time dispatching operations and recording them for autograd; at Crawler's,
+NumPy's matrix products are the faster. This is the same arithmetic on views of the same weights, with the derivatives
+written out. The torch modules and `UnityPPO.compute_loss` are the definition: a property test holds this file to
+them.
 """
 
 import itertools
@@ -14,64 +15,37 @@ import torch
 from gymnasium import spaces
 from torch import nn
 
+from unity_gym_ppo.algorithms.numpy_layers import Linear, Trunk, views
 from unity_gym_ppo.algorithms.rollout import Minibatch
 from unity_gym_ppo.envs.spaces import MASK_KEY
 from unity_gym_ppo.networks.body import Body
 from unity_gym_ppo.networks.distribution import LOG_SQRT_2PI, blocked_logits
 from unity_gym_ppo.networks.heads import LOG_STD_RANGE, ActionHead
 from unity_gym_ppo.networks.inputs import SensorInputs
+from unity_gym_ppo.networks.memory import Memory
 from unity_gym_ppo.networks.normalizer import NORMALIZED_LIMIT, Normalizer
 from unity_gym_ppo.networks.policy import UnityPolicy
-
-
-def _views(parameter: torch.Tensor) -> tuple[np.ndarray, np.ndarray]:
-    """A parameter's values and gradient, sharing their memory with torch."""
-    if parameter.grad is None:
-        parameter.grad = torch.zeros_like(parameter)
-    return parameter.detach().numpy(), parameter.grad.numpy()
 
 
 def _between(values: np.ndarray, low: Any, high: Any) -> np.ndarray:
     return np.minimum(np.maximum(values, low), high)  # `np.clip` takes several times as long to start.
 
 
-class _Linear:
-    def __init__(self, layer: Any) -> None:
-        (self._weight, self._weight_gradient), (self._bias, self._bias_gradient) = map(
-            _views, (layer.weight, layer.bias)
-        )
-
-    def forward(self, inputs: np.ndarray) -> np.ndarray:
-        self._inputs = inputs
-        return inputs.dot(self._weight.T) + self._bias
-
-    def backward(self, gradient: np.ndarray) -> np.ndarray:
-        np.dot(gradient.T, self._inputs, out=self._weight_gradient)
-        np.add.reduce(gradient, out=self._bias_gradient)
-        return gradient.dot(self._weight)
-
-
-class _SwishLayers:
-    def __init__(self, body: Any) -> None:
-        self._layers = [_Linear(layer) for layer in body.layers if isinstance(layer, nn.Linear)]
-
-    def forward(self, values: np.ndarray) -> np.ndarray:
-        self._activations = []
-        for layer in self._layers:
-            values = layer.forward(values)
-            sigmoid = 0.5 * np.tanh(0.5 * values) + 0.5  # This form cannot overflow.
-            values *= sigmoid
-            self._activations.append((sigmoid, values))
-        return values
-
-    def backward(self, gradient: np.ndarray) -> None:
-        for layer, (sigmoid, swish) in zip(self._layers[::-1], self._activations[::-1], strict=True):
-            gradient = layer.backward(gradient * (sigmoid + swish - sigmoid * swish))
-
-
-def is_plain_mlp(policy: UnityPolicy) -> bool:
+def is_stock_network(policy: UnityPolicy) -> bool:
     """Whether this is the stock network over vector sensors, with nothing added, replaced, frozen or hooked."""
-    stock = (UnityPolicy, SensorInputs, Normalizer, Body, ActionHead, nn.ModuleList, nn.Sequential, nn.Linear, nn.SiLU)
+    stock = (
+        UnityPolicy,
+        SensorInputs,
+        Normalizer,
+        Body,
+        ActionHead,
+        nn.ModuleList,
+        nn.Sequential,
+        nn.Linear,
+        nn.SiLU,
+        Memory,
+        nn.LSTM,
+    )
     return (
         not (policy.settings.conditional_sigma or policy.settings.hidden_columns)
         and all(
@@ -83,8 +57,8 @@ def is_plain_mlp(policy: UnityPolicy) -> bool:
     )
 
 
-class SmallMlp:
-    """Stands in for a policy for which `is_plain_mlp` holds. B, A and S are as in `Minibatch`."""
+class NumpyPolicy:
+    """Stands in for a policy for which `is_stock_network` holds. B, A and S are as in `Minibatch`."""
 
     def __init__(self, policy: UnityPolicy) -> None:
         head: Any = policy.action_head
@@ -92,17 +66,21 @@ class SmallMlp:
         self._keys = list(policy.inputs.shapes)
         normalizers: Any = policy.inputs.normalizers
         self._statistics = [(one.mean.numpy(), one.std.numpy()) for one in normalizers]
-        self._actor, self._values = _SwishLayers(policy.actor_body), _Linear(policy.value_head)
-        self._critic = None if policy.critic_body is None else _SwishLayers(policy.critic_body)
+        self._actor, self._values = Trunk(policy.actor_body, policy.actor_memory), Linear.of(policy.value_head)
+        self._critic = None if policy.critic_body is None else Trunk(policy.critic_body, policy.critic_memory)
         if self._size:
-            self._mean, (self._log_std, self._log_std_gradient) = _Linear(head.mean), _views(head.log_std)
+            self._mean, (self._log_std, self._log_std_gradient) = Linear.of(head.mean), views(head.log_std)
         self._branches = [slice(*ends) for ends in itertools.pairwise([0, *itertools.accumulate(branches)])]
         if branches:
-            self._logits, self._blocked = _Linear(head.logits), blocked_logits(branches).numpy()
+            self._logits, self._blocked = Linear.of(head.logits), blocked_logits(branches).numpy()
 
-    def act(self, observations: Mapping[str, np.ndarray], rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        """Returns [B, A] samples and their log-probabilities."""
-        features = self._actor.forward(self._inputs(observations))
+    def act(
+        self, observations: Mapping[str, np.ndarray], rng: np.random.Generator, states: np.ndarray | None = None
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
+        """Returns [B, A] samples, their log-probabilities, and with memory the next states."""
+        features = self._actor.forward(
+            self._inputs(observations), states, None if states is None else np.ones(len(states), int)
+        )
         actions, log_probs = np.empty((2, len(features), self._size + len(self._branches)), np.float32)
         if self._size:
             log_std, noise = _between(self._log_std, *LOG_STD_RANGE), rng.standard_normal((len(features), self._size))
@@ -111,15 +89,20 @@ class SmallMlp:
         for column, branch in enumerate(self._branch_log_probs(features, observations), self._size):
             actions[:, column] = chosen = (branch + rng.gumbel(size=branch.shape)).argmax(axis=1)
             log_probs[:, column] = branch[np.arange(len(branch)), chosen]
-        return actions, log_probs
+        return actions, log_probs, self._actor.memory.states_after_one_step if self._actor.memory else None
 
     def compute_gradients(self, batch: Minibatch, coefficients: Mapping[str, float], vf_coef: float) -> dict[str, Any]:
         """Fill in every weight's ``grad``. Returns the terms of `UnityPPO.compute_loss`, and the loss."""
         observations = {key: values.numpy() for key, values in batch.observations.items()}
         inputs = self._inputs(observations)
-        features = self._actor.forward(inputs)
+        lengths, actor_states, critic_states = (
+            (part.numpy() for part in batch.sequences) if batch.sequences else [None] * 3
+        )
+        features = self._actor.forward(inputs, actor_states, lengths)
         terms, gradient = self._actor_gradient(features, observations, batch, coefficients)
-        values = self._values.forward(features if self._critic is None else self._critic.forward(inputs))
+        values = self._values.forward(
+            features if self._critic is None else self._critic.forward(inputs, critic_states, lengths)
+        )
         terms["value_loss"], value_gradient = _value_loss(values, batch, coefficients.get("clip_range_vf"))
         critic_gradient = self._values.backward(vf_coef * value_gradient)
         if self._critic is None:

@@ -8,8 +8,10 @@ from mlagents_envs.base_env import ActionSpec
 from tests.helpers import quick_model
 from tests.networks.test_policy import as_tensors, make_policy, random_observations
 from unity_gym_ppo import UnityPolicy, UnityPPO, UnityVecEnv
+from unity_gym_ppo.algorithms.numpy_policy import NumpyPolicy
 from unity_gym_ppo.algorithms.rollout import Minibatch
-from unity_gym_ppo.algorithms.small_mlp import SmallMlp
+from unity_gym_ppo.algorithms.stepping import quick_step
+from unity_gym_ppo.networks.memory import Sequences
 
 
 @pytest.mark.parametrize("seed", range(30))
@@ -24,6 +26,7 @@ def test_it_acts_and_takes_gradients_as_autograd_does(seed):
         "num_layers": int(rng.integers(1, 4)),
         "shared_critic": shared,
         "normalize": normalize,
+        "memory_size": 6 if seed % 2 else None,
     }
     model = UnityPPO("MlpPolicy", None, vf_coef=0.7, _init_setup_model=False)
     model.policy = policy = make_policy(actions, streams=streams, **settings)
@@ -34,9 +37,13 @@ def test_it_acts_and_takes_gradients_as_autograd_does(seed):
     observations = random_observations(policy, 40, rng)
     policy.inputs.update_statistics(observations, slice(3))
 
-    chosen, log_probs = map(torch.from_numpy, SmallMlp(policy).act(observations, rng))
-    tensors = as_tensors(observations)
-    torch.testing.assert_close(log_probs, policy.get_distribution(tensors).log_prob_parts(chosen), atol=1e-4, rtol=0)
+    states = rng.normal(size=(40, 6)).astype(np.float32) if policy.memory_size else None
+    *acted, next_states = NumpyPolicy(policy).act(observations, rng, states)
+    (chosen, log_probs), tensors = map(torch.from_numpy, acted), as_tensors(observations)
+    distribution, expected_states = policy._step(tensors, None if states is None else torch.from_numpy(states))
+    torch.testing.assert_close(log_probs, distribution.log_prob_parts(chosen), atol=1e-4, rtol=0)
+    if policy.memory_size:
+        np.testing.assert_allclose(next_states, expected_states.detach(), atol=1e-5)
 
     def noise(*shape):
         return torch.from_numpy(rng.normal(0, 0.3, shape)).float()
@@ -49,11 +56,12 @@ def test_it_acts_and_takes_gradients_as_autograd_does(seed):
         noise(40),
         values + noise(*values.shape),
         noise(*values.shape),
+        Sequences(torch.tensor([7, 1, 20, 12]), noise(4, 6), noise(4, 6)) if policy.memory_size else None,
     )
     coefficients = {"clip_range": 0.2, "ent_coef": 0.05, **({"clip_range_vf": 0.1} if clips_values else {})}
     loss, expected_terms = model.compute_loss(batch, coefficients)
     expected = torch.autograd.grad(loss, list(policy.parameters()))
-    terms = SmallMlp(policy).compute_gradients(batch, coefficients, 0.7)
+    terms = NumpyPolicy(policy).compute_gradients(batch, coefficients, 0.7)
     torch.testing.assert_close([weight.grad for weight in policy.parameters()], list(expected), atol=1e-5, rtol=1e-4)
     terms = {name: torch.as_tensor(value) for name, value in terms.items()}
     torch.testing.assert_close(terms, {**expected_terms, "loss": loss}, atol=1e-4, rtol=1e-5)
@@ -68,9 +76,24 @@ def test_it_samples_from_the_distribution():
         "obs_1": np.zeros((20_000, 2)),
         "action_mask": np.array([[True, False, True]]),
     }
-    actions, _ = SmallMlp(policy).act(zeros, np.random.default_rng(0))
+    actions, *_ = NumpyPolicy(policy).act(zeros, np.random.default_rng(0))
     np.testing.assert_allclose(np.bincount(actions[:, 1].astype(int)) / 20_000, [0.269, 0, 0.731], atol=0.012)
     assert actions[:, 0].std() == pytest.approx(np.exp(-1), rel=0.03)
+
+
+def test_the_quick_step_is_adams_own():
+    def after_three_steps(choose):
+        policy = make_policy(ActionSpec(1, (3,)), seed=0)
+        for weight in policy.parameters():
+            weight.grad = weight.detach().cos()
+        policy.optimizer.step()
+        step = choose(policy.optimizer)
+        step(), step()
+        return step == policy.optimizer.step, policy.state_dict(), policy.optimizer.state_dict()["state"]
+
+    (is_own, *quick), (_, *plain) = after_three_steps(quick_step), after_three_steps(lambda optimizer: optimizer.step)
+    assert not is_own
+    torch.testing.assert_close(quick, plain, atol=0, rtol=0)
 
 
 def test_any_change_to_the_network_or_the_loss_turns_it_off():
@@ -86,6 +109,6 @@ def test_any_change_to_the_network_or_the_loss_turns_it_off():
         hooked.policy.actor_body.register_forward_hook(lambda *_: None)
         frozen.policy.actor_body.requires_grad_(False)
         assert plain._shortcut() is not None
-        assert quick_model(env, policy_kwargs={"memory_size": 4})._shortcut() is None
+        assert quick_model(env, policy_kwargs={"conditional_sigma": True})._shortcut() is None
         for model in (hooked, frozen, quick_model(env, MyPPO), quick_model(env, policy=MyPolicy)):
             assert model._shortcut() is None
