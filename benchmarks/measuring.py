@@ -1,5 +1,6 @@
 """Running one trainer on one workload, and reading what the player saw."""
 
+import json
 import os
 import shlex
 import subprocess
@@ -22,9 +23,11 @@ ZEROS = [sys.executable, str(ROOT / "benchmarks/answer_zeros.py")]
 @dataclass(frozen=True)
 class Measurement:
     rate: float  # Decisions per second, from the first exchange to the last.
+    late_rate: float  # Likewise over the second half of the decisions, when updates have found their rhythm.
     to_target: float  # Seconds from the first exchange; infinite if it was not reached.
     start: float  # Seconds from the command to the first exchange.
     memory: float  # The peak in MB, over the trainer's own processes.
+    updates: int
 
 
 def measure(trainer, name, config, seed=0, flags=(), player_arguments=(), target=np.inf):
@@ -53,14 +56,22 @@ def measure(trainer, name, config, seed=0, flags=(), player_arguments=(), target
             output = run.stdout.read()
         if run.returncode:
             sys.exit(f"{shlex.join(trainer)} failed:\n{output}")
+        updates = sum(_count_updates(json.loads(path.read_text())) for path in folder.rglob("timers.json"))
         timeline = np.concatenate([np.loadtxt(path, ndmin=2) for path in folder.glob("*.txt")])
     times, decisions, rewards = timeline[timeline[:, 0].argsort()].T
     counted, earned = decisions.cumsum(), rewards.cumsum()
     back = np.searchsorted(counted, counted - counted[-1] // 8, side="right") - 1
     reached = (back >= 0) & (earned - earned[back] > target * (counted - counted[back]).clip(1))
     to_target = times[reached.argmax()] - times[0] if reached.any() else np.inf
-    return Measurement(
-        decisions[1:].sum() / (times[-1] - times[0]), to_target, times[0] - began, sum(peaks.values()) / 1e6
+    rates = [(counted[-1] - counted[first]) / (times[-1] - times[first]) for first in (0, len(times) // 2)]
+    return Measurement(*rates, to_target, times[0] - began, sum(peaks.values()) / 1e6, updates)
+
+
+def _count_updates(timer):
+    """From the ``timers.json`` of either trainer."""
+    return sum(
+        child["count"] if name in ("update", "_update_policy") else _count_updates(child)
+        for name, child in timer.get("children", {}).items()
     )
 
 

@@ -28,10 +28,10 @@ def players(peer):
 
 
 def threading(_):
-    """Slow players with long updates, and players whose steps take 0 to 20 ms."""
+    """A slow player with long updates, and four that wait 10 ms a step, but for one that waits 50."""
     for title, name, steps, count, delay in [
         ("long updates", "gridworld", 3000, 1, ["--delay", 0.01]),
-        ("uneven players", "ball", 14_000, 4, ["--jitter", 0.02]),
+        ("one slow player", "ball", 14_000, 4, ["--delay", 0.01, "--first-is-slow"]),
     ]:
         plain, threaded = (
             measure(
@@ -43,9 +43,10 @@ def threading(_):
 
 
 def agents(_):
-    config = replace(WORKLOADS["crowd"], steps=420_000).config()
+    """Timed late, since at first many agents' rows wait in open segments and cost no update."""
+    config = replace(WORKLOADS["crowd"], steps=900_000).config()
     few, many = (
-        1e6 / measure(OURS, "crowd", config, player_arguments=["--agents", count]).rate for count in (500, 5000)
+        1e6 / measure(OURS, "crowd", config, player_arguments=["--agents", count]).late_rate for count in (500, 5000)
     )
     print(f"microseconds a decision: {few:.1f} with 500 agents, {many:.1f} with 5,000: {many / few:.2f}x")
 
@@ -60,12 +61,15 @@ def length(_):
 
 
 def cartpole(_):
+    import torch
     from stable_baselines3 import PPO
     from stable_baselines3.common.env_util import make_vec_env
 
     from unity_gym_ppo import UnityPPO
 
-    shared, rates = {"n_steps": 256, "batch_size": 64, "n_epochs": 10, "device": "cpu"}, {UnityPPO: [], PPO: []}
+    torch.set_num_threads(1)  # The faster choice for SB3 at this size.
+    shared = {"n_steps": 256, "batch_size": 64, "n_epochs": 10, "max_grad_norm": 0.5, "device": "cpu"}
+    rates = {UnityPPO: [], PPO: []}
     for seed in range(3):
         for algorithm, network in ((UnityPPO, {"hidden_units": 64}), (PPO, {"net_arch": [64, 64]})):
             model = algorithm("MlpPolicy", make_vec_env("CartPole-v1", 8), seed=seed, policy_kwargs=network, **shared)

@@ -1,6 +1,7 @@
 """This trainer, mlagents-learn and one that only answers, in turns, on the same player and YAML over the real protocol.
 
-The player counts decisions and time, so updates count. Each figure is the median over the seeds.
+The player counts decisions and time, so updates count. Each ratio is of the medians over the seeds.
+A time of inf means that the target was not reached.
 """
 
 import argparse
@@ -50,10 +51,9 @@ def main():
         print(f"{workload.title} (ours, mlagents-learn)")
         print(f"  decisions/s   {ours['rate']:,.0f}, {peer['rate']:,.0f}: {ours['rate'] / peer['rate']:.2f}x", end=" ")
         print(f"({min(ratios):.1f} to {max(ratios):.1f} by seed); only answering {zeros['rate']:,.0f}")
-        print(
-            f"  s to target   {ours['to_target']:.1f}, {peer['to_target']:.1f}: "
-            f"{peer['to_target'] / ours['to_target']:.1f}x"
-        )
+        for title, field in {"s to target": "to_target", "updates": "updates"}.items():
+            by_seed = (" ".join(f"{getattr(one, field):.3g}" for one in runs[trainer]) for trainer in ("ours", "peer"))
+            print(f"  {title:13} {', '.join(by_seed)}: {peer[field] / ours[field]:.2f}x")
         print(f"  peak MB       {ours['memory']:.0f}, {peer['memory']:.0f}")
         print(f"  s to start    {ours['start']:.1f}, {peer['start']:.1f}", flush=True)
     if options.chart:

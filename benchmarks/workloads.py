@@ -104,7 +104,7 @@ WORKLOADS = {
     "crowd": Workload(
         "512 agents",
         stand_in(vector_sensor(8), ActionSpec(2, ()), 512, 64),
-        104_000,
+        226_000,
         0.535,
         {"batch_size": 2048, "buffer_size": 40_960},
         {"normalize": True},
@@ -113,7 +113,7 @@ WORKLOADS = {
     "crawler": Workload(
         "Crawler, 10 agents",
         stand_in(vector_sensor(158), ActionSpec(20, ()), 10, 100),
-        24_500,
+        42_500,
         0.53,
         {"batch_size": 2048, "buffer_size": 20_480},
         {"normalize": True, "hidden_units": 512, "num_layers": 3},
@@ -160,4 +160,8 @@ def _encode_once(pixels):
 
 if __name__ == "__main__":
     wire_writer.encode_png = lambda image: _encode_once(image.tobytes())
-    sys.exit(player.main([f"__main__:{sys.argv[1]}", *sys.argv[2:]]))
+    name, *arguments = sys.argv[1:]
+    if "--first-is-slow" in arguments:  # A player can tell which it is by the name of its log.
+        arguments.remove("--first-is-slow")
+        arguments += ["--delay", "0.05"] * any("Player-0" in argument for argument in arguments)
+    sys.exit(player.main([f"__main__:{name}", *arguments]))

@@ -67,6 +67,14 @@ def test_it_acts_and_takes_gradients_as_autograd_does(seed):
     torch.testing.assert_close(terms, {**expected_terms, "loss": loss}, atol=1e-4, rtol=1e-5)
 
 
+def test_a_wide_network_acts_alike_on_few_rows():
+    policy, rng = make_policy(ActionSpec(3, (4,)), hidden_units=512), np.random.default_rng(0)
+    observations = random_observations(policy, 10, rng)
+    chosen, log_probs = map(torch.from_numpy, NumpyPolicy(policy).act(observations, rng)[:2])
+    distribution, _ = policy._step(as_tensors(observations), None)
+    torch.testing.assert_close(log_probs, distribution.log_prob_parts(chosen), atol=1e-4, rtol=0)
+
+
 def test_it_samples_from_the_distribution():
     policy = make_policy(ActionSpec(1, (3,)))
     policy.action_head.logits.bias.data = torch.tensor([0.0, 5, 1])

@@ -1,13 +1,17 @@
 import threading
+import time
+from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
+from mlagents_envs.exception import UnityCommunicationException
 from stable_baselines3.common.evaluation import evaluate_policy
 
 from tests.helpers import needs_shell, quick_config, quick_model, record_expert, weights, write_build
 from tests.rewards.test_signals import changed, every_module, state_of
 from unity_gym_ppo import RewardSignal, UnityPPO, UnityVecEnv, train
+from unity_gym_ppo.envs.connection import UnityConnection
 
 
 def test_play_goes_on_during_an_update_and_sees_only_whole_ones():
@@ -65,6 +69,97 @@ def test_every_module_learns_on_the_thread_and_an_error_there_is_raised(tmp_path
         quick_model(UnityVecEnv("scene:cue"), Broken, threaded=True).learn(10_000)
 
 
+def test_a_subclass_trains_its_own_modules_on_the_double_and_an_instances_loss_is_refused():
+    class WithHelper(UnityPPO):
+        def _setup_model(self):
+            super()._setup_model()
+            self.helper = torch.nn.Linear(1, 1)
+
+        def _get_torch_save_params(self):
+            return [*super()._get_torch_save_params()[0], "helper"], []
+
+        def compute_loss(self, batch, coefficients):
+            self.helper.bias.data += 1
+            is_live.append(self.helper is model.helper)
+            return super().compute_loss(batch, coefficients)
+
+    model, is_live = quick_model(UnityVecEnv("scene:cue"), WithHelper, threaded=True), []
+    before = model.helper.bias.item()
+    model.learn(10_000, lambda *_: model.num_timesteps < 300)
+    assert (any(is_live), model.helper.bias.item()) == (False, pytest.approx(before + len(is_live)))
+    model.compute_loss = model.compute_loss
+    with pytest.raises(ValueError, match="override compute_loss in a subclass"):
+        model.learn(100)
+
+
+def test_weights_that_are_set_during_an_update_stay():
+    def set_and_stop(*_):
+        if model._training[1]._iteration:
+            model.set_parameters(other.get_parameters())
+        return not model._training[1]._iteration
+
+    model, other = (quick_model(UnityVecEnv("scene:cue"), threaded=True, seed=seed) for seed in (0, 1))
+    assert weights(model.learn(1000, set_and_stop)).equal(weights(other))
+
+
+def test_a_signal_that_overflows_leaves_a_model_that_can_be_saved(tmp_path):
+    class Overflowing(RewardSignal):
+        def __init__(self, *spaces):
+            super().__init__(*spaces)
+            self.register_buffer("scale", torch.ones(()))
+
+        def update_statistics(self, transitions):
+            self.scale *= torch.inf
+
+        def forward(self, transitions):
+            return transitions.rewards + self.scale
+
+    model = quick_model(UnityVecEnv("scene:cue"), threaded=True, reward_signals={"own": {"signal_class": Overflowing}})
+    with pytest.raises(FloatingPointError, match="'own' gave a NaN"):
+        model.learn(1000)
+    assert model.signals[0].scale == 1
+
+
+def test_a_busy_base_env_is_heard_before_a_reset_and_finishes_its_step_before_it_is_closed():
+    events = []
+
+    class Lagging(UnityConnection):
+        def __init__(self, worker_id):
+            self.lag = 0.2 * worker_id
+            super().__init__("scene:mirror")
+
+        def step(self):
+            time.sleep(self.lag)
+            super().step()
+            events.append(("step", self.lag))
+            if self.lag and len(events) == 2:
+                raise ZeroDivisionError
+
+        def close(self):
+            events.append(("close", self.lag))
+            super().close()
+
+    with UnityVecEnv(Lagging, n_players=2) as env:
+        assert set(env._pool.step_any({})[env.behavior].agents >> 32) == {0}
+        with pytest.raises(ZeroDivisionError):
+            env.reset()
+        env.reset()
+        env._pool.step_any({})
+    assert [event for event, lag in events if lag] == ["step", "step", "close"]
+
+
+def test_a_player_that_hangs_times_out_while_another_plays_on(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    parameters = {"fault": 1, "once": 1}
+    with UnityVecEnv("player:fragile", n_players=2, max_agents=5, environment_parameters=parameters) as env:
+        for player in env._pool.players:  # Only now, since starting may take longer.
+            player._options = replace(player._options, timeout=1)
+        model = quick_model(env, threaded=True, seed=None)
+        with pytest.raises(UnityCommunicationException, match="sent nothing for 1 s"):
+            model.learn(10**7)
+        assert model.num_timesteps > 300
+
+
 SLOW_SECOND = """
 import runpy, sys
 sys.argv += ["--delay", "0.25"] * any("Player-1" in argument for argument in sys.argv)
@@ -75,12 +170,14 @@ runpy.run_module("unity_gym_ppo.scenes.player", run_name="__main__")
 class Spy(RewardSignal):
     def forward(self, transitions):
         Spy.rows.append(np.hstack([transitions.observations["obs_0"], transitions.next_observations["obs_0"]]))
+        Spy.actions.append(np.hstack([transitions.continuous_actions, transitions.discrete_actions]))
         return transitions.rewards
 
 
 @needs_shell
 def test_a_slow_player_holds_up_no_other_and_misses_no_message(tmp_path):
     build, Spy.rows = write_build(tmp_path / "Game", "-c", SLOW_SECOND, "tests.toy_scenes:Chaos"), []
+    Spy.actions = []
     with UnityVecEnv(build, n_players=2, seed=0, max_agents=5, log_folder=tmp_path) as env:
         quick_model(env, threaded=True, reward_signals={"spy": {"signal_class": Spy}}).learn(3000)
         rows = np.concatenate(Spy.rows)
@@ -105,9 +202,17 @@ def test_a_slow_player_holds_up_no_other_and_misses_no_message(tmp_path):
             )
             return (1, 7) not in levels
 
-        model = quick_model(env, threaded=True)
+        Spy.rows, Spy.actions = [], []
+        model = quick_model(env, threaded=True, reward_signals={"spy": {"signal_class": Spy}})
         model.learn(50_000, send_once)
         assert {(0, 7), (1, 7)} <= levels
+        # Each agent shows the action that it got.
+        np.testing.assert_allclose(np.concatenate(Spy.rows)[:, 6:11], np.concatenate(Spy.actions), atol=1e-6)
+        env.reset()
+        env._pool.collect_stats()
+        env._pool.step_any({})
+        env.reset()
+        assert env._pool.collect_stats()["Game/SUM"].count == 4, "from the step and the reset of each"
 
 
 def test_a_threaded_run_learns_and_restarts_a_lost_player(tmp_path, monkeypatch):

@@ -21,9 +21,8 @@ class BackgroundUpdate:
         double = self._double
         # Copied in one go, so that each optimizer keeps to its own weights. Recordings are only read, and are shared.
         shared = {id(model): double, **{id(expert): expert for expert in model._teachers.experts}}
-        double.policy, double.signals, double._teachers = copy.deepcopy(
-            (model.policy, model.signals, model._teachers), shared
-        )
+        learned = {"signals", "_teachers", *(name.partition(".")[0] for name in model._learned_parts)}
+        vars(double).update(copy.deepcopy({name: vars(model)[name] for name in learned & vars(model).keys()}, shared))
         double._rng = np.random.default_rng(model._rng.integers(2**62))
         double._logger, double._log = Logger(None, []), model._log.split_off()
         double._threads_for_update = max(model._threads_for_update - 1, 1)

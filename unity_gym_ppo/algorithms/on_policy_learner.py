@@ -12,6 +12,7 @@ from stable_baselines3.common.callbacks import BaseCallback
 
 from unity_gym_ppo.algorithms.background import BackgroundUpdate
 from unity_gym_ppo.algorithms.experience import Experience
+from unity_gym_ppo.algorithms.finite import all_or_nothing
 from unity_gym_ppo.algorithms.numpy_policy import NumpyPolicy
 from unity_gym_ppo.algorithms.steps import StepGrouper
 from unity_gym_ppo.envs.roster import Roll, Roster
@@ -176,7 +177,9 @@ class OnPolicyLearner:
         self._adopt_update()
         is_last = model.num_timesteps >= model._total_timesteps
         if model.threaded and not is_last:
-            self._background = BackgroundUpdate(model, model._rollout())
+            with all_or_nothing({"signals": model.signals}):
+                rollout = model._rollout()
+            self._background = BackgroundUpdate(model, rollout)
         else:
             model.train()
         self.experience.discard_finished(in_place=self._background is None)
@@ -189,6 +192,6 @@ class OnPolicyLearner:
             self._start_rollout()
 
     def _adopt_update(self) -> None:
-        background, self._background = self._background, None
-        if background is not None:
-            background.adopt()
+        if self._background is not None:
+            self._background.adopt()  # An interrupt here leaves it for `abandon_update`.
+            self._background = None

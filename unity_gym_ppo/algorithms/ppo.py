@@ -303,15 +303,15 @@ class UnityPPO(OnPolicyAlgorithm):
         loop, learner = self._training
         known = {"tb_log_name": tb_log_name, "log_interval": log_interval, "reset_num_timesteps": reset_num_timesteps}
         callback = self._start_callback(self._init_callback(callback, progress_bar), torch.get_num_threads(), known)
-        try:
-            with playing():
+        with playing():
+            try:
                 learner.start(callback, log_interval)
                 loop.run()
-        except BaseException:
-            learner.abandon_update()
-            self._training = None  # An exchange may be half stored, so a later call starts from a reset.
-            close_progress_bars(callback)
-            raise
+            except BaseException:
+                self._abandon_update()
+                self._training = None  # An exchange may be half stored, so a later call starts from a reset.
+                close_progress_bars(callback)
+                raise
         self._finish_learning()
         return self
 
@@ -336,9 +336,12 @@ class UnityPPO(OnPolicyAlgorithm):
         )
         return callback
 
+    def _abandon_update(self) -> None:
+        if self._training is not None:
+            self._training[1].abandon_update()
+
     def _finish_learning(self) -> None:
         assert self._training is not None
-        self._training[1].abandon_update()
         if self.summary_freq and self.num_timesteps % self.summary_freq >= self.n_envs:
             self.dump_logs()
         self._training[1].callback.on_training_end()
@@ -486,6 +489,7 @@ class UnityPPO(OnPolicyAlgorithm):
     def set_parameters(
         self, load_path_or_dict: Any, exact_match: bool = True, device: torch.device | str = "auto"
     ) -> None:
+        self._abandon_update()  # Or its results would replace these.
         super().set_parameters(load_path_or_dict, exact_match, device="cpu" if device == "auto" else device)
         self._normalizer_stage = "trained" if self.policy.inputs.has_statistics else "empty"
 
@@ -555,8 +559,10 @@ class UnityPPO(OnPolicyAlgorithm):
         vars(self).update(validate(PPOSettings, {name: getattr(self, name) for name in PPOSettings.model_fields}))
         if self.n_steps is not None and self.buffer_size is not None:
             raise ValueError(f"Pass n_steps ({self.n_steps}) or buffer_size ({self.buffer_size}), not both.")
-        if self.threaded and type(self).train is not UnityPPO.train:
-            raise ValueError("With threaded, updates do not go through train, which this class overrides.")
+        if self.threaded and (type(self).train is not UnityPPO.train or "train" in vars(self)):
+            raise ValueError("With threaded, updates do not go through train, which this model overrides.")
+        if self.threaded and "compute_loss" in vars(self):
+            raise ValueError("With threaded, a copy of the model is trained, so override compute_loss in a subclass.")
         for name in LINEAR_ENDS:
             if callable(getattr(self, name)) and getattr(self, f"{name}_schedule") != "constant":
                 raise ValueError(f"{name} is a function, so it cannot also have {name}_schedule='linear'.")

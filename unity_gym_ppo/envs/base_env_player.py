@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Mapping
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,8 @@ from unity_gym_ppo.unity.executor import DaemonExecutor
 from unity_gym_ppo.unity.layout import SensorLayout, ambiguous_layouts
 from unity_gym_ppo.unity.player import Exchange, Player
 from unity_gym_ppo.unity.reports import Reports
+
+_SECONDS_TO_FINISH = 5.0  # For a step that is under way at closing.
 
 
 class BaseEnvPlayer(Player):
@@ -68,6 +70,8 @@ class BaseEnvPlayer(Player):
     def close(self) -> None:
         env, self._env = self._env, None
         if env is not None:
+            if self._running is not None:
+                wait([self._running], _SECONDS_TO_FINISH)
             env.close()
             if self._executor is not None:
                 self._executor.shutdown()

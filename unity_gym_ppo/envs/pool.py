@@ -136,6 +136,9 @@ class PlayerPool(Stream):
 
     def reset(self) -> dict[str, Reports]:
         self._require_open()
+        if self._busy and self.reports is not None:  # `step_any` left them at work, and they may have news or errors.
+            self._advance_clock()
+            self._receive(sorted(self._busy))
         if (
             self._next_seed is not None
             and self._maker.can_restart
@@ -239,6 +242,7 @@ class PlayerPool(Stream):
         self._has_played = self._is_fresh = False
         self._advance_clock()
         self._checked.clear()
+        self._busy.clear()
         self.players = []
         try:
             for index, seed in enumerate(seeds):

@@ -94,7 +94,11 @@ class Director:
         if is_editor or pool.can_restart:
             pool.on_player_lost = self._wait_for_play if is_editor else self._budget.spend
         with playing():
-            self._loop.run(self._between_exchanges)
+            try:
+                self._loop.run(self._between_exchanges)
+            finally:  # While the threads are still set for playing, since an update restores them to that.
+                for trainee in self.trainees.values():
+                    trainee.model._abandon_update()
 
     def save(self) -> None:
         """Write all that a stop leaves behind. Every behavior's checkpoint comes before anything that could fail."""
