@@ -3,6 +3,7 @@
 import argparse
 import os
 import statistics
+import sys
 import time
 from dataclasses import replace
 
@@ -40,6 +41,26 @@ def threading(_):
             for flag in (False, True)
         )
         print(f"{title}: {plain:,.0f}/s, threaded {threaded:,.0f}/s: {threaded / plain:.2f}x")
+
+
+def ranks(_):
+    """Under torchrun, each with one player that waits 10 ms a step."""
+
+    def rate(count):
+        torchrun = [
+            sys.executable,
+            "-m",
+            "torch.distributed.run",
+            f"--nproc-per-node={count}",
+            "--master-addr=127.0.0.1",
+            *OURS[1:],
+        ]
+        return measure(
+            torchrun, "ball", replace(WORKLOADS["ball"], steps=26_400).config(), player_arguments=["--delay", 0.01]
+        ).rate
+
+    one, two = rate(1), rate(2)
+    print(f"one rank {one:,.0f}/s, two {two:,.0f}/s: {two / one:.2f}x")
 
 
 def agents(_):
@@ -80,7 +101,7 @@ def cartpole(_):
 
 
 if __name__ == "__main__":
-    checks = {check.__name__: check for check in (players, threading, agents, length, cartpole)}
+    checks = {check.__name__: check for check in (players, threading, ranks, agents, length, cartpole)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--checks", nargs="+", choices=list(checks), default=list(checks))
     parser.add_argument("--mlagents-learn", type=os.path.abspath, help="that program, to compare its players with")

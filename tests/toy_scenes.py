@@ -380,6 +380,13 @@ class Keeper(OtherSide):
     spec = BehaviorSpec([vector_sensor(1)], ActionSpec(0, (2,)))
 
 
+class Shy(LateCue):
+    """Appears in the game of rank 1 alone."""
+
+    def asking(self, tick):
+        return super().asking(tick) if os.environ["RANK"] == "1" else self.seats[:0]
+
+
 def _is_scene(value):
     parts = value if isinstance(value, tuple) else (value,)
     return all(isinstance(part, type) and issubclass(part, Toy) for part in parts)
@@ -388,6 +395,7 @@ def _is_scene(value):
 EarlyAndLate = (Early, Late)
 EarlyAndChaos = (Early, Chaos)
 EarlyAndDiscreteChaos = (Early, DiscreteChaos)
+OneSided = (Level, Shy)
 TwoTasks = (Both, LateCue)
 Teams = (Sides, OtherSide)
 UnequalTeams = (Sides, Keeper)

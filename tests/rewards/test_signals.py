@@ -11,6 +11,7 @@ from stable_baselines3.common.logger import Logger
 from tests import toy_scenes
 from tests.helpers import quick_model, record_expert
 from unity_gym_ppo import RewardSignal, UnityPPO, UnityVecEnv, record_demo
+from unity_gym_ppo.algorithms import rollout as rollout_module
 from unity_gym_ppo.algorithms.rollout import Rollout
 from unity_gym_ppo.scenes import catalog
 from unity_gym_ppo.scenes.scene import vector_sensor
@@ -32,6 +33,17 @@ def state_of(model):
     return dict(walk(model.get_parameters(), ""))
 
 
+def test_more_minibatches_move_no_more_experience_to_the_device(monkeypatch):
+    def transfers(batch_size):
+        moved = []
+        monkeypatch.setattr(rollout_module, "to_device", lambda array, _: moved.append(1) or torch.as_tensor(array))
+        settings = {"reward_signals": {"curiosity": {}}, "policy_kwargs": {"memory_size": 4, "sequence_length": 4}}
+        quick_model(UnityVecEnv("scene:cue"), batch_size=batch_size, **settings).learn(1)
+        return len(moved)
+
+    assert transfers(4) == transfers(64) > 0
+
+
 def changed(before, after):
     return {path for path in after if before.get(path) != after[path]}
 
@@ -43,7 +55,7 @@ def paid(monkeypatch):
 
     def spy(rollout, *arguments):
         build(rollout, *arguments)
-        updates.append((rollout.rewards[:, 0], rollout.transitions(rollout.rows)))
+        updates.append((rollout.rewards[:, 0], rollout.transitions(torch.from_numpy(rollout.rows))))
 
     monkeypatch.setattr(Rollout, "__init__", spy)
     return updates

@@ -11,12 +11,22 @@ from tests.toy_scenes import NAMES
 
 
 @contextlib.contextmanager
-def command(config, *arguments, setup="", **options):
+def command(config, *arguments, setup="", launcher=(), **options):
     """``setup`` runs in that process first, as a module of the user's would."""
     Path("run.yaml").write_text(yaml.safe_dump(config))
     toys = {name: f"tests.toy_scenes:{attribute}" for name, attribute in NAMES.items()}
     Path("setup_run.py").write_text(f"from unity_gym_ppo.scenes import catalog\ncatalog.SCENES.update({toys})\n{setup}")
-    line = [sys.executable, "-m", "unity_gym_ppo", "train", "run.yaml", "--import", "setup_run", *map(str, arguments)]
+    line = [
+        sys.executable,
+        *launcher,
+        "-m",
+        "unity_gym_ppo",
+        "train",
+        "run.yaml",
+        "--import",
+        "setup_run",
+        *map(str, arguments),
+    ]
     options = {
         "stdin": subprocess.DEVNULL,
         "stdout": subprocess.PIPE,
@@ -28,7 +38,7 @@ def command(config, *arguments, setup="", **options):
         try:
             yield process
         finally:
-            process.kill()
+            process.terminate() if launcher else process.kill()  # torchrun must get to end its workers.
 
 
 def read_until(process, text):

@@ -330,7 +330,7 @@ def test_a_lost_player_is_restarted_and_only_its_episodes_are_cut(fault, monkeyp
 
     def spy(rollout, *arguments):
         build(rollout, *arguments)
-        batch = rollout.transitions(rollout.rows)
+        batch = rollout.transitions(torch.from_numpy(rollout.rows))
         trained.append(
             np.column_stack([batch.observations["obs_0"], batch.next_observations["obs_0"], batch.terminated])
         )

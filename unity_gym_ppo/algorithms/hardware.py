@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from threadpoolctl import threadpool_limits
 
+from unity_gym_ppo._launch import launch
 from unity_gym_ppo.networks.inputs import SensorInputs
 
 # Below this many multiplications in a minibatch, handing work to other threads costs more than it saves.
@@ -37,11 +38,18 @@ def check_device(device: torch.device | str) -> torch.device:
         raise ValueError(f"Unknown device {device!r}. Choices: 'auto', 'cpu', 'cuda', 'cuda:1', 'mps', ...") from None
     if checked.type == "cuda" and not torch.cuda.is_available():
         warnings.warn(f"The device {str(device)!r} is not available, so the CPU is used.", stacklevel=3)
-    return checked
+    return _own_gpu() if checked == torch.device("cuda") and torch.cuda.is_available() else checked
+
+
+def _own_gpu() -> torch.device:
+    """Under torchrun, each process of a machine takes another."""
+    return torch.device("cuda", launch().local_rank) if launch().size > 1 else torch.device("cuda")
 
 
 def choose_device(network: torch.nn.Module, batch_size: int) -> torch.device:
-    return torch.device("cuda" if _work(network, batch_size) >= _WORK_FOR_GPU and torch.cuda.is_available() else "cpu")
+    return (
+        _own_gpu() if _work(network, batch_size) >= _WORK_FOR_GPU and torch.cuda.is_available() else torch.device("cpu")
+    )
 
 
 @contextmanager

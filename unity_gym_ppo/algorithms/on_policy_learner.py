@@ -1,8 +1,9 @@
 """An on-policy model's side of the training loop."""
 
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import partial
+from itertools import compress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,11 +14,13 @@ from stable_baselines3.common.callbacks import BaseCallback
 from unity_gym_ppo.algorithms.background import BackgroundUpdate
 from unity_gym_ppo.algorithms.experience import Experience
 from unity_gym_ppo.algorithms.finite import all_or_nothing
+from unity_gym_ppo.algorithms.meetings import Delegate
 from unity_gym_ppo.algorithms.numpy_policy import NumpyPolicy
 from unity_gym_ppo.algorithms.steps import StepGrouper
 from unity_gym_ppo.envs.roster import Roll, Roster
 from unity_gym_ppo.envs.spaces import MASK_KEY
 from unity_gym_ppo.envs.stream import Stream
+from unity_gym_ppo.unity.builtin_channels import Stat
 from unity_gym_ppo.unity.reports import Reports
 
 if TYPE_CHECKING:
@@ -45,11 +48,14 @@ class OnPolicyLearner:
         self._steps = StepGrouper(model.n_envs, model.policy.action_layout)
         self._unseen_info_keys = set(model._teachers.info_keys)
         self.finished, self.deterministic = True, False
-        self.collect_stats = partial(stream.collect_stats, stats_reader)
+        self.collect_stats: Callable[[], dict[str, Stat]] = partial(stream.collect_stats, stats_reader)
         #: Whether callbacks get each step's actions, rewards and observations. Set it before the first exchange.
         self.gives_details = True
         self._background: BackgroundUpdate | None = None
         self._shortcut: NumpyPolicy | None = None
+        self._reports: Any = None
+        #: With several ranks, it counts the steps and starts the updates.
+        self.delegate = Delegate(self, model._ranks) if model._ranks.size > 1 else None
 
     def start(self, callback: BaseCallback, log_interval: int | None) -> None:
         """Begin a call of ``learn``."""
@@ -71,18 +77,21 @@ class OnPolicyLearner:
             if self.experience.n_finished > 2 * model._rows_per_update:  # It plays on while other behaviors learn.
                 self.experience.discard_finished()
             return
+        if self.delegate is not None:
+            step, endings = self._stream.last_step, [{"episode": episode} for episode in roll.episodes]
+            self.delegate.note(len(closed), endings if step is None else list(compress(step["infos"], step["dones"])))
+            return
         if model._normalizer_stage == "empty" and reports.n_deciding:
-            self._policy.inputs.update_statistics(self._sensors(reports), slice(reports.n_ended, None))
-            model._normalizer_stage = "primed"
+            self.prime()
         if self._background is not None and self._background.is_done:
             self._adopt_update()
         for step in self._completed_steps(reports, roll, closed):
-            self._count_step(step)
+            self.count_step(step)
             if self.finished:
                 self._adopt_update()
                 return
         if self.experience.n_finished > model._rows_per_update:
-            self._update()
+            self.update()
 
     @property
     def n_open_episodes(self) -> int:
@@ -91,6 +100,12 @@ class OnPolicyLearner:
     @property
     def waits_for_all(self) -> bool:
         return not self._model.threaded
+
+    def prime(self) -> None:
+        """Give an empty normalizer the decisions that wait, so that the first actions see about the right scale."""
+        if (reports := self._reports) is not None and reports.n_deciding:
+            self._policy.inputs.update_statistics(self._sensors(reports), slice(reports.n_ended, None))
+        self._model._normalizer_stage = "primed"
 
     def abandon_update(self) -> None:
         if self._background is not None:
@@ -149,7 +164,7 @@ class OnPolicyLearner:
             self._steps.add(reports, roll, None)
         return self._steps.whole_steps()
 
-    def _count_step(self, step: dict[str, Any]) -> None:
+    def count_step(self, step: dict[str, Any]) -> None:
         model = self._model
         model.num_timesteps += model.n_envs
         model._lifetime_steps += model.n_envs
@@ -166,7 +181,7 @@ class OnPolicyLearner:
         self.callback.on_rollout_start()
         self._shortcut = self._model._shortcut()
 
-    def _update(self) -> None:
+    def update(self) -> None:
         model = self._model
         self.callback.on_rollout_end()
         while self._unseen_info_keys:

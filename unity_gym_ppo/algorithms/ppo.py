@@ -22,6 +22,7 @@ from stable_baselines3.common.utils import configure_logger, explained_variance,
 from torch import Tensor
 
 from unity_gym_ppo._arguments import check_choice, check_integer
+from unity_gym_ppo._launch import launch
 from unity_gym_ppo.algorithms.archive import Location
 from unity_gym_ppo.algorithms.finite import all_or_nothing
 from unity_gym_ppo.algorithms.float_orders import reconcile_float_orders
@@ -35,11 +36,13 @@ from unity_gym_ppo.algorithms.hardware import (
     torch_threads,
 )
 from unity_gym_ppo.algorithms.loop import TrainingLoop
+from unity_gym_ppo.algorithms.meetings import Meetings
 from unity_gym_ppo.algorithms.numpy_policy import NumpyPolicy, is_stock_network
 from unity_gym_ppo.algorithms.on_policy_learner import OnPolicyLearner
 from unity_gym_ppo.algorithms.persistence import load_model, save_model
 from unity_gym_ppo.algorithms.ppo_loss import approximate_kl, clip_fraction, clipped_policy_loss, clipped_value_loss
 from unity_gym_ppo.algorithms.pretraining import model_for_demo, pretrain
+from unity_gym_ppo.algorithms.ranks import Ranks
 from unity_gym_ppo.algorithms.rollout import Minibatch, Rollout
 from unity_gym_ppo.algorithms.schedules import LINEAR_ENDS, scheduled_value, with_implied
 from unity_gym_ppo.algorithms.stepping import quick_step
@@ -201,7 +204,7 @@ class UnityPPO(OnPolicyAlgorithm):
         self._normalizer_stage = "empty"  # Then "primed" from the first reports, then "trained".
         self._float_orders: dict[str, str] = {}  # How each image sensor that arrives as floats was read in training.
         self._trained_wrappers: list[str] = []
-        self._log = TrainingLog()
+        self._log, self._ranks = TrainingLog(), Ranks()
         self._run_state: dict[str, Any] = {}  # Tensors and plain data that `train` keeps with a model, such as its ELO.
         self._threads_for_update, self._updates_at_start = 1, 0
         self._training: tuple[TrainingLoop, OnPolicyLearner] | None = None
@@ -306,7 +309,11 @@ class UnityPPO(OnPolicyAlgorithm):
         with playing():
             try:
                 learner.start(callback, log_interval)
-                loop.run()
+                if self._ranks.size == 1:
+                    loop.run()
+                else:
+                    meetings = Meetings(self._ranks, loop.learners)
+                    loop.run(lambda: loop.stream.reports is None or meetings.attend(not learner.finished))
             except BaseException:
                 self._abandon_update()
                 self._training = None  # An exchange may be half stored, so a later call starts from a reset.
@@ -354,7 +361,9 @@ class UnityPPO(OnPolicyAlgorithm):
     def _rollout(self) -> Rollout:
         assert self._training is not None
         with torch_threads(self._threads_for_update):
-            return Rollout(self._training[1].experience, self.policy, self._streams(), self.signals, self.gae_lambda)
+            return Rollout(
+                self._training[1].experience, self.policy, self._streams(), self.signals, self.gae_lambda, self._ranks
+            )
 
     def _update(self, rollout: Rollout) -> None:
         policy = self.policy
@@ -376,8 +385,12 @@ class UnityPPO(OnPolicyAlgorithm):
             with numpy_threads(self._threads_for_update if self._shortcut() else 1):
                 statistics = self._optimize(rollout, coefficients)
             # Only now, so that the update saw what the actor saw. The priming rows are among these.
-            policy.inputs.update_statistics(rollout.stored, rollout.rows, restart=self._normalizer_stage == "primed")
-            taught = self._teachers.finish_update()
+            if self._normalizer_stage == "primed":
+                policy.inputs.forget()
+            with self._ranks.merging_statistics([policy]):
+                if len(rollout.rows):
+                    policy.inputs.update_statistics(rollout.stored, rollout.rows)
+            taught = self._teachers.finish_update(len(rollout.rows))
         for tag, value in taught.items():
             self._log.add(tag, value)
         self._normalizer_stage = "trained"
@@ -411,8 +424,12 @@ class UnityPPO(OnPolicyAlgorithm):
     def _optimize(self, rollout: Rollout, coefficients: Mapping[str, float]) -> dict[str, float]:
         optimizer, history, shortcut = self.policy.optimizer, defaultdict(list), self._shortcut()
         step: Any = optimizer.step
-        for batch in rollout.minibatches(self.batch_size, self.n_epochs, self.normalize_advantage, self._rng):
-            if shortcut is None:
+        for index, batch in enumerate(
+            rollout.minibatches(self.batch_size, self.n_epochs, self.normalize_advantage, self._rng)
+        ):
+            if batch is None:
+                terms: dict[str, Any] = {}
+            elif shortcut is None:
                 optimizer.zero_grad()
                 loss, terms = self.compute_loss(batch, coefficients)
                 loss.backward()
@@ -421,14 +438,18 @@ class UnityPPO(OnPolicyAlgorithm):
                 terms = shortcut.compute_gradients(batch, coefficients, self.vf_coef)
             for name, value in terms.items():
                 history[name].append(value)
-            if self.target_kl is not None and approximate_kl(terms["log_ratios"]) > 1.5 * self.target_kl:
+            moved = approximate_kl(terms["log_ratios"]) if terms and self.target_kl is not None else 0.0
+            everyones = self._ranks.average_gradients(optimizer, len(batch.actions) if batch else 0, moved)
+            if self.target_kl is not None and everyones > 1.5 * self.target_kl:
                 break
             if self.max_grad_norm is not None:
                 torch.nn.utils.clip_grad_norm_(self.policy.parameters(), self.max_grad_norm)
             step()
-            if shortcut is not None and len(history["loss"]) == 1:
+            if shortcut is not None and not index:
                 step = quick_step(optimizer)
-            self._teachers.train_signals(partial(rollout.transitions, batch._rows))
+            self._teachers.train_signals(
+                partial(rollout.transitions, batch._rows) if batch and batch._rows is not None else None
+            )
         statistics = {}
         if "log_ratios" in history:
             log_ratios = torch.cat(history.pop("log_ratios"))
@@ -533,7 +554,9 @@ class UnityPPO(OnPolicyAlgorithm):
         self._check_settings()
         if self.seed is not None:
             check_integer("seed", self.seed, 0, 2**32 - 1)
-        self.set_random_seed(self.seed)
+        # A Unity game tells its ranks apart by itself.
+        rows_before = 0 if unity_env_in(self.env) else launch().rank * self.n_envs
+        self.set_random_seed(None if self.seed is None else (self.seed + rows_before) % 2**32)
         seeds = (
             np.random.SeedSequence(secrets.randbits(64) if self.seed is None else self.seed).generate_state(3).tolist()
         )
@@ -586,6 +609,9 @@ class UnityPPO(OnPolicyAlgorithm):
         if not isinstance(total_timesteps, int | float | np.number) or not 0 <= total_timesteps < np.inf:
             raise ValueError(f"total_timesteps must be a number of at least 0, not {total_timesteps!r}.")
         self._check_settings()
+        self._ranks = Ranks.join()
+        if self.threaded and self._ranks.size > 1:
+            raise ValueError("threaded cannot be used with several ranks, which already play at their own pace.")
         self._teachers.prepare(self._streams())
         if restart or self.ep_info_buffer is None:
             self.ep_info_buffer = deque(maxlen=self._stats_window_size)
@@ -596,7 +622,8 @@ class UnityPPO(OnPolicyAlgorithm):
         self._updates_at_start = self._n_updates
         self._total_timesteps = self.num_timesteps + int(total_timesteps)
         if not self._custom_logger:
-            self._logger = configure_logger(self.verbose, self.tensorboard_log, tb_log_name, restart)
+            outputs = (self.verbose, self.tensorboard_log) if self._ranks.is_leader else (0, None)
+            self._logger = configure_logger(*outputs, tb_log_name, restart)
 
     def _remaining(self) -> float:
         done = self._lifetime_steps / self.max_steps if self.max_steps else self.num_timesteps / self._total_timesteps
@@ -613,11 +640,13 @@ class UnityPPO(OnPolicyAlgorithm):
         return values
 
     def _record_update(self, rollout: Rollout, statistics: dict[str, float]) -> None:
-        statistics["explained_variance"] = explained_variance(rollout.values.ravel(), rollout.returns.ravel())
+        if len(rollout.rows):
+            statistics["explained_variance"] = explained_variance(rollout.values.ravel(), rollout.returns.ravel())
+        statistics = self._ranks.mean_of(statistics, len(rollout.rows))
         if isinstance(log_std := getattr(self.policy.action_head, "log_std", None), Tensor):
             statistics["std"] = log_std.exp().mean().item()
         self._log.add_update(self.logger, statistics)
-        self._log.add_streams(self.policy.streams, rollout)
+        self._log.add_streams(self.policy.streams, rollout, self._ranks)
         self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
 
     def _get_torch_save_params(self) -> tuple[list[str], list[str]]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,8 +12,10 @@ from torch import Tensor, nn
 from unity_gym_ppo.algorithms.experience import Experience
 from unity_gym_ppo.algorithms.gae import estimate_advantages
 from unity_gym_ppo.algorithms.hardware import release_freed_memory
+from unity_gym_ppo.algorithms.ranks import Ranks
 from unity_gym_ppo.algorithms.sequences import unroll_critic
 from unity_gym_ppo.config.settings import StreamSettings
+from unity_gym_ppo.networks.layers import to_device
 from unity_gym_ppo.networks.memory import Sequences
 from unity_gym_ppo.networks.policy import UnityPolicy
 from unity_gym_ppo.networks.sequences import cut_into_sequences, shuffled_batches, spans
@@ -21,6 +24,7 @@ from unity_gym_ppo.rewards.signal import Transitions
 # What one pass without gradients may take, which bounds its memory.
 _ROWS_PER_PASS, _VALUES_PER_PASS = 1024, 2**21
 _VALUES_PER_RELEASE = 2**24
+_ALONE = Ranks()
 
 
 @dataclass
@@ -34,7 +38,7 @@ class Minibatch:
     old_values: Tensor  # [B, S]
     returns: Tensor  # [B, S]
     sequences: Sequences | None = None  # With memory.
-    _rows: np.ndarray | None = None  # [B], of the experience
+    _rows: Tensor | None = None  # [B], of the experience
 
 
 class Rollout:
@@ -56,14 +60,22 @@ class Rollout:
         streams: Mapping[str, StreamSettings],
         signals: nn.ModuleList,
         gae_lambda: float,
+        ranks: Ranks = _ALONE,
     ) -> None:
+        self._ranks = ranks
         self._policy, self._device, self._columns = policy, policy.device, dict(experience.columns)
         self.stored = dict(experience.observations)
-        self._info_keys = experience.info_keys
+        self._info_keys, self._size = experience.info_keys, experience.size
+        self._moved: dict[str, Tensor] = {}
         self.rows, segment_lengths = experience.finished_segments()
         # Without memory, each row is a sequence of its own.
         self._sequence_length = experience.sequence_length
         self._lengths = cut_into_sequences(segment_lengths, self._sequence_length)
+        if not len(self.rows):  # Other ranks have all the experience, and this one must still take part.
+            self.rewards = self.values = self.returns = np.empty((0, len(streams)), np.float32)
+            self.advantages, self._rows_per_pass = np.empty(0, np.float32), 1
+            self._compute_rewards(streams, signals)
+            return
         self._observations = {
             key: self._tensor(column[: experience.size]) for key, column in experience.observations.items()
         }
@@ -86,42 +98,59 @@ class Rollout:
 
     def minibatches(
         self, batch_size: int, n_epochs: int, standardize: bool, rng: np.random.Generator
-    ) -> Iterator[Minibatch]:
+    ) -> Iterator[Minibatch | None]:
         """Shuffle the sequences anew for each epoch.
 
         As in ML-Agents, a short sequence takes up a whole one's room in ``batch_size``, and a last, partial minibatch
-        is left out, unless it is the only one.
+        is left out, unless it is the only one. With several ranks, all their sequences are shuffled as one, and each
+        rank gets its own part of each minibatch, or None.
         """
-        advantages = self.advantages
+        ranks, advantages = self._ranks, self.advantages
+        exact = advantages.astype(np.float64)
+        sums = np.array(ranks.gather([len(self._lengths), len(exact), exact.sum(), np.square(exact).sum()]))
+        first, (count, n_rows, total, squares) = int(sums[: ranks.rank, 0].sum()), sums.sum(axis=0).tolist()
         if standardize:
-            advantages = (advantages - advantages.mean()) / (advantages.std() + 1e-10)
+            mean, spread = total / n_rows, max(squares / n_rows - (total / n_rows) ** 2, 0) ** 0.5
+            advantages = ((exact - mean) / (spread + 1e-10)).astype(np.float32)
+        leaders_rng = ranks.share(rng)
+        rng = rng if ranks.is_leader else leaders_rng
         acted = [self._columns[name][self.rows] for name in ("actions", "log_probs")]
         tensors = [self._tensor(column) for column in (self.rows, *acted, advantages, self.values, self.returns)]
         starts = np.cumsum(self._lengths) - self._lengths
         for _ in range(n_epochs):
-            chosen = shuffled_batches(len(self._lengths), batch_size // self._sequence_length, rng)
-            places = spans(starts[chosen.ravel()], self._lengths[chosen.ravel()])
+            everyones = shuffled_batches(int(count), batch_size // self._sequence_length, rng) - first
+            is_own = (everyones >= 0) & (everyones < len(self._lengths))
+            own = everyones[is_own]
+            chosen = np.split(own, is_own.sum(axis=1).cumsum()[:-1])
+            places = spans(starts[own], self._lengths[own])
             order = self._tensor(places)
-            sizes = self._lengths[chosen].sum(axis=1).tolist()
-            shuffled = (
-                np.split(self.rows[places], np.cumsum(sizes)[:-1]),
-                *(tensor[order].split(sizes) for tensor in tensors),
-            )
-            for picked, cpu_rows, rows, *rest in zip(chosen, *shuffled, strict=True):
+            sizes = np.bincount(is_own.nonzero()[0], self._lengths[own], len(chosen)).astype(int).tolist()
+            first_rows = self._tensor(self.rows[starts[own]]).split(list(map(len, chosen)))
+            shuffled = (tensor[order].split(sizes) for tensor in tensors)
+            for picked, firsts, rows, *rest in zip(chosen, first_rows, *shuffled, strict=True):
+                if not len(picked):
+                    yield None
+                    continue
                 batch = Minibatch(self._gather(rows), *rest)
-                batch._rows = cpu_rows
+                batch._rows = rows
                 if self._policy.memory_size:
-                    actor, critic = (
-                        self._column(name, self.rows[starts[picked]]) for name in ("actor_state", "critic_state")
-                    )
+                    actor, critic = (self._column(name, firsts) for name in ("actor_state", "critic_state"))
                     batch.sequences = Sequences(torch.from_numpy(self._lengths[picked]), actor, critic)
                 yield batch
 
     def _tensor(self, array: np.ndarray) -> Tensor:
-        return torch.from_numpy(array).to(self._device)
+        return to_device(array, self._device)
 
-    def _column(self, name: str, rows: np.ndarray) -> Tensor:
-        return self._tensor(self._columns[name][rows])
+    def _column(self, name: str, rows: Tensor) -> Tensor:
+        """A column moves to the device once, when it is first needed."""
+        if name not in self._moved:
+            self._moved[name] = self._tensor(self._columns[name][: self._size])
+        return self._moved[name].index_select(0, rows)
+
+    @cached_property
+    def _env_actions(self) -> tuple[Tensor, Tensor]:
+        actions = self._policy._to_env_actions(self._columns["actions"][: self._size])
+        return self._tensor(actions.continuous), self._tensor(actions.discrete).long()
 
     def _gather(self, rows: Tensor) -> dict[str, Tensor]:
         self._values_since_release += len(rows) * self._image_size
@@ -143,19 +172,21 @@ class Rollout:
         if memory is not None:
             links, states = self._columns["next_row"], self._columns["critic_state"]
             features = unroll_critic(memory, features, self.rows, self._lengths, links, states, self._tensor)
-            following, _ = memory(following, self._column("critic_state", bootstrap_rows))
+            following, _ = memory(following, self._tensor(states[bootstrap_rows]))
         return policy.value_head(features).cpu().numpy(), policy.value_head(following).cpu().numpy()
 
     def _compute_rewards(self, streams: Mapping[str, StreamSettings], signals: Any) -> np.ndarray:
         rewards = np.empty((len(self.rows), len(streams)), np.float32)
         parts = [slice(start, start + self._rows_per_pass) for start in range(0, len(self.rows), self._rows_per_pass)]
+        rows = self._tensor(self.rows)
         signals.eval()
         if watching := [signal for signal in signals if signal._overrides("update_statistics")]:
-            for transitions in (self.transitions(self.rows[part]) for part in parts):
-                for signal in watching:
-                    signal.update_statistics(transitions)
+            with self._ranks.merging_statistics(watching):
+                for transitions in (self.transitions(rows[part]) for part in parts):
+                    for signal in watching:
+                        signal.update_statistics(transitions)
         for part in parts:
-            transitions = self.transitions(self.rows[part])
+            transitions = self.transitions(rows[part])
             for index, (name, stream) in enumerate(streams.items()):
                 paid = signals[index](transitions)
                 if not isinstance(paid, Tensor):
@@ -170,16 +201,14 @@ class Rollout:
                     raise FloatingPointError(f"The reward signal {name!r} gave a NaN or infinite reward.")
         return rewards
 
-    def transitions(self, rows: Any) -> Transitions:
+    def transitions(self, rows: Tensor) -> Transitions:
         def gather(following: bool) -> dict[str, Tensor]:
-            return self._policy.inputs.as_floats(
-                self._gather(self._column("next_row", rows) if following else self._tensor(rows))
-            )
+            return self._policy.inputs.as_floats(self._gather(self._column("next_row", rows) if following else rows))
 
-        actions = self._policy._to_env_actions(self._columns["actions"][rows])
+        continuous, discrete = (actions.index_select(0, rows) for actions in self._env_actions)
         return Transitions(
-            continuous_actions=self._tensor(actions.continuous),
-            discrete_actions=self._tensor(actions.discrete).long(),
+            continuous_actions=continuous,
+            discrete_actions=discrete,
             rewards=self._column("rewards", rows),
             group_rewards=self._column("group_rewards", rows),
             terminated=self._column("terminated", rows),

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -113,13 +114,13 @@ class Teachers:
         self._warn_of_changes(f"{demo._origin} is used as it was recorded")
         return expert
 
-    def train_signals(self, get_transitions: Callable[[], Transitions]) -> None:
-        """One step on a minibatch for every signal that learns."""
+    def train_signals(self, get_transitions: Callable[[], Transitions] | None) -> None:
+        """One step on a minibatch for every signal that learns. None stands for a rank with no part of it."""
         if self.signal_optimizer is None:
             return
-        transitions = get_transitions()
+        transitions = get_transitions() if get_transitions else None
         self.signal_optimizer.zero_grad()
-        for name, signal in self._learning.items():
+        for name, signal in self._learning.items() if transitions else ():
             result = signal.compute_loss(transitions)
             if not (isinstance(result, tuple) and len(result) == 2):
                 raise TypeError(f"compute_loss of the reward signal {name!r} must return a loss and a dict of scalars.")
@@ -127,12 +128,17 @@ class Teachers:
             loss.backward()
             for tag, value in terms.items():
                 self._terms[tag].append(torch.as_tensor(value).detach())
+        self._model._ranks.average_gradients(self.signal_optimizer, len(transitions.rewards) if transitions else 0)
         self.signal_optimizer.step()
 
-    def finish_update(self) -> dict[str, float]:
+    def finish_update(self, n_rows: int = 1) -> dict[str, float]:
         """Clone, if that is on. Returns the update's means by TensorBoard tag."""
         terms, self._terms = self._terms, defaultdict(list)
-        means = {tag: float(sum(values) / len(values)) for tag, values in terms.items()}
+        ranks = self._model._ranks
+        means = ranks.mean_of({tag: float(sum(values) / len(values)) for tag, values in terms.items()}, n_rows)
+        if self._model.signals.state_dict():
+            # Their weights agree, but whatever else they keep has followed each rank's own rows.
+            ranks.share_state({"signals": self._model.signals}, int(np.argmax(ranks.gather(n_rows))))
         if (settings := self._cloning) is None or self.cloning_optimizer is None:
             return means
         model, [group] = self._model, self.cloning_optimizer.param_groups
@@ -142,9 +148,14 @@ class Teachers:
                 model.policy, self.cloning_optimizer, self._cloned, *sizes, model._rng, settings.samples_per_update
             )
             means["Losses/Pretraining Loss"] = sum(losses) / len(losses)
+            ranks.share_state(
+                {"policy": model.policy, "optimizer": self.cloning_optimizer}
+            )  # Each shuffled its own way.
         # Only afterwards, as in ML-Agents, so that the first update clones however few `steps` there are.
         remaining = max(0.0, 1 - model._lifetime_steps / settings.steps) if settings.steps else 1.0
-        group["lr"] = scheduled_value("learning_rate", self._cloning_rate(settings), "linear", remaining)
+        self.cloning_optimizer.param_groups[0]["lr"] = scheduled_value(
+            "learning_rate", self._cloning_rate(settings), "linear", remaining
+        )
         return means
 
     def _cloning_rate(self, settings: CloningSettings) -> float:

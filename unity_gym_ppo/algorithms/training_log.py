@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from stable_baselines3.common.logger import Logger
 
+from unity_gym_ppo.algorithms.ranks import Ranks
 from unity_gym_ppo.algorithms.rollout import Rollout
 from unity_gym_ppo.unity.builtin_channels import Aggregation, Stat
 
@@ -57,12 +58,14 @@ class TrainingLog:
         if "entropy" in statistics:
             logger.record("train/entropy_loss", -statistics["entropy"])
 
-    def add_streams(self, names: Iterable[str], rollout: Rollout) -> None:
+    def add_streams(self, names: Iterable[str], rollout: Rollout, ranks: Ranks) -> None:
+        own = len(rollout.values), rollout.values.sum(axis=0), rollout.rewards.sum(axis=0)
+        count, values, rewards = map(np.add.reduce, zip(*ranks.gather(own), strict=True))
         for index, name in enumerate(names):
             title = name.capitalize()
-            self.add(f"Policy/{title} Value Estimate", rollout.values[:, index].sum(), len(rollout.values))
+            self.add(f"Policy/{title} Value Estimate", values[index], count)
             # Per episode, as in ML-Agents: everything paid, over the episodes that ended meanwhile.
-            self.add(f"Policy/{title} Reward", rollout.rewards[:, index].sum(), self._unpaid_episodes)
+            self.add(f"Policy/{title} Reward", rewards[index], self._unpaid_episodes)
         self._unpaid_episodes = 0
 
     def write(self, logger: Logger, game_stats: Mapping[str, Stat]) -> None:

@@ -16,6 +16,7 @@ from mlagents_envs.exception import (
 )
 
 from unity_gym_ppo._arguments import check_choice, check_integer
+from unity_gym_ppo._launch import launch
 from unity_gym_ppo.envs.drivers import Driver, Predictor
 from unity_gym_ppo.envs.sources import Source, resolve_source
 from unity_gym_ppo.envs.spaces import describe_sizes
@@ -66,7 +67,6 @@ class PlayerPool(Stream):
         self.policy_for: Callable[[str], Predictor | None] = lambda name: None
         #: Called with a lost player's index and the error. If it returns, that player is started again.
         self.on_player_lost: Callable[[int, Exception], None] | None = None
-        self._n_restarts = 0
         self._doorbell = threading.Event()
         self._busy: set[int] = set()  # The players that have their actions, and have not been heard since.
         self._unheard = [b""] * n_players  # The side data that came while each was busy.
@@ -92,7 +92,8 @@ class PlayerPool(Stream):
         if seed is not None:
             check_integer("seed", seed, 0)
         self._next_seed = secrets.randbelow(_SEEDS) if seed is None else int(seed)
-        return [(self._next_seed + index) % _SEEDS for index in range(self.n_players)]
+        first = self._next_seed + launch().rank * self.n_players  # No two players of any ranks share a seed.
+        return [(first + index) % _SEEDS for index in range(self.n_players)]
 
     def set_parameters(self, values: Mapping[str, Any]) -> None:
         self.require_side_channels("environment parameters")
@@ -293,8 +294,7 @@ class PlayerPool(Stream):
         while True:
             self.players[index].close()
             self.on_player_lost(index, error)
-            self._n_restarts += 1
-            self._player_seeds[index] = seed = (self._player_seeds[index] + self.n_players * self._n_restarts) % _SEEDS
+            self._player_seeds[index] = seed = zlib.crc32(f"after {self._player_seeds[index]}".encode()) % _SEEDS
             self._checked = {pair for pair in self._checked if pair[0] != index}
             self._drivers = {pair: driver for pair, driver in self._drivers.items() if pair[0] != index}
             self.lost_players = [*self.lost_players, index]
@@ -331,7 +331,7 @@ class PlayerPool(Stream):
             self._switchboard.deliver(side_data)
             for name, reports in self._latest[index].items():
                 reports.agents = agent_keys(index, reports.agents)
-                if name not in self.specs:
+                if name not in self._health:
                     self.specs[name] = player.specs[name]
                     self._health[name] = HealthCheck(name, player.specs[name])
                     self.on_new_behavior(name)

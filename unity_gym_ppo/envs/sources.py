@@ -5,12 +5,13 @@ import inspect
 import os
 import sys
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 from mlagents_envs.base_env import BaseEnv
 
 from unity_gym_ppo._arguments import check_integer
+from unity_gym_ppo._launch import launch
 from unity_gym_ppo.envs.base_env_player import BaseEnvPlayer
 from unity_gym_ppo.scenes import catalog
 from unity_gym_ppo.scenes.academy import Academy, scene_arguments
@@ -44,6 +45,13 @@ def resolve_source(source: Source, n_players: int, options: LaunchOptions) -> Pl
     if n_players > 1 and (source is None or isinstance(source, BaseEnv)):
         what, remedy = ("The Editor", "a build") if source is None else ("A BaseEnv", "a function that makes one")
         raise ValueError(f"{what} is a single player, so n_players={n_players} needs {remedy} instead.")
+    if (own := launch()).size > 1:
+        if source is None:
+            raise ValueError("The Editor is a single player, so it cannot serve several ranks. Use a build.")
+        logs = options.log_folder and os.path.join(options.log_folder, f"rank-{own.rank}")
+        options = replace(
+            options, base_port=options.base_port and options.base_port + own.local_rank * n_players, log_folder=logs
+        )
     if source is None:
         return PlayerMaker(lambda index, seed: WirePlayer(None, index, seed, options), can_restart=False)
     if isinstance(source, BaseEnv):
@@ -80,7 +88,7 @@ def _factory_maker(factory: Callable[..., BaseEnv], n_players: int, options: Lau
 
     def start(index: int, seed: int) -> Player:
         # `UnityEnvironment`'s own argument names, so that a `partial` of it works as it stands.
-        offered = {"worker_id": index + bound.get("worker_id", 0), "seed": seed}
+        offered = {"worker_id": index + launch().local_rank * n_players + bound.get("worker_id", 0), "seed": seed}
         env = factory(**{name: value for name, value in offered.items() if name in accepted})
         if not isinstance(env, BaseEnv):
             raise TypeError(f"The source {factory!r} returned {env!r}, which is not an mlagents_envs BaseEnv.")

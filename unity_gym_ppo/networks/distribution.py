@@ -8,7 +8,7 @@ from mlagents_envs.base_env import ActionSpec
 from torch import Tensor
 
 from unity_gym_ppo.networks.heads import ActionParameters
-from unity_gym_ppo.networks.layers import side_by_side
+from unity_gym_ppo.networks.layers import side_by_side, to_device
 
 #: A Gaussian sample reaches the env limited to this many units, and divided by it.
 SAMPLE_LIMIT = 3.0
@@ -57,12 +57,12 @@ class ActionDistribution:
     def sample(self) -> Tensor:
         parts = []
         if self.mean is not None:
-            noise = torch.randn(self.mean.shape, generator=self._generator).to(self.mean.device)
+            noise = to_device(torch.randn(self.mean.shape, generator=self._generator), self.mean.device)
             parts.append(self.mean.addcmul(noise, self.std))
         for log_probs in self.branches:
             # The Gumbel trick. The floor keeps the noise far smaller than the gap to a masked action.
             waits = torch.empty(log_probs.shape).exponential_(generator=self._generator).clamp_min_(1e-30)
-            parts.append((log_probs - waits.log_().to(log_probs.device)).argmax(dim=1, keepdim=True).float())
+            parts.append((log_probs - to_device(waits.log_(), log_probs.device)).argmax(dim=1, keepdim=True).float())
         return side_by_side(parts)
 
     def mode(self) -> Tensor:

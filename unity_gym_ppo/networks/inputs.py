@@ -81,12 +81,17 @@ class SensorInputs(nn.Module):
         """One-hot encode and scale."""
         return {key: self._as_floats(key, observations[key]) for key in self.shapes}
 
+    def forget(self) -> None:
+        for normalizer in self.normalizers:
+            assert isinstance(normalizer, Normalizer)
+            normalizer.forget()
+
     def update_statistics(self, observations: Mapping[str, Any], rows: Any, restart: bool = False) -> None:
         """Move the normalizers by the given rows, after forgetting everything if ``restart``."""
+        if restart:
+            self.forget()
         for key, normalizer in zip(self._normalized, self.normalizers, strict=True):
             assert isinstance(normalizer, Normalizer)
-            if restart:
-                normalizer.forget()
             normalizer.update(self._as_floats(key, torch.as_tensor(observations[key][rows])))
 
     def _check_keys(self, settings: NetworkSettings) -> None:

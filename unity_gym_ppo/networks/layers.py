@@ -5,8 +5,9 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 _initializing = threading.RLock()
 
@@ -42,3 +43,8 @@ def swish_layers(n_in: int, width: int, depth: int, std: float | None = None) ->
 
 def side_by_side(parts: list[torch.Tensor]) -> torch.Tensor:
     return parts[0] if len(parts) == 1 else torch.cat(parts, dim=1)
+
+
+def to_device(values: np.ndarray | Tensor, device: torch.device) -> Tensor:
+    """From the CPU. CUDA stages such a copy at once, so nothing need wait for the work that the GPU has queued."""
+    return torch.as_tensor(values).to(device, non_blocking=device.type == "cuda")

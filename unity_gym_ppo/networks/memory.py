@@ -7,6 +7,8 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 from torch.overrides import wrap_torch_function
 
+from unity_gym_ppo.networks.layers import to_device
+
 
 class Sequences(NamedTuple):
     """How the N rows of a batch form Q sequences that lie end to end."""
@@ -59,6 +61,6 @@ def _pad(inputs: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
     """Returns [longest, Q, n_in], and each row's place in its first two axes, flattened."""
     count, sequence = len(lengths), torch.repeat_interleave(lengths)
     time = torch.arange(len(inputs)) - (lengths.cumsum(0) - lengths)[sequence]
-    places = (time * count + sequence).to(inputs.device)
+    places = to_device(time * count + sequence, inputs.device)
     padded = inputs.new_zeros(int(lengths.max()) * count, inputs.shape[1]).index_copy(0, places, inputs)
     return padded.unflatten(0, (-1, count)), places

@@ -6,7 +6,7 @@ import numpy as np
 def cut_into_sequences(segment_lengths: np.ndarray, sequence_length: int) -> np.ndarray:
     """The lengths of the sequences: each segment gives whole ones, then a shorter one for what is left."""
     counts = -(-segment_lengths // sequence_length)
-    lengths = np.full(counts.sum(), sequence_length)
+    lengths = np.full(counts.sum(), sequence_length, np.intp)
     lengths[np.cumsum(counts) - 1] = segment_lengths - (counts - 1) * sequence_length
     return lengths
 

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from unity_gym_ppo.demos.demonstrations import Demonstrations
 from unity_gym_ppo.envs.spaces import MASK_KEY, ActionLayout, sensor_spaces
+from unity_gym_ppo.networks.layers import to_device
 
 
 class Expert:
@@ -42,9 +43,9 @@ class Expert:
     def observations(self, rows: np.ndarray, device: torch.device) -> dict[str, Tensor]:
         """As experience holds them: images may be bytes, and there is a mask if there are discrete actions."""
         masks: Mapping[str, np.ndarray] = {MASK_KEY: self.demo.action_masks} if self.demo.action_masks.size else {}
-        return {key: torch.from_numpy(column[rows]).to(device) for key, column in {**self.columns, **masks}.items()}
+        return {key: to_device(column[rows], device) for key, column in {**self.columns, **masks}.items()}
 
     def actions(self, rows: np.ndarray, device: torch.device) -> tuple[Tensor, Tensor]:
         """The continuous actions as the game got them, and the int64 choices."""
         continuous, discrete = self.demo.continuous_actions[rows], self.demo.discrete_actions[rows]
-        return torch.from_numpy(continuous).to(device), torch.from_numpy(discrete).to(device).long()
+        return to_device(continuous, device), to_device(discrete, device).long()

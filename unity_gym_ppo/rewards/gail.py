@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from unity_gym_ppo.config.settings import DemoSource, GailSettings
 from unity_gym_ppo.networks.body import Body
 from unity_gym_ppo.networks.inputs import SensorInputs
-from unity_gym_ppo.networks.layers import dense, xavier
+from unity_gym_ppo.networks.layers import dense, to_device, xavier
 from unity_gym_ppo.rewards.built_in import BuiltInSignal, SignalContext
 from unity_gym_ppo.rewards.expert import Expert
 from unity_gym_ppo.rewards.signal import Transitions
@@ -91,7 +91,7 @@ class GailSignal(BuiltInSignal):
         """Drawn with replacement, so that a recording may be shorter than a minibatch."""
         rows, device = torch.randint(len(self._expert), (count,), generator=self.generator).numpy(), self._device
         sensors = self.inputs.as_floats(self._expert.observations(rows, device))
-        dones = torch.from_numpy(self._expert.demo.dones[rows]).to(device)
+        dones = to_device(self._expert.demo.dones[rows], device)
         return self._evidence(sensors, *self._expert.actions(rows, device), dones)
 
     def _evidence(self, sensors: dict[str, Tensor], continuous: Tensor, discrete: Tensor, dones: Tensor) -> _Evidence:
@@ -105,14 +105,16 @@ class GailSignal(BuiltInSignal):
         if self.settings.use_vail:
             seen = features = self.code_mean(features)
             if noisy:
-                seen = features + self.code_std * torch.randn(features.shape, generator=self.generator).to(self._device)
+                seen = features + self.code_std * to_device(
+                    torch.randn(features.shape, generator=self.generator), self._device
+                )
         return self.estimator(seen).sigmoid().squeeze(1), features
 
     def _gradient_penalty(self, learner: _Evidence, expert: _Evidence) -> Tensor:
         """Between the two, the estimate's slope over all sensors together should be 1."""
 
         def mix(own: Tensor, other: Tensor) -> Tensor:
-            return other.lerp(own, torch.rand(own.shape, generator=self.generator).to(own.device))
+            return other.lerp(own, to_device(torch.rand(own.shape, generator=self.generator), own.device))
 
         sensors = {key: mix(values, expert.sensors[key]).requires_grad_() for key, values in learner.sensors.items()}
         actions = None if learner.actions is None or expert.actions is None else mix(learner.actions, expert.actions)

@@ -5,19 +5,23 @@ import sys
 import warnings
 import zlib
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import torch
 import yaml
 from mlagents_envs.exception import UnityCommunicatorStoppedException, UnityTimeOutException
 from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.logger import Logger
 
 from unity_gym_ppo import __version__
 from unity_gym_ppo._arguments import describe_choices
 from unity_gym_ppo.algorithms.hardware import playing
 from unity_gym_ppo.algorithms.loop import Learner, TrainingLoop
+from unity_gym_ppo.algorithms.meetings import Meetings
 from unity_gym_ppo.algorithms.ppo import UnityPPO
-from unity_gym_ppo.config.run_config import RunConfig, load_config
+from unity_gym_ppo.algorithms.ranks import Ranks
+from unity_gym_ppo.config.run_config import CheckpointSettings, RunConfig, load_config
 from unity_gym_ppo.envs.behaviors import EXCHANGES_TO_APPEAR, team_of, without_team
 from unity_gym_ppo.envs.drivers import Driver
 from unity_gym_ppo.envs.pool import PlayerPool, SpecChanged
@@ -25,7 +29,7 @@ from unity_gym_ppo.envs.view import BehaviorView
 from unity_gym_ppo.run import starting
 from unity_gym_ppo.run.cast import Cast, Performer
 from unity_gym_ppo.run.curriculum import Curriculum
-from unity_gym_ppo.run.keeper import Keeper
+from unity_gym_ppo.run.keeper import IdleKeeper, Keeper
 from unity_gym_ppo.run.records import Timers, board_logger, draw_curve
 from unity_gym_ppo.run.restarts import RestartBudget
 from unity_gym_ppo.run.results import ClaimedFolder, ResultsFolder, write_bytes
@@ -42,17 +46,20 @@ class Director:
         results: The run's folder.
         callbacks_for: The user's callbacks for a behavior.
         only: The one behavior to train, or None for all.
+        ranks: The leader alone reads and writes the results. The others get their models from it.
     """
 
     def __init__(
         self,
         config: RunConfig,
-        results: ClaimedFolder,
+        results: ResultsFolder,
         callbacks_for: Callable[[str], list[BaseCallback]],
         only: str | None,
+        ranks: Ranks,
     ) -> None:
         self._config, self._results, self._callbacks_for, self._only = config, results, callbacks_for, only
-        self._where = where = config.checkpoint_settings
+        self._ranks = ranks
+        self._where = where = config.checkpoint_settings if ranks.is_leader else CheckpointSettings()
         self._earlier_run = where.initialize_from and ResultsFolder(
             where.results_dir, where.initialize_from, must_exist=True
         )
@@ -68,7 +75,7 @@ class Director:
             lessons.update(starting.saved_lessons(results, config))
         elif where.force:
             starting.refuse_init_from_inside(results, config)
-        self.curriculum = Curriculum(config.environment_parameters, lessons)
+        self.curriculum = Curriculum(config.environment_parameters, ranks.share(lessons))
         #: The behaviors that the user has named anywhere, and has not been warned about.
         self.expected = {*config.behaviors, *(criteria.behavior for criteria in self.curriculum.waiting().values())}
         self._league = League(self._status.get("metadata", {}).get("learning_team"))
@@ -94,15 +101,18 @@ class Director:
         if is_editor or pool.can_restart:
             pool.on_player_lost = self._wait_for_play if is_editor else self._budget.spend
         with playing():
+            meetings = Meetings(self._ranks, self._learners, self._describe, self._welcome_from_afar)
             try:
-                self._loop.run(self._between_exchanges)
+                self._loop.run(
+                    self._between_exchanges if self._ranks.size == 1 else partial(self._between_meetings, meetings)
+                )
             finally:  # While the threads are still set for playing, since an update restores them to that.
                 for trainee in self.trainees.values():
                     trainee.model._abandon_update()
 
     def save(self) -> None:
         """Write all that a stop leaves behind. Every behavior's checkpoint comes before anything that could fail."""
-        if self._where.inference or not self._has_begun:
+        if self._where.inference or not self._has_begun or not self._ranks.is_leader:
             return
         for trainee in self.trainees.values():
             trainee.keeper.save_latest()
@@ -161,6 +171,15 @@ class Director:
             else:
                 self._enroll(behavior, model, callbacks[behavior])
 
+    def _describe(self, behavior: str) -> Any:
+        return next((name, spec) for name, spec in self._pool.specs.items() if without_team(name) == behavior)
+
+    def _welcome_from_afar(self, description: Any) -> None:
+        """A behavior that only another rank's game has shown so far."""
+        name, spec = description
+        self._pool.specs[name] = spec
+        self._welcome([name], {name: Reports.empty(spec)})
+
     def _build(self, behavior: str, teams: Mapping[str, Reports]) -> UnityPPO:
         settings, name = self._config.behavior(behavior), next(iter(teams))
         counts = [reports.n_deciding for reports in teams.values()]
@@ -181,7 +200,7 @@ class Director:
         model = UnityPPO(env=view, **arguments)
         if self._where.resume:
             starting.resume(model, behavior, self._results)
-        else:
+        elif self._ranks.is_leader:
             starting.initialize(model, behavior, settings.init_path, self._earlier_run or None)
             if self._where.inference and not (self._earlier_run or settings.init_path):
                 warnings.warn(
@@ -190,7 +209,7 @@ class Director:
         return model
 
     def _begin(self) -> None:
-        if not self._where.inference:
+        if isinstance(self._results, ClaimedFolder) and not self._where.inference:
             for change in starting.describe_changes(self._results, self._config) if self._where.resume else ():
                 print(f"Changed: {change}")
             self._results.create()
@@ -209,9 +228,13 @@ class Director:
                 model._run_state["self_play"] = {"elo": float(self._status[behavior]["elo"])}
             self._league.contenders[behavior] = Contender(model, settings.self_play)
         model._run_state["lessons"] = self.curriculum.lessons
-        keeper = Keeper(model, behavior, self._results, settings.keep_checkpoints)
+        keeper = (Keeper if self._ranks.is_leader else IdleKeeper)(
+            model, behavior, self._results, settings.keep_checkpoints
+        )
         trainee = Trainee(behavior, settings, model, keeper, self.curriculum, self._timers)
-        model.set_logger(board_logger(self._results.behavior_folder(behavior), step))
+        model.set_logger(
+            board_logger(self._results.behavior_folder(behavior), step) if self._ranks.is_leader else Logger(None, [])
+        )
         if step >= settings.max_steps:
             print(f"{behavior} has reached its max_steps of {settings.max_steps}. Raise that to train it further.")
         else:
@@ -249,6 +272,13 @@ class Director:
             if trainee.checkpoint_is_due:
                 riding_out_a_full_disk(lambda: self._checkpoint(trainee))  # noqa: B023
         return True
+
+    def _between_meetings(self, meetings: Meetings) -> bool:
+        # What a meeting counts may start a lesson, which must be in place before the next exchange.
+        goes_on = meetings.attend(self._between_exchanges())
+        if self.curriculum.advanced:
+            self._start_lessons()
+        return goes_on
 
     def _keeps_waiting(self) -> bool:
         """With nothing to train, play on a while for a behavior that may come late."""
@@ -314,6 +344,8 @@ class Director:
             trainee.keeper.export_best()
 
     def _write_status(self) -> None:
+        if not self._ranks.is_leader:
+            return
         status: dict[str, Any] = self._status
         for name, number in self.curriculum.lessons.items():
             status.setdefault(name, {})["lesson_num"] = number

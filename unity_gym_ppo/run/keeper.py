@@ -103,3 +103,19 @@ class Keeper:
                 f"The export at step {model.num_timesteps} failed; its checkpoint is safe. {error}", stacklevel=2
             )
             return None
+
+
+class IdleKeeper(Keeper):
+    """On a rank other than the leader, which writes the same files."""
+
+    def save_latest(self) -> None:
+        pass
+
+    def save(self, reward: float | None) -> None:
+        pass
+
+    def offer_best(self, measure: str, lesson: int, score: float) -> None:
+        pass
+
+    def export_best(self) -> None:
+        pass

@@ -1,10 +1,11 @@
 """`train`: a whole run, from its start to what it leaves on disk however it ends."""
 
+import os
 import secrets
 import signal
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,14 +13,16 @@ from typing import Any
 from mlagents_envs.exception import UnityCommunicatorStoppedException
 from stable_baselines3.common.callbacks import BaseCallback
 
+from unity_gym_ppo._launch import launch
 from unity_gym_ppo.algorithms.ppo import UnityPPO
+from unity_gym_ppo.algorithms.ranks import Ranks
 from unity_gym_ppo.config.run_config import ConfigSource, RunConfig, load_config
 from unity_gym_ppo.envs.behaviors import drive_with, without_team
 from unity_gym_ppo.envs.drivers import Predictor
 from unity_gym_ppo.envs.pool import PlayerPool
 from unity_gym_ppo.envs.sources import Source
 from unity_gym_ppo.run.director import Director
-from unity_gym_ppo.run.results import ClaimedFolder
+from unity_gym_ppo.run.results import ClaimedFolder, ResultsFolder
 from unity_gym_ppo.scenes.catalog import scene_name, settings_file
 from unity_gym_ppo.unity.builtin_channels import EngineChannel
 from unity_gym_ppo.unity.wire_player import LaunchOptions
@@ -70,13 +73,22 @@ def train(
         flags, source = {**flags, "env_path": source}, None
     scene = scene_name(flags.get("env_path"))
     settings = load_config(settings_file(scene) if config is None and scene else config, **flags)
+    ranks = Ranks.join()
+    if ranks.size > 1:
+        _refuse_what_needs_one_process(settings)
+    if launch().restarts:  # torchrun has started the same command again, after a process died.
+        settings = load_config(settings, resume=True, force=False, initialize_from=None)
     if settings.env_settings.seed == -1:
-        settings = load_config(settings, seed=secrets.randbelow(2**31))
+        settings = load_config(settings, seed=ranks.share(secrets.randbelow(2**31)))
     source = settings.env_settings.env_path if source is None else source
     with ExitStack() as stack:
-        results = ClaimedFolder(settings.checkpoint_settings)
-        stack.callback(results.release)
-        director = Director(settings, results, _callbacks_by_behavior(callback), behavior)
+        where = settings.checkpoint_settings
+        if ranks.is_leader:
+            stack.callback((claimed := ClaimedFolder(where)).release)
+        else:
+            stack.enter_context(redirect_stdout(stack.enter_context(open(os.devnull, "w"))))
+        results = claimed if ranks.is_leader else ResultsFolder(where.results_dir, where.run_id)
+        director = Director(settings, results, _callbacks_by_behavior(callback), behavior, ranks)
         director.expected |= set(map(without_team, callback)) if isinstance(callback, Mapping) else set()
         shield = stack.enter_context(_stop_signals())
         pool = _open_pool(
@@ -100,6 +112,17 @@ def train(
     checkpoints = {name: keeper.checkpoint for name, keeper in keepers.items() if keeper.checkpoint}
     exports = {name: keeper.onnx_file for name, keeper in keepers.items() if keeper.onnx_file}
     return TrainingResult(results.path, director.models, checkpoints, exports, stopped_early)
+
+
+def _refuse_what_needs_one_process(config: RunConfig) -> None:
+    behaviors = [*config.behaviors.values(), *filter(None, [config.default_settings])]
+    asked = {
+        "self_play": any(behavior.self_play for behavior in behaviors),
+        "threaded": any(behavior.threaded for behavior in behaviors),
+        "--inference": config.checkpoint_settings.inference,
+    }
+    for feature in filter(asked.get, asked):
+        raise ValueError(f"{feature} cannot be used with several ranks. Run it in one process, with --num-envs.")
 
 
 def _open_pool(

@@ -149,6 +149,10 @@ class Stat:
     total: float = 0.0
     recent: deque[float] = field(default_factory=lambda: deque(maxlen=_HISTOGRAM_LENGTH))
 
+    def take_in(self, other: "Stat") -> None:
+        self.count, self.total = self.count + other.count, self.total + other.total
+        self.recent.extend(other.recent)
+
     @property
     def value(self) -> float:
         if self.aggregation == Aggregation.LATEST:

@@ -1,0 +1,86 @@
+"""What the ranks of the tests run: ``python -m tests.run.rank_scripts NAME``."""
+
+import os
+import sys
+
+import torch
+from stable_baselines3.common.env_util import make_vec_env
+
+from tests import conftest  # noqa: F401  It registers the toy scenes.
+from tests.helpers import quick_config, quick_model
+from unity_gym_ppo import UnityPPO, UnityVecEnv, train
+from unity_gym_ppo.algorithms.on_policy_learner import OnPolicyLearner
+
+RANK = int(os.environ.get("RANK", 0))
+NETWORK = {"hidden_units": 8, "normalize": True}
+CURIOUS = {"extrinsic": {}, "curiosity": {"network_settings": NETWORK}}
+# name -> each half's exchanges, and the settings.
+BATCHES = {
+    "equal": ((40, 40), {}),
+    "unequal": ((9, 70), {"max_grad_norm": 0.1, "target_kl": 1e-5}),
+    "one has nothing": ((0, 60), {"reward_signals": CURIOUS}),
+    "memory and curiosity": (
+        (25, 60),
+        {"reward_signals": CURIOUS, "policy_kwargs": {**NETWORK, "memory_size": 8, "sequence_length": 4}},
+    ),
+}
+
+
+def update_on(halves):
+    """For each case, the weights after two updates on the given halves of the same experience."""
+    results = {}
+    for name, (lengths, settings) in BATCHES.items():
+        env = UnityVecEnv("scene:cue")
+        model = quick_model(env, **{"policy_kwargs": NETWORK, **settings, "buffer_size": 10**5, "learning_rate": 3e-3})
+        model._start_counting(10**6, True, "")
+        learner = OnPolicyLearner(model, env._pool)
+        model._training, model._normalizer_stage = (None, learner), "trained"
+        learner.start(model._init_callback(None), None)
+        learner.deterministic = True
+        for update in range(2):
+            for half in halves:
+                env.seed(100 + 10 * update + half - RANK)  # The env adds the rank.
+                exchange = env._pool.reset()
+                for _ in range(lengths[half]):
+                    learner.observe(exchange[env.behavior])
+                    exchange = env._pool.step({env.behavior: learner.act()})
+                learner.cut()
+            learner.update()
+        results[name] = {
+            part: model.get_parameters()[part] for part in {"policy", "signals"} & set(model.get_parameters())
+        }
+    return results
+
+
+def scripts():
+    results = {"halves": update_on([RANK])}
+    model = UnityPPO(
+        "MlpPolicy", make_vec_env("CartPole-v1", 2), buffer_size=256, batch_size=64, seed=0, tensorboard_log="runs"
+    )
+    results["first observation"] = torch.from_numpy(model.env.reset())
+    returns = [float(episode["r"]) for episode in model.learn(1000).ep_info_buffer]
+    model.learn(5000, lambda *_: RANK == 0 or model.num_timesteps < 2000, reset_num_timesteps=False)
+    results["learn"] = model.num_timesteps, model.get_parameters(), returns
+
+    demo = {"demo_path": "cue.demo"}
+    signals = {"extrinsic": {}, "rnd": {"network_settings": NETWORK}, "gail": {**demo, "use_vail": True}}
+    config = quick_config(reward_signals=signals, behavioral_cloning=demo, network_settings=NETWORK)
+    results["modules"] = train(config, "scene:cue", run_id="modules").models["Toy"].get_parameters()
+
+    criteria = {"behavior": "Toy", "threshold": 2}
+    level = {"curriculum": [{"name": "a", "value": 5, "completion_criteria": criteria}, {"name": "b", "value": 1}]}
+    config = quick_config(
+        behaviors={"Toy": {"max_steps": 1000}, "Late/Cue": {}},
+        environment_parameters={"level": level},
+        network_settings=NETWORK,
+    )
+    models = train(config, "scene:onesided").models
+    results["one-sided"] = {
+        name: (one.num_timesteps, one._n_updates, one._run_state["lessons"], one.get_parameters())
+        for name, one in models.items()
+    }
+    torch.save(results, f"rank-{RANK}.pt")
+
+
+if __name__ == "__main__":
+    globals()[sys.argv[1]]()

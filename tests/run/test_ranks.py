@@ -1,0 +1,81 @@
+"""Several processes, under the real torchrun."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+import torch
+
+from tests.algorithms.test_ppo import read_scalars
+from tests.helpers import free_port, needs_shell, quick_config, record_expert, share_of_gap
+from tests.run import rank_scripts
+from tests.run.processes import command, read_until
+from tests.run.test_run import RUN
+from unity_gym_ppo import UnityPPO, load_config, train
+from unity_gym_ppo.scenes.catalog import settings_file
+
+pytestmark = [pytest.mark.extras, needs_shell, pytest.mark.timeout(150)]
+
+
+def torchrun(port, *flags):
+    return ["-m", "torch.distributed.run", "--master-addr=127.0.0.1", f"--master-port={port}", *flags]
+
+
+def test_two_nodes_learn_the_same_as_each_other_and_as_one_process():
+    record_expert("cue", "cue.demo", 4)
+    port = free_port()
+    lines = [
+        [sys.executable, *torchrun(port, "--nnodes=2", f"--node-rank={node}"), "-m", rank_scripts.__name__, "scripts"]
+        for node in (0, 1)
+    ]
+    nodes = list(map(subprocess.Popen, lines))
+    try:
+        assert [node.wait(120) for node in nodes] == [0, 0]
+    finally:
+        for node in nodes:
+            node.terminate()
+    first, second = (torch.load(f"rank-{rank}.pt") for rank in (0, 1))
+    assert not torch.equal(first.pop("first observation"), second.pop("first observation"))
+    for name in first:
+        torch.testing.assert_close(_tensors(first[name]), _tensors(second[name]), atol=0, rtol=0, msg=name)
+    torch.testing.assert_close(first["halves"], rank_scripts.update_on([0, 1]), atol=1e-5, rtol=0)
+
+    assert (first["learn"][0], len(list(Path("runs").rglob("events*")))) == (2000, 2), "one file for each call"
+    (steps, _, lessons, _), (late_steps, late_updates, *_) = (first["one-sided"][name] for name in ("Toy", "Late/Cue"))
+    assert (steps, late_steps, late_updates > 0, lessons) == (1000, 400, True, {"level": 1})
+    assert len(read_scalars(RUN / "Late%2FCue")[0]["Environment/Cumulative Reward"]) > 0, (
+        "the leader logs the others' episodes"
+    )
+
+
+def _tensors(value):
+    if isinstance(value, dict | list | tuple):
+        return [_tensors(part) for part in (dict(sorted(value.items())).values() if isinstance(value, dict) else value)]
+    return 0 if value is None else value
+
+
+def test_two_ranks_learn_the_ball_though_one_is_killed_and_one_process_resumes_the_run():
+    config = load_config(settings_file("ball")).as_dict()
+    config["behaviors"]["3DBall"].update(max_steps=120_000, checkpoint_interval=10_000)
+    launcher = torchrun(free_port(), "--nproc-per-node=2", "--max-restarts=1")
+    with command(config, "--env", "player:ball", "--seed", 0, launcher=launcher) as run:
+        read_until(run, "step 24000")
+        next(child for child in psutil.Process(run.pid).children() if child.environ()["RANK"] == "1").kill()
+        output = run.stdout.read()
+        assert run.wait() == 0, output
+    assert int(re.search(r"Resuming 3DBall at step (\d+)", output)[1]) >= 20_000
+    assert output.count("step 120000 ") == 1
+    assert share_of_gap(UnityPPO.load(RUN / "3DBall/checkpoint"), "ball", 24, 2) > 0.9
+    config["behaviors"]["3DBall"]["max_steps"] += 120
+    assert train(config, "scene:ball", resume=True).models["3DBall"].num_timesteps == 120_120
+
+
+def test_self_play_is_refused_at_the_start():
+    with command(
+        quick_config(self_play={}), "--env", "scene:duel", launcher=torchrun(free_port(), "--nproc-per-node=2")
+    ) as run:
+        assert ("self_play cannot be used with several ranks" in run.stdout.read(), run.wait()) == (True, 1)
+    assert not RUN.exists()

@@ -1,0 +1,124 @@
+"""The processes that train one model together, through ``torch.distributed``. Alone, each operation changes nothing."""
+
+import atexit
+import os
+import socket
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor, distributed, nn
+
+from unity_gym_ppo._launch import launch
+from unity_gym_ppo.networks.normalizer import Normalizer
+
+T = TypeVar("T")
+
+
+def _connect() -> None:
+    if os.environ["MASTER_ADDR"] in ("localhost", "127.0.0.1", "::1"):  # Or gloo would listen on the host's address.
+        for name in {"lo", "lo0"} & {name for _, name in socket.if_nameindex()}:
+            os.environ.setdefault("GLOO_SOCKET_IFNAME", name)
+    store, rank, size = next(distributed.rendezvous("env://"))
+    # torchrun keeps its store across restarts, with the dead processes' addresses in it.
+    store = distributed.PrefixStore(f"attempt {launch().restarts}", store)
+    backend = "cpu:gloo,cuda:nccl" if torch.cuda.is_available() and distributed.is_nccl_available() else "gloo"
+    distributed.init_process_group(backend, store=store, rank=rank, world_size=size)
+    atexit.register(lambda: distributed.is_initialized() and distributed.destroy_process_group())
+
+
+class Ranks:
+    """Every rank must make the same calls, in the same order."""
+
+    def __init__(self, rank: int = 0, size: int = 1) -> None:
+        self.rank, self.size, self.is_leader = rank, size, rank == 0
+
+    @staticmethod
+    def join() -> "Ranks":
+        """The user's process group if there is one, or else torchrun's processes, or else this one alone."""
+        if not distributed.is_available():
+            return Ranks()
+        if not distributed.is_initialized() and launch().size > 1:
+            _connect()
+        return Ranks(distributed.get_rank(), distributed.get_world_size()) if distributed.is_initialized() else Ranks()
+
+    def gather(self, value: T) -> list[T]:
+        """Everyone's, by rank."""
+        values = [value] * self.size
+        if self.size > 1:
+            distributed.all_gather_object(values, value)
+        return values
+
+    def share(self, value: T, source: int = 0) -> T:
+        """That of ``source``."""
+        box = [value]
+        if self.size > 1:
+            distributed.broadcast_object_list(box, source)
+        return box[0]
+
+    def share_state(self, parts: Mapping[str, Any], source: int = 0) -> None:
+        """Give these modules and optimizers the state that they have on ``source``."""
+        if self.size > 1:
+            own = {name: _on_cpu(part.state_dict()) for name, part in parts.items()} if self.rank == source else {}
+            for name, state in self.share(own, source).items():
+                parts[name].load_state_dict(state)
+
+    def mean_of(self, values: Mapping[str, float], weight: float) -> dict[str, float]:
+        """For each key, the weighted mean over the ranks that have it."""
+        if self.size == 1:
+            return dict(values)
+        everyone = [(own, share) for own, share in self.gather((values, weight)) if share]
+        keys = dict.fromkeys(key for own, _ in everyone for key in own)
+        having = {key: [(own[key], share) for own, share in everyone if key in own] for key in keys}
+        return {
+            key: sum(value * share for value, share in pairs) / sum(share for _, share in pairs)
+            for key, pairs in having.items()
+        }
+
+    def average_gradients(self, optimizer: torch.optim.Optimizer, n_rows: int, beside: float = 0.0) -> Tensor | float:
+        """Turn each rank's mean over its ``n_rows`` into the mean over all rows, in one message. So too ``beside``."""
+        if self.size == 1:
+            return beside
+        weights = [weight for group in optimizer.param_groups for weight in group["params"] if weight.requires_grad]
+        gradients = []
+        for weight in weights:
+            if weight.grad is None:
+                weight.grad = torch.zeros_like(weight)
+            gradients.append(weight.grad)
+        extras = [torch.full((1,), value, device=weights[0].device) for value in (float(beside), 1.0)]
+        flat = torch.cat([*(gradient.flatten() for gradient in gradients), *extras])
+        distributed.all_reduce(flat.mul_(n_rows) if n_rows else flat.zero_())
+        *means, shared, _ = (flat / flat[-1]).split([*(gradient.numel() for gradient in gradients), 1, 1])
+        for gradient, mean in zip(gradients, means, strict=True):
+            gradient.copy_(mean.view(gradient.shape))
+        return shared
+
+    @contextmanager
+    def merging_statistics(self, modules: Iterable[nn.Module]) -> Iterator[None]:
+        """Afterwards, each normalizer in them has taken in what every rank has given it meanwhile."""
+        normalizers = (
+            [part for module in modules for part in module.modules() if isinstance(part, Normalizer)]
+            if self.size > 1
+            else []
+        )
+        before = [normalizer.get_extra_state().clone() for normalizer in normalizers]
+        yield
+        for normalizer, (count, mean, squares) in zip(normalizers, before, strict=True):
+            # As sums around the earlier mean, which add up over ranks and lose no digits.
+            new_count, new_mean, new_squares = normalizer.get_extra_state()
+            shift = new_mean - mean
+            added = torch.stack(
+                [new_count - count, new_count * shift, new_squares + new_count * shift.square() - squares]
+            )
+            distributed.all_reduce(added)
+            total = count + added[0]
+            normalizer.set_extra_state(
+                torch.stack([total, mean + added[1] / total, squares + added[2] - added[1].square() / total])
+            )
+
+
+def _on_cpu(state: Any) -> Any:
+    if isinstance(state, Tensor):
+        return state.cpu()
+    return {key: _on_cpu(part) for key, part in state.items()} if isinstance(state, dict) else state
