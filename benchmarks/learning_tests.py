@@ -19,7 +19,7 @@ def train_ours(task, seed):
     from unity_gym_ppo.config.mlagents_schema import Behavior
 
     with UnityVecEnv(source_for(task), seed=seed) as env:
-        model = UnityPPO("MultiInputPolicy", env, seed=seed, **Behavior(**task.settings()).ppo_arguments())
+        model = UnityPPO("MultiInputPolicy", env, seed=seed, **Behavior(**task.settings()).arguments())
         model.learn(task.steps, lambda *_: model.num_timesteps < task.steps)
         return passed(task, env._pool)
 

@@ -44,23 +44,21 @@ def threading(_):
 
 
 def ranks(_):
-    """Under torchrun, each with one player that waits 10 ms a step."""
+    """Under torchrun, each with one player that waits 10 ms a step; then one of them 50."""
 
-    def rate(count):
+    def rate(count, *arguments):
         torchrun = [
             sys.executable,
             "-m",
             "torch.distributed.run",
             f"--nproc-per-node={count}",
             "--master-addr=127.0.0.1",
-            *OURS[1:],
         ]
-        return measure(
-            torchrun, "ball", replace(WORKLOADS["ball"], steps=26_400).config(), player_arguments=["--delay", 0.01]
-        ).rate
+        config = replace(WORKLOADS["ball"], steps=26_400).config()
+        return measure([*torchrun, *OURS[1:]], "ball", config, player_arguments=["--delay", 0.01, *arguments]).rate
 
-    one, two = rate(1), rate(2)
-    print(f"one rank {one:,.0f}/s, two {two:,.0f}/s: {two / one:.2f}x")
+    one, two, uneven = rate(1), rate(2), rate(2, "--first-is-slow")
+    print(f"one rank {one:,.0f}/s, two {two:,.0f}/s: {two / one:.2f}x; with one of them slow {uneven / one:.2f}x")
 
 
 def agents(_):

@@ -75,10 +75,11 @@ class Workload:
     network: dict
     time_horizon: int
     gamma: float = 0.99
+    trainer_type: str = "ppo"
 
     def config(self, threaded=False):
         settings = {
-            "trainer_type": "ppo",
+            "trainer_type": self.trainer_type,
             "hyperparameters": self.hyperparameters,
             "network_settings": self.network,
             "reward_signals": {"extrinsic": {"gamma": self.gamma}},
@@ -139,6 +140,16 @@ WORKLOADS = {
         5,
         0.9,
     ),
+    "sac": Workload(
+        "3DBall with SAC, 12 agents",
+        stand_in(vector_sensor(8), ActionSpec(2, ()), 12, 100),
+        15_000,
+        0.6,
+        {"batch_size": 64, "buffer_size": 200_000, "steps_per_update": 10, "init_entcoef": 0.5},
+        {"normalize": True, "hidden_units": 64},
+        1000,
+        trainer_type="sac",
+    ),
 }
 
 
@@ -163,5 +174,5 @@ if __name__ == "__main__":
     name, *arguments = sys.argv[1:]
     if "--first-is-slow" in arguments:  # A player can tell which it is by the name of its log.
         arguments.remove("--first-is-slow")
-        arguments += ["--delay", "0.05"] * any("Player-0" in argument for argument in arguments)
+        arguments += ["--delay", "0.05"] * any("Player-0" in one and "rank-1" not in one for one in arguments)
     sys.exit(player.main([f"__main__:{name}", *arguments]))

@@ -8,7 +8,7 @@ import torch
 from stable_baselines3.common.evaluation import evaluate_policy
 
 from tests.scoring import expert_play, mean_return, random_play
-from unity_gym_ppo import UnityPPO, UnityVecEnv, record_demo
+from unity_gym_ppo import UnityPPO, UnitySAC, UnityVecEnv, record_demo
 from unity_gym_ppo.scenes.catalog import settings_file
 
 needs_shell = pytest.mark.skipif(sys.platform == "win32", reason="the stand-in build is a shell script")
@@ -18,6 +18,12 @@ QUICK = {"buffer_size": 64, "batch_size": 32, "time_horizon": 8, "n_epochs": 2}
 def quick_model(env, model_class=UnityPPO, policy="MultiInputPolicy", **changes):
     policy_kwargs = {"hidden_units": 16, **changes.pop("policy_kwargs", {})}
     return model_class(policy, env, **{**QUICK, "seed": 0, "policy_kwargs": policy_kwargs, **changes})
+
+
+def quick_sac(env, model_class=UnitySAC, policy="MultiInputPolicy", **changes):
+    policy_kwargs = {"hidden_units": 16, **changes.pop("policy_kwargs", {})}
+    quick = {"buffer_size": 1000, "batch_size": 32, "steps_per_update": 8, "seed": 0, "policy_kwargs": policy_kwargs}
+    return model_class(policy, env, **{**quick, **changes})
 
 
 def quick_config(**changes):

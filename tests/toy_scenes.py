@@ -121,6 +121,17 @@ class Chaos(Toy):
                     self.end_episode(alone, interrupted=fate == "times out")
 
 
+class Dawdling(Chaos):
+    """One agent is silent for a long time after each decision."""
+
+    def asking(self, tick):
+        self.trouble = 0
+        seats = self.seats[(tick % 50 != 0) :]
+        for seat in seats:
+            self.close(seat, terminated=False)
+        return seats
+
+
 class DiscreteChaos(Chaos):
     spec = BehaviorSpec([vector_sensor(4)], ActionSpec(0, (3,)))
 

@@ -13,6 +13,7 @@ __version__ = "0.1.0"
 
 if TYPE_CHECKING:
     from unity_gym_ppo.algorithms.ppo import UnityPPO
+    from unity_gym_ppo.algorithms.sac import UnitySAC
     from unity_gym_ppo.config.run_config import load_config
     from unity_gym_ppo.demos.loading import load_demo
     from unity_gym_ppo.demos.recording import record_demo
@@ -39,6 +40,7 @@ _HOMES = {
     "UnityPPO": "algorithms.ppo",
     "UnityParallelEnv": "envs.parallel_env",
     "UnityPolicy": "networks.policy",
+    "UnitySAC": "algorithms.sac",
     "UnityVecEnv": "envs.vec_env",
     "UnityVectorEnv": "envs.vector_env",
     "export_onnx": "export.exporter",
@@ -58,6 +60,7 @@ __all__ = [
     "UnityEnv",
     "UnityPPO",
     "UnityPolicy",
+    "UnitySAC",
     "UnityVecEnv",
     "UnityVectorEnv",
     "export_onnx",

@@ -3,16 +3,27 @@
 import os
 from typing import NamedTuple
 
+import psutil
+
 
 class Launch(NamedTuple):
     rank: int
     size: int
     local_rank: int  # Among the processes of this machine.
+    local_size: int
     restarts: int
 
 
 def launch() -> Launch:
     if "MASTER_ADDR" not in os.environ:  # Other tools set RANK, too.
-        return Launch(0, 1, 0, 0)
-    names = {"RANK": 0, "WORLD_SIZE": 1, "LOCAL_RANK": 0, "TORCHELASTIC_RESTART_COUNT": 0}
+        return Launch(0, 1, 0, 1, 0)
+    names = {"RANK": 0, "WORLD_SIZE": 1, "LOCAL_RANK": 0, "LOCAL_WORLD_SIZE": 1, "TORCHELASTIC_RESTART_COUNT": 0}
     return Launch(*(int(os.environ.get(name, default)) for name, default in names.items()))
+
+
+def launcher_identity() -> list[float] | None:
+    """Tells this ``torchrun`` from any other, and stays the same when it restarts its processes."""
+    if "TORCHELASTIC_RUN_ID" not in os.environ:
+        return None
+    launcher = psutil.Process(os.getppid())
+    return [launcher.pid, round(launcher.create_time() - psutil.boot_time(), 1)]

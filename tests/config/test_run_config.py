@@ -193,7 +193,7 @@ def test_a_flag_decides_between_resuming_and_initializing(written, flags, expect
 
 
 def test_real_files_read(samples):
-    ball = load_config(samples / "configs/official/ppo/3DBall.yaml").behavior("3DBall").ppo_arguments()
+    ball = load_config(samples / "configs/official/ppo/3DBall.yaml").behavior("3DBall").arguments()
     assert (ball["buffer_size"], ball["gae_lambda"], ball["time_horizon"], ball["ent_coef_schedule"]) == (
         12000,
         0.99,

@@ -21,7 +21,7 @@ from unity_gym_ppo.cli.main import main
 from unity_gym_ppo.cli.train import _FLAGS, _WITHOUT_EFFECT
 
 SAMPLES = Path(os.environ.get("UNITY_SAMPLES", "absent")).absolute()
-FILES = [path for path in sorted(SAMPLES.glob("configs/**/*.yaml")) if path.parent.name not in ("sac", "poca")]
+FILES = [path for path in sorted(SAMPLES.glob("configs/**/*.yaml")) if path.parent.name != "poca"]
 
 
 def their_settings(*arguments):

@@ -3,12 +3,14 @@
 import os
 import sys
 
+import pytest
 import torch
 from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.vec_env import VecNormalize
 
 from tests import conftest  # noqa: F401  It registers the toy scenes.
 from tests.helpers import quick_config, quick_model
-from unity_gym_ppo import UnityPPO, UnityVecEnv, train
+from unity_gym_ppo import UnityPPO, UnitySAC, UnityVecEnv, train
 from unity_gym_ppo.algorithms.on_policy_learner import OnPolicyLearner
 
 RANK = int(os.environ.get("RANK", 0))
@@ -62,13 +64,26 @@ def scripts():
     model.learn(5000, lambda *_: RANK == 0 or model.num_timesteps < 2000, reset_num_timesteps=False)
     results["learn"] = model.num_timesteps, model.get_parameters(), returns
 
+    normalized = quick_model(UnityVecEnv("scene:cue"), policy_kwargs=NETWORK).learn(10**6, lambda *_: False)
+    assert normalized.policy.inputs.has_statistics, "it is primed before the first action"
+    with pytest.raises(ValueError, match="VecNormalize would keep other statistics"):
+        quick_model(VecNormalize(make_vec_env("CartPole-v1"))).learn(1)
+    with pytest.raises(ValueError, match="UnitySAC cannot be used with several ranks"):
+        UnitySAC("MlpPolicy", "CartPole-v1").learn(1)
+
     demo = {"demo_path": "cue.demo"}
     signals = {"extrinsic": {}, "rnd": {"network_settings": NETWORK}, "gail": {**demo, "use_vail": True}}
     config = quick_config(reward_signals=signals, behavioral_cloning=demo, network_settings=NETWORK)
     results["modules"] = train(config, "scene:cue", run_id="modules").models["Toy"].get_parameters()
 
     criteria = {"behavior": "Toy", "threshold": 2}
-    level = {"curriculum": [{"name": "a", "value": 5, "completion_criteria": criteria}, {"name": "b", "value": 1}]}
+    level = {
+        "curriculum": [
+            {"name": "a", "value": 5, "completion_criteria": criteria},
+            {"name": "b", "value": 1, "completion_criteria": criteria},
+            {"name": "never earned", "value": 0},
+        ]
+    }
     config = quick_config(
         behaviors={"Toy": {"max_steps": 1000}, "Late/Cue": {}},
         environment_parameters={"level": level},

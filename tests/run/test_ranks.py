@@ -57,6 +57,7 @@ def _tensors(value):
     return 0 if value is None else value
 
 
+@pytest.mark.timeout(240)
 def test_two_ranks_learn_the_ball_though_one_is_killed_and_one_process_resumes_the_run():
     config = load_config(settings_file("ball")).as_dict()
     config["behaviors"]["3DBall"].update(max_steps=120_000, checkpoint_interval=10_000)
@@ -73,9 +74,43 @@ def test_two_ranks_learn_the_ball_though_one_is_killed_and_one_process_resumes_t
     assert train(config, "scene:ball", resume=True).models["3DBall"].num_timesteps == 120_120
 
 
-def test_self_play_is_refused_at_the_start():
-    with command(
-        quick_config(self_play={}), "--env", "scene:duel", launcher=torchrun(free_port(), "--nproc-per-node=2")
-    ) as run:
-        assert ("self_play cannot be used with several ranks" in run.stdout.read(), run.wait()) == (True, 1)
-    assert not RUN.exists()
+def test_two_nodes_go_on_when_the_leader_dies_before_any_checkpoint_and_again_after_one():
+    train(quick_config(), "scene:cue", run_id="earlier")
+    port, config = free_port(), quick_config(max_steps=6000, checkpoint_interval=1000, summary_freq=500)
+    dying = """
+import os
+from unity_gym_ppo.run.trainee import Trainee
+def step(self, original=Trainee._on_step):
+    last = [100, 2500, 1e9][int(os.environ["TORCHELASTIC_RESTART_COUNT"])]
+    if os.environ["RANK"] == "0" and self.model.num_timesteps > last:
+        os._exit(9)
+    return original(self)
+Trainee._on_step = step
+"""
+
+    def node(index):
+        launcher = torchrun(port, "--nnodes=2", f"--node-rank={index}", "--max-restarts=2")
+        return command(config, "--env", "player:cue", "--initialize-from", "earlier", setup=dying, launcher=launcher)
+
+    with node(0) as leader, node(1) as other:
+        output = leader.stdout.read()
+        assert (leader.wait(), other.wait(30)) == (0, 0), output
+    assert re.findall(r"Initialized|Resuming|step 6000 ", output) == [
+        "Initialized",
+        "Initialized",
+        "Resuming",
+        "step 6000 ",
+    ]
+    assert int(re.search(r"Resuming Toy at step (\d+)", output)[1]) >= 2000
+
+
+@pytest.mark.parametrize(
+    ("changes", "reason"),
+    [({"self_play": {}}, "self_play cannot be used with several ranks"), ({}, "holds an earlier run")],
+)
+def test_a_refusal_stands_when_torchrun_tries_again(changes, reason):
+    before = train(quick_config(), "scene:cue").checkpoints["Toy"].read_bytes()
+    launcher = torchrun(free_port(), "--nproc-per-node=2", "--max-restarts=1")
+    with command(quick_config(max_steps=800, **changes), "--env", "scene:cue", launcher=launcher) as run:
+        assert (run.stdout.read().count(reason) >= 2, run.wait()) == (True, 1)
+    assert (RUN / "Toy/checkpoint.zip").read_bytes() == before

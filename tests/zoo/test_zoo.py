@@ -15,7 +15,7 @@ from stable_baselines3.common.vec_env import VecVideoRecorder
 
 from tests.conftest import running_players
 from tests.helpers import needs_shell, quick_model, write_build
-from unity_gym_ppo import UnityPPO, UnityVecEnv, zoo
+from unity_gym_ppo import UnityPPO, UnitySAC, UnityVecEnv, zoo
 from unity_gym_ppo.cli.main import main
 from unity_gym_ppo.config.run_config import load_config
 from unity_gym_ppo.scenes import catalog
@@ -232,7 +232,7 @@ train()
 def test_a_scenes_entry_is_its_own_settings(scene):
     env_id = f"unity_gym_ppo/{catalog.SCENES[scene].rpartition(':')[2]}-v0"
     entry = yaml.safe_load(Path(zoo.__file__).with_name("unity_ppo.yml").read_text())[env_id]
-    own = load_config(catalog.settings_file(scene)).behavior(None).ppo_arguments()
+    own = load_config(catalog.settings_file(scene)).behavior(None).arguments()
     assert entry.pop("n_timesteps") == own["max_steps"]
     env = UnityVecEnv(f"scene:{scene}")
     shipped, expected = (UnityPPO("MultiInputPolicy", env, **settings) for settings in (entry, own))
@@ -240,3 +240,29 @@ def test_a_scenes_entry_is_its_own_settings(scene):
     names = own.keys() - {"max_steps", "summary_freq", "policy_kwargs", "reward_signals"}
     assert {name: getattr(shipped, name) for name in names} == {name: own[name] for name in names}
     assert shipped.policy.streams == expected.policy.streams
+
+
+def test_sac_trains_continues_with_its_buffer_plays_and_is_tuned(capsys):
+    run("train", BALL, "-n", 600, "--save-replay-buffer", "--eval-freq", -1, algo="unity_sac")
+    [saved] = Path("logs/unity_sac").glob("*/*Ball-v0.zip")
+    run("train", BALL, "-n", 300, "-i", saved, "--save-replay-buffer", "--eval-freq", -1, algo="unity_sac")
+    [continued] = Path("logs/unity_sac").glob("*_2/*Ball-v0.zip")
+    model = UnitySAC.load(continued)
+    model.load_replay_buffer(continued.with_name("replay_buffer.pkl"))
+    assert model.replay_buffer.n_transitions >= model._lifetime_steps == 900
+    run("enjoy", BALL, "-n", 120, "--no-render", algo="unity_sac")
+    assert "Episode Reward" in capsys.readouterr().out
+    run(
+        "train",
+        BALL,
+        "-n",
+        600,
+        "-optimize",
+        "--n-trials",
+        2,
+        "--n-evaluations",
+        1,
+        "--no-optim-plots",
+        algo="unity_sac",
+    )
+    assert "steps_per_update:" in capsys.readouterr().out

@@ -1,17 +1,19 @@
-"""On-policy experience from a ragged stream, in flat arrays."""
+"""Experience from a ragged stream, in flat arrays."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from unity_gym_ppo.envs.roster import Roll, grown
 from unity_gym_ppo.envs.spaces import MASK_KEY
+from unity_gym_ppo.networks.policy import UnityPolicy
 from unity_gym_ppo.unity import frames
 from unity_gym_ppo.unity.reports import Reports
 
-_NONE = -1
+NONE = -1
 _GROWTH = 1.5
+SelfExperience = TypeVar("SelfExperience", bound="Experience")
 
 
 class Experience:
@@ -41,7 +43,7 @@ class Experience:
     ) -> None:
         self.sequence_length, self.info_keys = sequence_length, info_keys
         self._sensor_keys = list(sensor_keys)
-        self._capacity = int(_GROWTH * expected_rows)
+        self._capacity = self._first_capacity(expected_rows)
         self.size = 0
         #: The sensors and, with discrete actions, the mask. Allocated from the first reports.
         self.observations: dict[str, np.ndarray] = {}
@@ -68,6 +70,20 @@ class Experience:
         self._next_state = np.empty((0, memory_size), np.float32)
         self._n_segments = 0
 
+    @classmethod
+    def for_policy(
+        cls: type[SelfExperience], policy: UnityPolicy, rows: int, info_keys: Sequence[str]
+    ) -> SelfExperience:
+        spec, length = policy.action_spec, policy.settings.sequence_length if policy.memory_size else 1
+        return cls(
+            list(policy.inputs.shapes),
+            spec.continuous_size + spec.discrete_size,
+            policy.memory_size,
+            length,
+            rows,
+            info_keys,
+        )
+
     def add(self, reports: Reports, roll: Roll, n_slots: int, time_horizon: int) -> np.ndarray:
         """Store an exchange. Returns the rows of the decisions that it answers, in the order of ``roll.answers``."""
         if n_slots > len(self._open_row):
@@ -89,7 +105,7 @@ class Experience:
         if n_ended:
             columns["terminated"][closed[:n_ended]] = ~reports.interrupted[answers[:n_ended]]
             columns["truncated"][closed[:n_ended]] = reports.interrupted[answers[:n_ended]]
-            self._open_row[slots[:n_ended]] = _NONE
+            self._open_row[slots[:n_ended]] = NONE
             finished[:n_ended] = True
         if finished.any():
             self._finish(slots[finished])
@@ -111,19 +127,19 @@ class Experience:
     def cut(self, slots: np.ndarray) -> None:
         """Finish these segments. An open decision is never trained on; its observation only bootstraps the rest."""
         self._finish(slots)
-        self._open_row[slots] = _NONE
+        self._open_row[slots] = NONE
 
     def finished_segments(self) -> tuple[np.ndarray, np.ndarray]:
         """Returns the finished rows, segment after segment and each in time order, and the segments' lengths."""
         segment = self.columns["segment"][: self.size]
-        rows = np.flatnonzero((segment != _NONE) & ~np.isin(segment, self._segment))
+        rows = np.flatnonzero((segment != NONE) & ~np.isin(segment, self._segment))
         rows = rows[segment[rows].argsort(kind="stable")]
         return rows, np.unique(segment[rows], return_counts=True)[1]
 
     def discard_finished(self, in_place: bool = True) -> None:
         """Unless ``in_place``, what stays moves to new arrays, and the old ones are left to an update."""
         keep = np.isin(self.columns["segment"][: self.size], self._segment)
-        is_open = self._open_row != _NONE
+        is_open = self._open_row != NONE
         keep[self._open_row[is_open]] = True
         kept, new_row = np.flatnonzero(keep), np.cumsum(keep) - 1
         for table in (self.observations, self.columns):
@@ -131,9 +147,13 @@ class Experience:
                 table[key] = column if in_place else self._allocate(column.shape[1:], column.dtype)
                 table[key][: len(kept)] = column[kept]
         links = self.columns["next_row"][: len(kept)]
-        links[links != _NONE] = new_row[links[links != _NONE]]
+        links[links != NONE] = new_row[links[links != NONE]]
         self._open_row[is_open] = new_row[self._open_row[is_open]]
         self.size, self.n_finished = len(kept), 0
+
+    @staticmethod
+    def _first_capacity(expected_rows: int) -> int:
+        return int(_GROWTH * expected_rows)
 
     def _allocate(self, shape: tuple[int, ...], dtype: Any) -> np.ndarray:
         return np.zeros((self._capacity, *shape), dtype)  # Pages that are never written take no memory.
@@ -146,12 +166,11 @@ class Experience:
             self.observations = {
                 key: self._allocate(values.shape[1:], _stored_type(values)) for key, values in arrived.items()
             }
+        self._make_room(len(reports))
         rows = slice(self.size, self.size + len(reports))
-        if rows.stop > self._capacity:
-            self._grow(int(_GROWTH * rows.stop))
         for key, values in arrived.items():
             self._store(key, rows, values)
-        self.columns["next_row"][rows] = self.columns["segment"][rows] = _NONE
+        self.columns["next_row"][rows] = self.columns["segment"][rows] = NONE
         self.columns["terminated"][rows] = self.columns["truncated"][rows] = False
         self.size = rows.stop
         return rows.start
@@ -162,13 +181,20 @@ class Experience:
             if (levels := frames.as_bytes(values)) is not None:
                 values = levels
             else:
-                # This sensor is not 8-bit after all, and rounding would change what the agent saw.
-                self.observations[key] = self._allocate(column.shape[1:], np.float32)
-                self.observations[key][: self.size] = frames.as_floats(column[: self.size])
+                self._widen(key, self.size)
         self.observations[key][rows] = values
 
-    def _grow(self, capacity: int) -> None:
-        self._capacity = capacity
+    def _widen(self, key: str, n_rows: int) -> None:
+        """This sensor is not 8-bit after all, and rounding would change what the agent saw."""
+        column = self.observations[key]
+        self.observations[key] = self._allocate(column.shape[1:], np.float32)
+        self.observations[key][:n_rows] = frames.as_floats(column[:n_rows])
+
+    def _make_room(self, count: int) -> None:
+        """For so many rows from ``size`` on."""
+        if self.size + count <= self._capacity:
+            return
+        self._capacity = int(_GROWTH * (self.size + count))
         for table in (self.observations, self.columns):
             for key, column in table.items():
                 table[key] = self._allocate(column.shape[1:], column.dtype)
@@ -176,7 +202,7 @@ class Experience:
 
     def _add_slots(self, n_slots: int) -> None:
         added = np.arange(len(self._open_row), n_slots)
-        self._open_row = grown(self._open_row, n_slots, _NONE)
+        self._open_row = grown(self._open_row, n_slots, NONE)
         self._segment, self._segment_length = grown(self._segment, n_slots), grown(self._segment_length, n_slots)
         self._next_state = grown(self._next_state, n_slots)
         self._finish(added)

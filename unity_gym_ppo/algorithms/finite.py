@@ -8,6 +8,11 @@ from typing import Any
 
 import torch
 
+_ADVICE = (
+    "the model is as it was before, and can be saved. The game's reports were finite, so likely causes are huge "
+    "rewards or observations (scale them, or set normalize), too high a learning rate, or a custom loss or layer."
+)
+
 
 def first_non_finite(state: Any, path: str = "") -> str | None:
     """The path of the first tensor in nested dicts that holds a NaN or an infinity."""
@@ -19,6 +24,15 @@ def first_non_finite(state: Any, path: str = "") -> str | None:
             filter(None, (first_non_finite(part, f"{path}/{key}".lstrip("/")) for key, part in state.items())), None
         )
     return None
+
+
+def require_finite_gradients(optimizer: torch.optim.Optimizer) -> None:
+    """For updates too small and many for `all_or_nothing`. Adam squares gradients, so their norm must be finite too."""
+    gradients = [
+        weight.grad for group in optimizer.param_groups for weight in group["params"] if weight.grad is not None
+    ]
+    if not math.isfinite(torch.nn.utils.get_total_norm(gradients)):
+        raise FloatingPointError(f"An update's gradient was NaN or infinite, and was not applied: {_ADVICE}")
 
 
 def _copied(state: Any) -> Any:
@@ -43,12 +57,7 @@ def all_or_nothing(parts: Mapping[str, Any]) -> Iterator[None]:
     try:
         yield
         if (damaged := first_non_finite(state())) is not None:
-            raise FloatingPointError(
-                f"An update made {damaged} NaN or infinite, and was undone: the model is as it was before, and can be "
-                "saved. The game's reports were finite, so likely causes are huge rewards or observations (scale "
-                "them, or set normalize), too high a learning rate (max_grad_norm helps), or a custom loss or "
-                "layer."
-            )
+            raise FloatingPointError(f"An update made {damaged} NaN or infinite, and was undone: {_ADVICE}")
     except BaseException:
         for name, part in parts.items():
             part.load_state_dict(before[name])

@@ -7,10 +7,10 @@ from unity_gym_ppo.envs.lockstep import unity_env_in
 from unity_gym_ppo.unity.layout import AS_DECLARED
 
 if TYPE_CHECKING:
-    from unity_gym_ppo.algorithms.ppo import UnityPPO
+    from unity_gym_ppo.algorithms.algorithm import UnityAlgorithm
 
 
-def reconcile_float_orders(model: "UnityPPO") -> None:
+def reconcile_float_orders(model: "UnityAlgorithm") -> None:
     """Compare the model's record with its env, and bring the record up to date."""
     if (unity := unity_env_in(model.env)) is None:
         return

@@ -12,15 +12,14 @@ from unity_gym_ppo.algorithms.float_orders import reconcile_float_orders
 from unity_gym_ppo.config.settings import EXTRINSIC
 from unity_gym_ppo.envs.spaces import action_space_of, observation_space_of, sensor_roles, sensor_spaces
 from unity_gym_ppo.export.mlagents_checkpoint import Checkpoint
-from unity_gym_ppo.export.mlagents_weights import copy_weights
 from unity_gym_ppo.networks.policy import UnityPolicy
 from unity_gym_ppo.networks.visual import ImageTooSmall
 from unity_gym_ppo.unity.layout import AS_DECLARED
 
 if TYPE_CHECKING:
-    from unity_gym_ppo.algorithms.ppo import UnityPPO
+    from unity_gym_ppo.algorithms.algorithm import UnityAlgorithm
 
-ModelT = TypeVar("ModelT", bound="UnityPPO")
+ModelT = TypeVar("ModelT", bound="UnityAlgorithm")
 
 
 def import_checkpoint(
@@ -47,7 +46,7 @@ def import_checkpoint(
     except ImageTooSmall as error:
         raise _misfit(path, error.problem) from None
     try:
-        copy_weights(checkpoint, model.policy)
+        streams = model._copy_checkpoint(checkpoint)
     except ValueError as error:
         raise _misfit(path, f"{error}{f' (as {exported[0]} has it)' if exported and env is None else ''}") from None
     model.num_timesteps = model._lifetime_steps = checkpoint.steps
@@ -56,11 +55,13 @@ def import_checkpoint(
     model._float_orders = {key: AS_DECLARED for key in images if key not in model.policy.settings.scrambled_sensors}
     reconcile_float_orders(model)
 
-    if EXTRINSIC not in checkpoint.streams:
+    if EXTRINSIC not in streams:
         warnings.warn(
-            f"{path} has no PPO critic for the game's reward, so further training starts with a new one.", stacklevel=3
+            f"{path} has no {model.trainer_type.upper()} critic for the game's reward, so further training starts "
+            f"with a new one.",
+            stacklevel=3,
         )
-    if left_out := [name for name in checkpoint.streams if name not in model.policy.streams]:
+    if left_out := [name for name in streams if name not in model.policy.streams]:
         warnings.warn(f"Further training goes on without the reward signals {left_out} of {path}.", stacklevel=3)
     return model
 

@@ -43,13 +43,21 @@ def check_device(device: torch.device | str) -> torch.device:
 
 def _own_gpu() -> torch.device:
     """Under torchrun, each process of a machine takes another."""
-    return torch.device("cuda", launch().local_rank) if launch().size > 1 else torch.device("cuda")
+    if launch().size == 1:
+        return torch.device("cuda")
+    if launch().local_size > torch.cuda.device_count():
+        raise ValueError(
+            f"Each rank needs a GPU of its own, but this machine has {torch.cuda.device_count()} for "
+            f"{launch().local_size} ranks. Start fewer, with more players each."
+        )
+    torch.cuda.set_device(launch().local_rank)
+    return torch.device("cuda", launch().local_rank)
 
 
 def choose_device(network: torch.nn.Module, batch_size: int) -> torch.device:
-    return (
-        _own_gpu() if _work(network, batch_size) >= _WORK_FOR_GPU and torch.cuda.is_available() else torch.device("cpu")
-    )
+    is_worth_it = _work(network, batch_size) >= _WORK_FOR_GPU
+    has_gpus = is_worth_it and torch.cuda.is_available() and torch.cuda.device_count() >= launch().local_size
+    return _own_gpu() if has_gpus else torch.device("cpu")
 
 
 @contextmanager

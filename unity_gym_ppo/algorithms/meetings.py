@@ -57,6 +57,8 @@ class Delegate:
     def agree(self) -> None:
         """Start from the leader's model, which alone may have been loaded from a file."""
         learner, model, ranks = self._learner, self._model, self._ranks
+        if len(kinds := set(ranks.gather(model.device.type))) > 1:
+            raise ValueError(f"The ranks have chosen different devices, {sorted(kinds)}. Name one for all.")
         ranks.share_state(model._learned_parts)
         counters, learner.finished = ranks.share(({name: getattr(model, name) for name in _COUNTERS}, learner.finished))
         vars(model).update(counters)

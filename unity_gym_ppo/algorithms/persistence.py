@@ -12,12 +12,11 @@ from unity_gym_ppo.algorithms.archive import Location, read_archive, write_archi
 from unity_gym_ppo.algorithms.encoding import decode, encode, is_plain
 from unity_gym_ppo.algorithms.schedules import SampledSchedule, with_implied
 from unity_gym_ppo.algorithms.transfer import take_progress, take_weights
-from unity_gym_ppo.config.settings import PPOSettings
 
 if TYPE_CHECKING:
-    from unity_gym_ppo.algorithms.ppo import UnityPPO
+    from unity_gym_ppo.algorithms.algorithm import UnityAlgorithm
 
-ModelT = TypeVar("ModelT", bound="UnityPPO")
+ModelT = TypeVar("ModelT", bound="UnityAlgorithm")
 
 # These name the keys of the file, so renaming one takes a new format version.
 _ESSENTIAL = (
@@ -29,14 +28,18 @@ _ESSENTIAL = (
     "_float_orders",
     "_trained_wrappers",
 )
-_SETTINGS = (*PPOSettings.model_fields, "seed", "verbose", "tensorboard_log", "_stats_window_size")
+_SB3_SETTINGS = ("seed", "verbose", "tensorboard_log", "_stats_window_size")
 _PROGRESS = ("num_timesteps", "_total_timesteps", "_lifetime_steps", "_n_updates", "_normalizer_stage")
 _HISTORIES = ("ep_info_buffer", "ep_success_buffer")
 _VARIABLES = "pytorch_variables"
 
 
-def save_model(model: "UnityPPO", location: Location, exclude: Iterable[str], include: Iterable[str]) -> None:
-    attributes = vars(model)
+def _settings_of(model_class: "type[UnityAlgorithm]") -> list[str]:
+    return [*model_class._settings_class.model_fields, *_SB3_SETTINGS]
+
+
+def save_model(model: "UnityAlgorithm", location: Location, exclude: Iterable[str], include: Iterable[str]) -> None:
+    attributes, settings = vars(model), _settings_of(type(model))
     include = list(include)
     exclude = {*exclude, *model._excluded_save_params()} - {*include}
     # What a subclass has added is saved too, as far as that needs no pickle.
@@ -53,13 +56,18 @@ def save_model(model: "UnityPPO", location: Location, exclude: Iterable[str], in
             raise ValueError(
                 f"Cannot include {name!r}: only attributes made of numbers, text, arrays, lists and dicts are saved."
             )
-    names = [*_ESSENTIAL, *(name for name in (*_SETTINGS, *_PROGRESS, *added, *include) if name not in exclude)]
+    names = [*_ESSENTIAL, *(name for name in (*settings, *_PROGRESS, *added, *include) if name not in exclude)]
     values = {name: attributes[name] for name in names}
     if "reward_signals" in values:  # Loading builds the value heads in this order.
         values["reward_signals"] = {name: model.reward_signals[name] for name in model._streams()}
-    values.update({name: SampledSchedule.of(values[name]) for name in _SETTINGS if callable(values.get(name))})
+    values.update({name: SampledSchedule.of(values[name]) for name in settings if callable(values.get(name))})
     histories = {name: [entry for entry in attributes[name] or () if is_plain(entry)] for name in _HISTORIES}
-    data = {"attributes": values, "histories": histories, "rng": model._rng.bit_generator.state}
+    data = {
+        "algorithm": model.trainer_type,
+        "attributes": values,
+        "histories": histories,
+        "rng": model._rng.bit_generator.state,
+    }
     tensors: dict[str, Any] = {
         name: state for name, state in model.get_parameters().items() if name == "policy" or name not in exclude
     }
@@ -83,6 +91,13 @@ def load_model(
     return _build(model_class, location, *read_archive(location), env, device, custom_objects, changes)
 
 
+def load_either(classes: Mapping[str, type[ModelT]], location: Location, env: Any, device: Any) -> ModelT:
+    """With the class that saved it. ``classes`` are by trainer type."""
+    data, tensors = read_archive(location)
+    model_class = classes.get(str(data.get("algorithm")), classes["ppo"])
+    return _build(model_class, location, data, tensors, env, device, {}, {})
+
+
 def _build(
     model_class: type[ModelT],
     location: Location,
@@ -94,14 +109,19 @@ def _build(
     changes: Mapping[str, Any],
 ) -> ModelT:
     if missing := sorted(
-        ({"policy", _VARIABLES} - tensors.keys()) | ({"attributes", "histories", "rng"} - data.keys())
+        ({"policy", _VARIABLES} - tensors.keys()) | ({"algorithm", "attributes", "histories", "rng"} - data.keys())
     ):
         raise ValueError(f"{location} is damaged: it lacks {', '.join(missing)}.")
+    if (saved_by := str(data["algorithm"])) != model_class.trainer_type:
+        raise ValueError(f"{location} was trained with {saved_by.upper()}, so call Unity{saved_by.upper()}.load.")
     stored = data["attributes"]
     for name in changes:
-        check_choice("setting", name, dict.fromkeys([*_SETTINGS, *stored]))
+        check_choice("setting", name, dict.fromkeys([*_settings_of(model_class), *stored]))
     # As in SB3, a custom object that is named like an attribute replaces it.
-    replaced = with_implied({**{name: value for name, value in custom_objects.items() if name in stored}, **changes})
+    replaced = with_implied(
+        {**{name: value for name, value in custom_objects.items() if name in stored}, **changes},
+        _settings_of(model_class),
+    )
     attributes = {
         name: decode(value, custom_objects) for name, value in stored.items() if name not in replaced
     } | replaced

@@ -19,9 +19,9 @@ from unity_gym_ppo.networks.policy import UnityPolicy
 from unity_gym_ppo.rewards.cloning import actor_optimizer, clone
 
 if TYPE_CHECKING:
-    from unity_gym_ppo.algorithms.ppo import UnityPPO
+    from unity_gym_ppo.algorithms.algorithm import UnityAlgorithm
 
-ModelT = TypeVar("ModelT", bound="UnityPPO")
+ModelT = TypeVar("ModelT", bound="UnityAlgorithm")
 
 
 def model_for_demo(
@@ -41,7 +41,7 @@ def model_for_demo(
 
 
 def pretrain(
-    model: "UnityPPO",
+    model: "UnityAlgorithm",
     demo: str | os.PathLike[str] | Demonstrations,
     n_epochs: int,
     batch_size: int,

@@ -41,7 +41,11 @@ class Ranks:
             return Ranks()
         if not distributed.is_initialized() and launch().size > 1:
             _connect()
-        return Ranks(distributed.get_rank(), distributed.get_world_size()) if distributed.is_initialized() else Ranks()
+        if not distributed.is_initialized():
+            return Ranks()
+        if "cpu:" not in distributed.get_backend_config():
+            raise ValueError('Ranks also exchange CPU tensors, so call init_process_group("cpu:gloo,cuda:nccl").')
+        return Ranks(distributed.get_rank(), distributed.get_world_size())
 
     def gather(self, value: T) -> list[T]:
         """Everyone's, by rank."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,7 @@ from unity_gym_ppo.networks.layers import to_device
 from unity_gym_ppo.networks.memory import Sequences
 from unity_gym_ppo.networks.policy import UnityPolicy
 from unity_gym_ppo.networks.sequences import cut_into_sequences, shuffled_batches, spans
+from unity_gym_ppo.rewards.paying import pay, transitions_of, watching_signals
 from unity_gym_ppo.rewards.signal import Transitions
 
 # What one pass without gradients may take, which bounds its memory.
@@ -150,7 +151,7 @@ class Rollout:
     @cached_property
     def _env_actions(self) -> tuple[Tensor, Tensor]:
         actions = self._policy._to_env_actions(self._columns["actions"][: self._size])
-        return self._tensor(actions.continuous), self._tensor(actions.discrete).long()
+        return self._tensor(actions.continuous), self._tensor(actions.discrete)
 
     def _gather(self, rows: Tensor) -> dict[str, Tensor]:
         self._values_since_release += len(rows) * self._image_size
@@ -180,40 +181,18 @@ class Rollout:
         parts = [slice(start, start + self._rows_per_pass) for start in range(0, len(self.rows), self._rows_per_pass)]
         rows = self._tensor(self.rows)
         signals.eval()
-        if watching := [signal for signal in signals if signal._overrides("update_statistics")]:
+        if watching := watching_signals(signals):
             with self._ranks.merging_statistics(watching):
                 for transitions in (self.transitions(rows[part]) for part in parts):
                     for signal in watching:
                         signal.update_statistics(transitions)
         for part in parts:
-            transitions = self.transitions(rows[part])
-            for index, (name, stream) in enumerate(streams.items()):
-                paid = signals[index](transitions)
-                if not isinstance(paid, Tensor):
-                    raise TypeError(f"The reward signal {name!r} must give a tensor, not {type(paid).__name__}.")
-                if paid.shape != transitions.rewards.shape:
-                    raise ValueError(
-                        f"The reward signal {name!r} must give the shape {tuple(transitions.rewards.shape)}, "
-                        f"not {tuple(paid.shape)}."
-                    )
-                rewards[part, index] = stream.strength * paid.cpu().numpy()
-                if not np.isfinite(rewards[part, index]).all():
-                    raise FloatingPointError(f"The reward signal {name!r} gave a NaN or infinite reward.")
+            rewards[part] = pay(streams, signals, self.transitions(rows[part])).cpu().numpy()
         return rewards
 
     def transitions(self, rows: Tensor) -> Transitions:
-        def gather(following: bool) -> dict[str, Tensor]:
-            return self._policy.inputs.as_floats(self._gather(self._column("next_row", rows) if following else rows))
+        def observations(following: bool) -> dict[str, Tensor]:
+            return self._gather(self._column("next_row", rows) if following else rows)
 
-        continuous, discrete = (actions.index_select(0, rows) for actions in self._env_actions)
-        return Transitions(
-            continuous_actions=continuous,
-            discrete_actions=discrete,
-            rewards=self._column("rewards", rows),
-            group_rewards=self._column("group_rewards", rows),
-            terminated=self._column("terminated", rows),
-            truncated=self._column("truncated", rows),
-            _samples=self._column("actions", rows)[:, : self._policy.action_spec.continuous_size],
-            _infos=dict(zip(self._info_keys, self._column("infos", rows).unbind(dim=1), strict=True)),
-            _gather=gather,
-        )
+        actions = [column.index_select(0, rows) for column in self._env_actions]
+        return transitions_of(self._policy, partial(self._column, rows=rows), observations, actions, self._info_keys)

@@ -1,6 +1,6 @@
 """Hyper-parameters that change as training goes on."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -22,12 +22,12 @@ def scheduled_value(name: str, setting: float | Schedule, kind: str, remaining: 
     return end + (setting - end) * remaining
 
 
-def with_implied(changes: Mapping[str, Any]) -> dict[str, Any]:
-    """Changes to a whole set of settings, and with them the undoing of each setting that they would clash with."""
+def with_implied(changes: Mapping[str, Any], known: Container[str]) -> dict[str, Any]:
+    """Changes to the ``known`` settings, and with them the undoing of each that they would clash with."""
     implied: dict[str, Any] = {f"{name}_schedule": "constant" for name in LINEAR_ENDS if callable(changes.get(name))}
     if "n_steps" in changes or "buffer_size" in changes:
         implied.update(n_steps=None, buffer_size=None)
-    return {**implied, **changes}
+    return {**{name: value for name, value in implied.items() if name in known}, **changes}
 
 
 class SampledSchedule:

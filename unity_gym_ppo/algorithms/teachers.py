@@ -25,9 +25,10 @@ from unity_gym_ppo.rewards.signal import Transitions
 from unity_gym_ppo.rewards.streams import Streams, game_sources, own_settings
 
 if TYPE_CHECKING:
-    from unity_gym_ppo.algorithms.ppo import UnityPPO
+    from unity_gym_ppo.algorithms.algorithm import UnityAlgorithm
 
 _DECAYED = 1e-10
+_CLONING_EPOCHS = 3  # For an algorithm that has no epochs of its own.
 
 
 def _taken_up(name: str, built: Any, present: Any) -> Any:
@@ -44,7 +45,7 @@ def _taken_up(name: str, built: Any, present: Any) -> Any:
 class Teachers:
     """Holds their optimizers and recordings. Recordings are opened only for training, so predicting needs no file."""
 
-    def __init__(self, model: "UnityPPO", streams: Streams) -> None:
+    def __init__(self, model: "UnityAlgorithm", streams: Streams) -> None:
         self._model = model
         signals: Any = model.signals
         self._learning = {
@@ -133,17 +134,29 @@ class Teachers:
 
     def finish_update(self, n_rows: int = 1) -> dict[str, float]:
         """Clone, if that is on. Returns the update's means by TensorBoard tag."""
+        return self.signal_means(n_rows) | self.clone_once()
+
+    def signal_means(self, n_rows: int = 1) -> dict[str, float]:
+        """By TensorBoard tag, over the minibatches since the previous call."""
         terms, self._terms = self._terms, defaultdict(list)
         ranks = self._model._ranks
         means = ranks.mean_of({tag: float(sum(values) / len(values)) for tag, values in terms.items()}, n_rows)
-        if self._model.signals.state_dict():
+        if ranks.size > 1 and self._model.signals.state_dict():
             # Their weights agree, but whatever else they keep has followed each rank's own rows.
             ranks.share_state({"signals": self._model.signals}, int(np.argmax(ranks.gather(n_rows))))
+        return means
+
+    def clone_once(self) -> dict[str, float]:
+        means: dict[str, float] = {}
         if (settings := self._cloning) is None or self.cloning_optimizer is None:
             return means
+        ranks = self._model._ranks
         model, [group] = self._model, self.cloning_optimizer.param_groups
         if group["lr"] > _DECAYED:
-            sizes = settings.num_epoch or model.n_epochs, settings.batch_size or model.batch_size
+            sizes = (
+                settings.num_epoch or getattr(model, "n_epochs", _CLONING_EPOCHS),
+                settings.batch_size or model.batch_size,
+            )
             losses = clone(
                 model.policy, self.cloning_optimizer, self._cloned, *sizes, model._rng, settings.samples_per_update
             )

@@ -14,6 +14,11 @@ from unity_gym_ppo.unity.builtin_channels import Aggregation, Stat
 # SB3's tag -> ML-Agents' tag for the same number.
 _MLAGENTS_TAGS = {
     "train/policy_gradient_loss": "Losses/Policy Loss",
+    "train/actor_loss": "Losses/Policy Loss",
+    "train/q1_loss": "Losses/Q1 Loss",
+    "train/q2_loss": "Losses/Q2 Loss",
+    "train/discrete_ent_coef": "Policy/Discrete Entropy Coeff",
+    "train/continuous_ent_coef": "Policy/Continuous Entropy Coeff",
     "train/value_loss": "Losses/Value Loss",
     "train/entropy": "Policy/Entropy",
     "train/learning_rate": "Policy/Learning Rate",

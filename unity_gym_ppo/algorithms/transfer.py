@@ -9,8 +9,9 @@ from torch import nn
 from unity_gym_ppo.algorithms.float_orders import reconcile_float_orders
 
 if TYPE_CHECKING:
-    from unity_gym_ppo.algorithms.ppo import UnityPPO
+    from unity_gym_ppo.algorithms.algorithm import UnityAlgorithm
 
+_STREAM_HEADS = ("value_head", "q1_head", "q2_head", "target_head")
 _OPTIMIZERS = ("signal_optimizer", "cloning_optimizer")
 _PROGRESS = (
     "num_timesteps",
@@ -22,24 +23,25 @@ _PROGRESS = (
 )
 
 
-def _parts(model: "UnityPPO") -> dict[str, nn.Module]:
+def _parts(model: "UnityAlgorithm") -> dict[str, nn.Module]:
     """The modules that fit or do not, each by itself. A signal goes by its stream's name, not its place."""
     signals = {f"signal {name}": signal for name, signal in zip(model.policy.streams, model.signals, strict=True)}
-    return {**dict(model.policy.named_children()), **signals}
+    return {**model._networks, **signals}
 
 
 def _layer(part: str, key: str) -> str:
     return f"{part}.{key}".rpartition(".")[0]
 
 
-def take_weights(model: "UnityPPO", source: "UnityPPO") -> list[str]:
+def take_weights(model: "UnityAlgorithm", source: "UnityAlgorithm") -> list[str]:
     """Copy each layer whose name and shapes agree. Returns the names of those that stay fresh."""
-    given = {name: part.state_dict() for name, part in _parts(source).items()}
+    sources = _parts(source)
+    given = {name: part.state_dict() for name, part in sources.items()}
     fresh: list[str] = []
     for name, part in _parts(model).items():
         own, other = part.state_dict(), given.get(name, {})
-        if name == "value_head" and type(part) is type(source.policy.value_head) is nn.Linear:
-            other = dict(_by_stream(own, other, model, source, fresh))
+        if name in _STREAM_HEADS and type(part) is type(sources.get(name)) is nn.Linear:
+            other = dict(_by_stream(name, own, other, model, source, fresh))
         misfits = {
             _layer(name, key)
             for key, value in own.items()
@@ -55,25 +57,28 @@ def take_weights(model: "UnityPPO", source: "UnityPPO") -> list[str]:
             model.policy._scramble(key)
             model.policy_kwargs = {**model.policy_kwargs, "scrambled_sensors": model.policy.settings.scrambled_sensors}
     reconcile_float_orders(model)
+    model._took_weights(source)
     return fresh
 
 
 def _by_stream(
-    own: dict[str, Any], other: dict[str, Any], model: "UnityPPO", source: "UnityPPO", fresh: list[str]
+    head: str,
+    own: dict[str, Any],
+    other: dict[str, Any],
+    model: "UnityAlgorithm",
+    source: "UnityAlgorithm",
+    fresh: list[str],
 ) -> Iterator[tuple[str, Any]]:
-    """The source's value head, with a row for each of the model's streams."""
-    if own["weight"].shape[1] == other["weight"].shape[1]:
-        known = source.policy.streams
-        fresh += [f"value_head of {name}" for name in model.policy.streams if name not in known]
+    """The source's head, with the rows for each of the model's streams."""
+    streams, known = model.policy.streams, source.policy.streams
+    if own["weight"].chunk(len(streams))[0].shape == other["weight"].chunk(len(known))[0].shape:
+        fresh += [f"{head} of {name}" for name in streams if name not in known]
         for key, rows in own.items():
-            picked = [
-                other[key][known.index(name)] if name in known else row
-                for name, row in zip(model.policy.streams, rows, strict=True)
-            ]
-            yield key, torch.stack([row.to(rows.device) for row in picked])
+            given = dict(zip(known, other[key].to(rows.device).chunk(len(known)), strict=True))
+            yield key, torch.cat(list(map(given.get, streams, rows.chunk(len(streams)))))
 
 
-def take_progress(model: "UnityPPO", source: "UnityPPO", reseeded: bool = False) -> None:
+def take_progress(model: "UnityAlgorithm", source: "UnityAlgorithm", reseeded: bool = False) -> None:
     """After `take_weights`: the counters, the random generators, and Adam's moments for each weight that was copied."""
     vars(model).update({name: getattr(source, name) for name in _PROGRESS})
     if not reseeded:

@@ -10,7 +10,7 @@ from unity_gym_ppo.cli.options import add_common, import_modules
 
 def add_command(commands: Any) -> None:
     parser = commands.add_parser("export", help="write a saved model as an .onnx for Unity", allow_abbrev=False)
-    parser.add_argument("model", type=Path, help="a UnityPPO .zip, or a .pt of mlagents-learn")
+    parser.add_argument("model", type=Path, help="a model's .zip, or a .pt of mlagents-learn")
     parser.add_argument("-o", "--output", type=Path, required=True, metavar="OUT.onnx", help="the file to write")
     parser.add_argument(
         "--env", metavar="SOURCE", help="the game; a .pt needs it if it has no .onnx beside it, or has a grid sensor"
@@ -21,9 +21,9 @@ def add_command(commands: Any) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    from unity_gym_ppo import UnityPPO, UnityVecEnv
+    from unity_gym_ppo import UnityVecEnv
+    from unity_gym_ppo.algorithms.catalog import open_model
 
     import_modules(options.modules)
     with UnityVecEnv(options.env, behavior=options.behavior) if options.env else contextlib.nullcontext() as env:
-        read = UnityPPO.from_mlagents if options.model.suffix.lower() in (".pt", ".onnx") else UnityPPO.load
-        print(f"Model for Unity: {read(options.model, env, device='cpu').export_onnx(options.output)}")
+        print(f"Model for Unity: {open_model(options.model, env).export_onnx(options.output)}")

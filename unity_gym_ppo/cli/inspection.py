@@ -78,7 +78,7 @@ def _check_files(behavior: Any, is_initialized: bool) -> None:
     """Those that a behavior names, and its classes."""
     from unity_gym_ppo.demos.loading import load_demo
 
-    behavior.ppo_arguments()
+    behavior.arguments()
     for source in filter(None, (behavior.behavioral_cloning, behavior.reward_signals.gail)):
         load_demo(source.demo_path, shift_actions=source.shift_actions, float_order=source.float_order)
     if behavior.init_path is not None and not is_initialized:
@@ -109,10 +109,10 @@ def _onnx(path: Path) -> Iterator[str]:
 
 
 def _model(path: Path) -> Iterator[str]:
-    from unity_gym_ppo.algorithms.ppo import UnityPPO
+    from unity_gym_ppo.algorithms.catalog import open_model
     from unity_gym_ppo.envs.drivers import describe_spaces
 
-    model = UnityPPO.load(path, device="cpu")
+    model = open_model(path)
     yield f"A {type(model).__name__} at step {model.num_timesteps}, with {describe_spaces(model)}"
     yield f"  streams: {', '.join(model.policy.streams)}"
     yield f"  network: {model.policy.settings.model_dump(exclude_defaults=True) or 'the defaults'}"
@@ -132,5 +132,5 @@ def _checkpoint(path: Path) -> Iterator[str]:
         warnings.warn("It has no .onnx beside it, so only a game can tell its sensors.", stacklevel=1)
     else:
         yield from _spec(exported[1])
-    yield f"  streams: {', '.join(checkpoint.streams) or 'none of PPO'}"
+    yield f"  streams: {', '.join(checkpoint.streams) or 'none of PPO or SAC'}"
     yield f"  network: {checkpoint.network_settings()}"

@@ -8,6 +8,7 @@ from typing import Annotated, Any, ClassVar, Literal
 from pydantic import ConfigDict, Field, PlainValidator, ValidationInfo, field_validator, model_validator
 
 from unity_gym_ppo._arguments import describe_choices
+from unity_gym_ppo.config.hyperparameters import BY_TRAINER, Hyperparameters
 from unity_gym_ppo.config.section import Section, imported_class, written
 from unity_gym_ppo.config.settings import (
     EXTRINSIC,
@@ -16,7 +17,6 @@ from unity_gym_ppo.config.settings import (
     ExtrinsicSettings,
     GoalConditioning,
     MemorySize,
-    ScheduleKind,
     VisualEncoder,
 )
 from unity_gym_ppo.config.validation import (
@@ -34,29 +34,7 @@ from unity_gym_ppo.config.validation import (
 _WAYS_FORWARD = {
     "poca": "Use mlagents-learn, or trainer_type: ppo, which also trains on group rewards but has no shared team "
     "critic.",
-    "sac": "Use mlagents-learn, or trainer_type: ppo with its hyperparameters.",
 }
-
-
-class Hyperparameters(Section):
-    batch_size: Count = 1024
-    buffer_size: Count = 10240
-    learning_rate: NonNegative = 3e-4
-    beta: NonNegative = 5e-3
-    epsilon: NonNegative = 0.2
-    lambd: Fraction = 0.95
-    num_epoch: Count = 3
-    shared_critic: bool = False
-    learning_rate_schedule: ScheduleKind = "linear"
-    beta_schedule: ScheduleKind = "linear"
-    epsilon_schedule: ScheduleKind = "linear"
-
-    @model_validator(mode="before")
-    @classmethod
-    def _follow_the_rates_schedule(cls, data: Any) -> Any:
-        if not isinstance(data, Mapping) or not (schedule := data.get("learning_rate_schedule")):
-            return data
-        return {**data, **{key: data.get(key) or schedule for key in ("beta_schedule", "epsilon_schedule")}}
 
 
 class Memory(Section):
@@ -87,7 +65,7 @@ class _Signal(Section):
     network_settings: Network = Field(default_factory=Network)  # Also on a signal that has no network.
 
     def entry(self) -> dict[str, Any]:
-        """Its entry in `UnityPPO`'s ``reward_signals``."""
+        """Its entry in a model's ``reward_signals``."""
         return self.model_dump(exclude={"network_settings", "encoding_size"}, exclude_none=True)
 
 
@@ -204,8 +182,8 @@ class SelfPlay(Section):
 class Behavior(Section):
     own_keys = ("policy",)
 
-    trainer_type: Annotated[Literal["ppo"], AnyCase] = "ppo"
-    hyperparameters: Hyperparameters = Field(default_factory=Hyperparameters)
+    trainer_type: Annotated[Literal["ppo", "sac"], AnyCase] = "ppo"
+    hyperparameters: Hyperparameters = Field(default={}, validate_default=True)
     network_settings: Network = Field(default_factory=Network)
     reward_signals: RewardSignals = Field(default_factory=RewardSignals)
     behavioral_cloning: Cloning | None = None
@@ -229,6 +207,16 @@ class Behavior(Section):
             raise StrayKey("framework", "is ignored, as in ML-Agents: there is only PyTorch.")
         return data
 
+    @field_validator("hyperparameters", mode="plain")
+    @classmethod
+    def _of_its_trainer(cls, data: Any, info: ValidationInfo) -> Any:
+        """A wrong trainer has an error of its own."""
+        return BY_TRAINER[info.data["trainer_type"]].model_validate(data) if "trainer_type" in info.data else data
+
+    @property
+    def saves_replay_buffer(self) -> bool:
+        return getattr(self.hyperparameters, "save_replay_buffer", False)
+
     @field_validator("checkpoint_interval")
     @classmethod
     def _spread_evenly(cls, interval: int, info: ValidationInfo) -> int:
@@ -237,22 +225,13 @@ class Behavior(Section):
             return max(known["max_steps"] // known["keep_checkpoints"], 1)
         return interval
 
-    def ppo_arguments(self) -> dict[str, Any]:
-        """The same settings as arguments of `UnityPPO`. This is the one table between the two sets of names."""
+    def arguments(self) -> dict[str, Any]:
+        """The same settings as arguments of its trainer's class."""
         given, network = self.hyperparameters, self.network_settings
         signals = {name: signal.entry() for name, signal in self.reward_signals if signal is not None}
         return {
             **({} if self.policy is None else {"policy": imported_class(self.policy)}),
-            "learning_rate": given.learning_rate,
-            "learning_rate_schedule": given.learning_rate_schedule,
-            "clip_range": given.epsilon,
-            "clip_range_schedule": given.epsilon_schedule,
-            "ent_coef": given.beta,
-            "ent_coef_schedule": given.beta_schedule,
-            "buffer_size": given.buffer_size,
-            "batch_size": given.batch_size,
-            "n_epochs": given.num_epoch,
-            "gae_lambda": given.lambd,
+            **given.arguments(),
             "gamma": signals.get(EXTRINSIC, {}).pop("gamma", 0.99),
             "reward_signals": signals,
             "behavioral_cloning": self.behavioral_cloning and self.behavioral_cloning.model_dump(),
@@ -263,6 +242,6 @@ class Behavior(Section):
             "policy_kwargs": {
                 **network.model_dump(exclude={"memory", "deterministic"}),
                 **dict(network.memory or {}),
-                "shared_critic": given.shared_critic,
+                "shared_critic": getattr(given, "shared_critic", False),
             },
         }

@@ -144,9 +144,8 @@ def _read(content: Any, locate: _Locate) -> RunConfig:
     default = None
     if outline.default_settings is not None:
         default = validate(Behavior, outline.default_settings, locate, ("default_settings",))
-    # As in ML-Agents, a behavior starts from the defaults as they stand once filled in, not as they were written.
     behaviors = {
-        name: validate(Behavior, _merged(written(default) or {}, own or {}), locate, ("behaviors", name))
+        name: validate(Behavior, _with_defaults(default, own or {}), locate, ("behaviors", name))
         for name, own in outline.behaviors.items()
     }
     parameters = {name: _parameter(name, value, locate) for name, value in outline.environment_parameters.items()}
@@ -155,6 +154,14 @@ def _read(content: Any, locate: _Locate) -> RunConfig:
     )
     _warn_of_idle_criteria(config, locate)
     return config
+
+
+def _with_defaults(default: Behavior | None, own: Mapping[str, Any]) -> dict[str, Any]:
+    """As in ML-Agents, a behavior starts from the defaults as they stand once filled in, not as they were written."""
+    base = written(default) or {}
+    if base and str(own.get("trainer_type") or base["trainer_type"]).lower() != base["trainer_type"]:
+        del base["hyperparameters"]  # They are another trainer's, for which even buffer_size means something else.
+    return _merged(base, {key: value for key, value in own.items() if value is not None or key != "trainer_type"})
 
 
 def _merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:

@@ -112,9 +112,20 @@ class CloningSettings(DemoSource):
     batch_size: Count | None = None
 
 
-class PPOSettings(Settings):
+class AlgorithmSettings(Settings):
     learning_rate: Scheduled
     learning_rate_schedule: ScheduleKind
+    batch_size: Count
+    time_horizon: Count
+    gamma: Fraction
+    max_steps: Count | None
+    summary_freq: Count | None
+    reward_signals: dict[str, Annotated[dict[str, Any], BeforeValidator(lambda entry: {} if entry is None else entry)]]
+    threaded: bool
+    behavioral_cloning: dict[str, Any] | None
+
+
+class PPOSettings(AlgorithmSettings):
     clip_range: Scheduled
     clip_range_schedule: ScheduleKind
     ent_coef: Scheduled
@@ -122,17 +133,18 @@ class PPOSettings(Settings):
     clip_range_vf: Scheduled | None
     buffer_size: Count | None
     n_steps: Count | None
-    batch_size: Count
     n_epochs: Count
-    time_horizon: Count
-    gamma: Fraction
     gae_lambda: Fraction
     vf_coef: NonNegative
     normalize_advantage: bool
     max_grad_norm: Positive | None
     target_kl: Positive | None
-    max_steps: Count | None
-    summary_freq: Count | None
-    reward_signals: dict[str, Annotated[dict[str, Any], BeforeValidator(lambda entry: {} if entry is None else entry)]]
-    threaded: bool
-    behavioral_cloning: dict[str, Any] | None
+
+
+class SACSettings(AlgorithmSettings):
+    buffer_size: Count
+    learning_starts: Annotated[Integer, Field(ge=0)]
+    tau: Fraction
+    steps_per_update: Positive
+    init_entcoef: Positive
+    reward_signal_steps_per_update: Positive | None

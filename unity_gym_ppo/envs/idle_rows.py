@@ -61,5 +61,7 @@ def _harm_of_algorithm(frame: FrameType) -> str | None:
     if has_buffer and not hasattr(model.policy, "lstm_actor"):
         remedy = "Pass it rollout_buffer_class=DecisionRolloutBuffer, or use UnityPPO."
     else:
-        remedy = "Its buffer cannot leave rows out, so use UnityPPO" + (", with a memory_size." if has_buffer else ".")
+        remedy = "Its buffer cannot leave rows out, so use " + (
+            "UnityPPO, with a memory_size." if has_buffer else "UnitySAC."
+        )
     return f"{name} would learn from them as if they were real. {remedy}"

@@ -162,6 +162,7 @@ def actor_of(policy: Any, normalizer: VecNormalize | None) -> Actor:
     if is_maskable or ("ActorCriticPolicy" in ancestors and "RecurrentActorCriticPolicy" not in ancestors):
         return StockActor(policy, normalizer, is_maskable)
     raise NotExportable(
-        f"Cannot export a {type(policy).__module__}.{type(policy).__name__}. Choices: UnityPPO, PPO, A2C, MaskablePPO, "
+        f"Cannot export a {type(policy).__module__}.{type(policy).__name__}. Choices: UnityPPO, UnitySAC, PPO, "
+        f"A2C, MaskablePPO, "
         "or the policy of one."
     )

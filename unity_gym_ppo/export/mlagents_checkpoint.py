@@ -35,6 +35,7 @@ class Checkpoint:
     Attributes:
         actor: The actor's tensors by name.
         critic: PPO's critic, which is the actor itself if shared. None for another trainer's.
+        soft_critics: SAC's networks, under ``value``, ``target``, ``q1`` and ``q2``. Empty for another trainer's.
         steps: How long it was trained.
     """
 
@@ -64,6 +65,12 @@ class Checkpoint:
         self.critic: dict[str, Tensor] | None = (
             critic if under(critic, LAYERS) and "Optimizer:q_network" not in content else None
         )
+        self.soft_critics: dict[str, dict[str, Tensor]] = {}
+        if (twins := content.get("Optimizer:q_network")) is not None:
+            self.soft_critics = {name: content.get(f"Optimizer:{name}_network", {}) for name in ("value", "target")}
+            for name in ("q1", "q2"):
+                prefix = f"{name}_network."
+                self.soft_critics[name] = {key.removeprefix(prefix): one for key, one in under(twins, prefix).items()}
         self.steps = int(sum(content.get("global_step", {}).values()))
 
     @property
@@ -73,7 +80,13 @@ class Checkpoint:
 
     @property
     def streams(self) -> list[str]:
-        return [name.split(".")[-2] for name in under(self.critic or {}, VALUES) if name.endswith("bias")]
+        """Those of either trainer's critic."""
+        critic = self.critic or self.soft_critics.get("value", {})
+        return [name.split(".")[-2] for name in under(critic, VALUES) if name.endswith("bias")]
+
+    @property
+    def trainer_type(self) -> str:
+        return "sac" if self.soft_critics else "ppo"
 
     def network_settings(self) -> dict[str, Any]:
         """`UnityPolicy`'s arguments, as far as tensors can tell them."""
@@ -81,7 +94,7 @@ class Checkpoint:
         # A hypernetwork's own layers have longer names.
         biases = [bias for name, bias in layers.items() if re.fullmatch(rf"{LAYERS}\w+\.\d+\.bias", name)]
         recurrent = self.actor.get(f"{LSTM}weight_hh_l0")
-        from_sac = f"{GAUSSIAN}log_sigma.weight" in self.actor
+        from_sac = f"{GAUSSIAN}log_sigma.weight" in self.actor or bool(self.soft_critics)
         return {
             "hidden_units": len(biases[0]),
             "num_layers": len(biases),

@@ -17,6 +17,7 @@ from unity_gym_ppo.export.mlagents_checkpoint import (
     under,
 )
 from unity_gym_ppo.networks.policy import UnityPolicy
+from unity_gym_ppo.networks.soft_critics import SoftCritics
 
 _STATISTICS = ("normalization_steps", "running_mean", "running_variance")  # The last is a sum of squares.
 
@@ -71,19 +72,20 @@ def matching_tensors(
     ]
     yield from _match(parts, actor)
     if critic is not None:
-        parts = (
-            [] if policy.critic_body is None else list(_trunk_parts(policy, policy.critic_body, policy.critic_memory))
+        yield from _match(
+            _critic_parts(policy, policy.critic_body, policy.critic_memory, policy.value_head, critic), critic
         )
-        for index, name in enumerate(policy.streams):
-            if under(critic, prefix := f"{VALUES}{name}."):
-                parts.append(
-                    Part(
-                        f"the stream {name}",
-                        prefix,
-                        [tensor[index : index + 1] for tensor in _tensors_of(policy.value_head)],
-                    )
-                )
-        yield from _match(parts, critic)
+
+
+def _critic_parts(
+    policy: UnityPolicy, body: Any, memory: Any, head: nn.Module, tensors: Mapping[str, Tensor]
+) -> list[Part]:
+    parts = [] if body is None else list(_trunk_parts(policy, body, memory))
+    for index, name in enumerate(policy.streams):
+        if under(tensors, prefix := f"{VALUES}{name}."):
+            rows = [tensor.chunk(len(policy.streams))[index] for tensor in _tensors_of(head)]
+            parts.append(Part(f"the stream {name}", prefix, rows))
+    return parts
 
 
 def _match(parts: list[Part], tensors: Mapping[str, Tensor]) -> Iterator[tuple[str, Tensor, Tensor]]:
@@ -113,7 +115,17 @@ def _copy_statistics(policy: UnityPolicy, actor: Mapping[str, Tensor]) -> None:
 
 def copy_weights(checkpoint: Checkpoint, policy: UnityPolicy) -> None:
     _copy_statistics(policy, checkpoint.actor)
-    for name, own, stored in matching_tensors(policy, checkpoint.actor, checkpoint.critic):
+    _copy(checkpoint, matching_tensors(policy, checkpoint.actor, checkpoint.critic))
+
+
+def copy_soft_critics(checkpoint: Checkpoint, policy: UnityPolicy, critics: SoftCritics) -> None:
+    for name, tensors in checkpoint.soft_critics.items():
+        body, memory, head = (*policy._critic_parts, policy.value_head) if name == "value" else critics.network(name)
+        _copy(checkpoint, _match(_critic_parts(policy, body, memory, head, tensors), tensors))
+
+
+def _copy(checkpoint: Checkpoint, matches: Iterator[tuple[str, Tensor, Tensor]]) -> None:
+    for name, own, stored in matches:
         if not stored.isfinite().all():
             raise FloatingPointError(
                 f"{checkpoint.path} holds NaN or infinity in {name}. Use an earlier checkpoint of the run."

@@ -22,6 +22,10 @@ def blocked_logits(branches: tuple[int, ...], device: torch.device | None = None
         return torch.tensor([-2e8 if action else -1e8 for size in branches for action in range(size)], device=device)
 
 
+def _log_tanh_slope(samples: Tensor) -> Tensor:
+    return 2 * (math.log(2) - samples - torch.nn.functional.softplus(-2 * samples))
+
+
 class ActionDistribution:
     """Has the methods of SB3's distributions.
 
@@ -57,13 +61,22 @@ class ActionDistribution:
     def sample(self) -> Tensor:
         parts = []
         if self.mean is not None:
-            noise = to_device(torch.randn(self.mean.shape, generator=self._generator), self.mean.device)
-            parts.append(self.mean.addcmul(noise, self.std))
+            parts.append(self.mean.addcmul(self._noise(self.mean), self.std))
         for log_probs in self.branches:
             # The Gumbel trick. The floor keeps the noise far smaller than the gap to a masked action.
             waits = torch.empty(log_probs.shape).exponential_(generator=self._generator).clamp_min_(1e-30)
             parts.append((log_probs - to_device(waits.log_(), log_probs.device)).argmax(dim=1, keepdim=True).float())
         return side_by_side(parts)
+
+    def squashed_sample(self) -> tuple[Tensor, Tensor]:
+        """[B, size] continuous actions from -1 to 1, and their [B] log-density. Gradients flow through both."""
+        assert self.mean is not None
+        noise = self._noise(self.mean)
+        samples = self.mean.addcmul(noise, self.std)
+        return samples.tanh(), (self._peak.addcmul(noise, noise, value=-0.5) - _log_tanh_slope(samples)).sum(dim=1)
+
+    def _noise(self, like: Tensor) -> Tensor:
+        return to_device(torch.randn(like.shape, generator=self._generator), like.device)
 
     def mode(self) -> Tensor:
         choices = [log_probs.argmax(dim=1, keepdim=True).float() for log_probs in self.branches]
@@ -87,9 +100,9 @@ class ActionDistribution:
     def log_prob(self, actions: Tensor) -> Tensor:
         total = self.log_prob_parts(actions).sum(dim=1)
         if self._squashed:
-            # The log of tanh's slope. It cancels in PPO's ratios, so the parts leave it out.
+            # This cancels in PPO's ratios, so the parts leave it out.
             samples = actions.reshape(len(actions), -1)[:, : self._spec.continuous_size]
-            total = total - 2 * (math.log(2) - samples - torch.nn.functional.softplus(-2 * samples)).sum(dim=1)
+            total = total - _log_tanh_slope(samples).sum(dim=1)
         return total
 
     def entropy(self) -> Tensor:

@@ -38,9 +38,9 @@ class ActionHead(nn.Module):
         )
 
 
-def value_head(n_features: int, n_streams: int) -> nn.Linear:
-    """A value per reward stream. Each row is Xavier-uniform as a layer of its own would be."""
-    head = dense(n_features, n_streams)
-    bound = math.sqrt(6 / (n_features + 1))
+def value_head(n_features: int, n_streams: int, n_values: int = 1) -> nn.Linear:
+    """``n_values`` for each stream in turn. A stream's rows are Xavier-uniform as a layer of its own would be."""
+    head = dense(n_features, n_streams * n_values)
+    bound = math.sqrt(6 / (n_features + n_values))
     nn.init.uniform_(head.weight, -bound, bound)
     return head

@@ -197,7 +197,12 @@ class UnityPolicy(BasePolicy):
     def _evaluate(self, obs: PyTorchObs, sequences: Sequences | None = None) -> tuple[ActionDistribution, Tensor]:
         """The distribution and the [B, streams] values, doing nothing twice."""
         parts = observation_parts(obs)
-        inputs = self.inputs(parts)
+        return self._evaluate_inputs(self.inputs(parts), parts, sequences)
+
+    def _evaluate_inputs(
+        self, inputs: Mapping[str, Tensor], parts: Mapping[str, Tensor], sequences: Sequences | None
+    ) -> tuple[ActionDistribution, Tensor]:
+        """``parts`` has any mask."""
         actor_states, critic_states = (None, None) if sequences is None else sequences[1:]
         features = self._unroll(self.actor_memory, self.actor_body(inputs), actor_states, sequences)
         critic_features = features

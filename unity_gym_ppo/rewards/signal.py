@@ -52,10 +52,10 @@ class RewardSignal(nn.Module, ABC):
 
     @abstractmethod
     def forward(self, transitions: Transitions) -> Tensor:
-        """[B] rewards, before ``strength``. It sees each transition once, before an update, without gradients."""
+        """[B] rewards, before ``strength``. No gradients are kept. PPO asks once, and SAC at each draw."""
 
     def update_statistics(self, transitions: Transitions) -> None:
-        """Override this to see all of an update's transitions, in parts, before any of them is paid."""
+        """Override this to see each transition once, before it is paid."""
 
     def compute_loss(self, transitions: Transitions) -> tuple[Tensor, dict[str, Tensor]]:
         """Override this to learn from each minibatch. Returns a loss for Adam, and scalars by their TensorBoard tag."""

@@ -60,7 +60,12 @@ class Curriculum:
         if behavior not in self._windows:
             return
         for name, criteria in self.waiting().items():
-            if criteria.behavior == behavior and self._is_met(name, criteria, progress, returns):
+            # Until the game has heard of a new lesson, episodes are still of the earlier one.
+            if (
+                criteria.behavior == behavior
+                and name not in self.advanced
+                and self._is_met(name, criteria, progress, returns)
+            ):
                 self.lessons[name] += 1
                 del self._returns[name]
                 self._smoothed.pop(name, None)

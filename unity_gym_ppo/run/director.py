@@ -16,10 +16,11 @@ from stable_baselines3.common.logger import Logger
 
 from unity_gym_ppo import __version__
 from unity_gym_ppo._arguments import describe_choices
+from unity_gym_ppo.algorithms.algorithm import UnityAlgorithm
+from unity_gym_ppo.algorithms.catalog import ALGORITHMS
 from unity_gym_ppo.algorithms.hardware import playing
 from unity_gym_ppo.algorithms.loop import Learner, TrainingLoop
 from unity_gym_ppo.algorithms.meetings import Meetings
-from unity_gym_ppo.algorithms.ppo import UnityPPO
 from unity_gym_ppo.algorithms.ranks import Ranks
 from unity_gym_ppo.config.run_config import CheckpointSettings, RunConfig, load_config
 from unity_gym_ppo.envs.behaviors import EXCHANGES_TO_APPEAR, team_of, without_team
@@ -65,13 +66,14 @@ class Director:
         )
         if self._earlier_run and self._earlier_run.path.resolve() == results.path.resolve():
             raise ValueError("A run cannot be initialized from itself. Use --resume, or choose another --run-id.")
-        self._status = results.read_json(results.status) if where.resume else {}
+        self._resumes = where.resume or results.is_restart
+        self._status = results.read_json(results.status) if self._resumes else {}
         lessons = {
             name: entry["lesson_num"]
             for name, entry in self._status.items()
             if isinstance(entry, dict) and "lesson_num" in entry
         }
-        if where.resume:
+        if self._resumes:
             lessons.update(starting.saved_lessons(results, config))
         elif where.force:
             starting.refuse_init_from_inside(results, config)
@@ -79,7 +81,7 @@ class Director:
         #: The behaviors that the user has named anywhere, and has not been warned about.
         self.expected = {*config.behaviors, *(criteria.behavior for criteria in self.curriculum.waiting().values())}
         self._league = League(self._status.get("metadata", {}).get("learning_team"))
-        self.models: dict[str, UnityPPO] = {}
+        self.models: dict[str, UnityAlgorithm] = {}
         self.trainees: dict[str, Trainee] = {}
         self._learners: dict[str, Learner] = {}
         self._timers, self._budget, self._threads = (
@@ -180,26 +182,29 @@ class Director:
         self._pool.specs[name] = spec
         self._welcome([name], {name: Reports.empty(spec)})
 
-    def _build(self, behavior: str, teams: Mapping[str, Reports]) -> UnityPPO:
+    def _build(self, behavior: str, teams: Mapping[str, Reports]) -> UnityAlgorithm:
         settings, name = self._config.behavior(behavior), next(iter(teams))
         counts = [reports.n_deciding for reports in teams.values()]
         view = BehaviorView(self._pool, name, max(counts[0] if settings.self_play else sum(counts), 1))
         seed = (self._config.env_settings.seed + zlib.crc32(behavior.encode())) % 2**32
         arguments = {
             "policy": "MultiInputPolicy",
-            **settings.ppo_arguments(),
+            **settings.arguments(),
             "seed": seed,
             "device": self._config.torch_settings.device or "auto",
         }
-        if self._where.inference:  # Playing needs no recording.
+        if self._where.inference:  # Playing needs no recording, and no buffer.
             arguments.update(
                 reward_signals={key: entry for key, entry in arguments["reward_signals"].items() if key != "gail"}
                 or None,
                 behavioral_cloning=None,
+                buffer_size=arguments["batch_size"],
             )
-        model = UnityPPO(env=view, **arguments)
-        if self._where.resume:
+        model = ALGORITHMS[settings.trainer_type](env=view, **arguments)
+        if self._where.resume or (self._resumes and self._results.checkpoints(behavior)):
             starting.resume(model, behavior, self._results)
+            if settings.saves_replay_buffer and not self._where.inference:
+                starting.resume_replay(model, behavior, self._results)
         elif self._ranks.is_leader:
             starting.initialize(model, behavior, settings.init_path, self._earlier_run or None)
             if self._where.inference and not (self._earlier_run or settings.init_path):
@@ -219,7 +224,7 @@ class Director:
         self._has_begun = True
         self._print_lessons(list(filter(self.curriculum.is_staged, self.curriculum.lessons)))
 
-    def _enroll(self, behavior: str, model: UnityPPO, callbacks: list[BaseCallback]) -> None:
+    def _enroll(self, behavior: str, model: UnityAlgorithm, callbacks: list[BaseCallback]) -> None:
         settings, step = self._config.behavior(behavior), model.num_timesteps
         if settings.self_play is not None:
             if "self_play" not in model._run_state and "elo" in self._status.get(
@@ -228,9 +233,7 @@ class Director:
                 model._run_state["self_play"] = {"elo": float(self._status[behavior]["elo"])}
             self._league.contenders[behavior] = Contender(model, settings.self_play)
         model._run_state["lessons"] = self.curriculum.lessons
-        keeper = (Keeper if self._ranks.is_leader else IdleKeeper)(
-            model, behavior, self._results, settings.keep_checkpoints
-        )
+        keeper = (Keeper if self._ranks.is_leader else IdleKeeper)(model, behavior, self._results, settings)
         trainee = Trainee(behavior, settings, model, keeper, self.curriculum, self._timers)
         model.set_logger(
             board_logger(self._results.behavior_folder(behavior), step) if self._ranks.is_leader else Logger(None, [])

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from unity_gym_ppo.algorithms.ppo import UnityPPO
+from unity_gym_ppo.algorithms.catalog import open_model
 from unity_gym_ppo.envs.drivers import Driver, Predictor
 from unity_gym_ppo.envs.roster import grown
 from unity_gym_ppo.envs.vec_env import UnityVecEnv, camera_pictures
@@ -16,12 +16,8 @@ from unity_gym_ppo.export.onnx_policy import OnnxPolicy
 
 def read_model(path: str | os.PathLike[str], env: UnityVecEnv | None = None) -> Any:
     """A ``.zip``, ``.pt`` or ``.onnx``, ready to ``predict``. A ``.pt`` may need the env to tell its sensors."""
-    match Path(path).suffix.lower():
-        case ".onnx":
-            return OnnxPolicy(path)
-        case ".pt":
-            return UnityPPO.from_mlagents(path, env, device="cpu")
-    return UnityPPO.load(path, device="cpu")
+    suffix = Path(path).suffix.lower()
+    return OnnxPolicy(path) if suffix == ".onnx" else open_model(path, env if suffix == ".pt" else None)
 
 
 @dataclass

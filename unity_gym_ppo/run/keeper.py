@@ -8,8 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from unity_gym_ppo._files import newest_copy
+from unity_gym_ppo.algorithms.algorithm import UnityAlgorithm
+from unity_gym_ppo.algorithms.catalog import open_model
 from unity_gym_ppo.algorithms.persistence import read_run_state
-from unity_gym_ppo.algorithms.ppo import UnityPPO
+from unity_gym_ppo.algorithms.sac import UnitySAC
+from unity_gym_ppo.config.mlagents_schema import Behavior
 from unity_gym_ppo.export.exporter import export_onnx
 from unity_gym_ppo.run.results import ResultsFolder, file_name, write_bytes, written_to
 
@@ -22,8 +25,8 @@ class Keeper:
         onnx_file: Its export; None if that failed.
     """
 
-    def __init__(self, model: UnityPPO, behavior: str, results: ResultsFolder, keep: int) -> None:
-        self._model, self._behavior, self._results, self._keep = model, behavior, results, keep
+    def __init__(self, model: UnityAlgorithm, behavior: str, results: ResultsFolder, settings: Behavior) -> None:
+        self._model, self._behavior, self._results, self._settings = model, behavior, results, settings
         self._folder = results.behavior_folder(behavior)
         self.checkpoint: Path | None = None
         self.onnx_file: Path | None = None
@@ -51,10 +54,13 @@ class Keeper:
         by_age = sorted(
             self._results.numbered(self._behavior, ".zip").values(), key=lambda path: path.stat().st_mtime_ns
         )
-        for path in by_age[: -self._keep] if self._keep > 0 else ():
+        keep = self._settings.keep_checkpoints
+        for path in by_age[:-keep] if keep > 0 else ():
             for suffix in (".onnx", ".zip"):
                 with contextlib.suppress(OSError):  # One that is held open goes the next time.
                     path.with_suffix(suffix).unlink()
+        if self._settings.saves_replay_buffer and isinstance(self._model, UnitySAC):
+            written_to(self._results.replay_buffer(self._behavior), self._model.save_replay_buffer)
 
     def offer_best(self, measure: str, lesson: int, score: float) -> None:
         """Keep the model if it is in a later lesson than the best so far, or scores no less in the same."""
@@ -70,9 +76,7 @@ class Keeper:
 
     def export_best(self) -> None:
         if self._best is not None and not self._best_is_exported:
-            self._best_is_exported = (
-                self._export(UnityPPO.load(self._best_file, device="cpu"), "-best.onnx") is not None
-            )
+            self._best_is_exported = self._export(open_model(self._best_file), "-best.onnx") is not None
 
     def status(self) -> dict[str, Any]:
         """Its entry in ``training_status.json``, with ML-Agents' keys."""
@@ -94,7 +98,7 @@ class Keeper:
         )
         return {"checkpoints": entries, **final, **({"best": self._best} if self._best else {})}
 
-    def _export(self, model: UnityPPO, ending: str) -> Path | None:
+    def _export(self, model: UnityAlgorithm, ending: str) -> Path | None:
         """A failure is only a warning, since the checkpoint can be exported later."""
         try:
             return written_to(self._results.beside(self._behavior, ending), partial(export_onnx, model))

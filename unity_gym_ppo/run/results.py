@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import re
 import shutil
 import warnings
@@ -14,6 +15,7 @@ import filelock
 from unity_gym_ppo import __version__
 from unity_gym_ppo._arguments import describe_choices
 from unity_gym_ppo._files import WrittenElsewhere, atomic_write, newest_copy, remove_scratch_files
+from unity_gym_ppo._launch import launcher_identity
 from unity_gym_ppo.config.run_config import CheckpointSettings
 
 FORMAT_VERSION = 1
@@ -49,6 +51,9 @@ def write_bytes(path: Path, data: bytes) -> Path:
 class ResultsFolder:
     """Where one run's files are, whichever trainer wrote them."""
 
+    #: Whether torchrun has started this very run again, after a process died. It then resumes, whatever its flags say.
+    is_restart = False
+
     def __init__(self, results_dir: str, run_id: str, must_exist: bool = False) -> None:
         if not run_id.strip():
             raise ValueError(f"The run id must not be blank, as {run_id!r} is.")
@@ -70,6 +75,9 @@ class ResultsFolder:
     def behavior_folder(self, behavior: str) -> Path:
         """Holds the behavior's checkpoints and TensorBoard files."""
         return self.path / file_name(behavior)
+
+    def replay_buffer(self, behavior: str) -> Path:
+        return self.behavior_folder(behavior) / "replay_buffer.zip"
 
     def beside(self, behavior: str, ending: str) -> Path:
         """A file such as ``Behavior.onnx``."""
@@ -107,9 +115,13 @@ class ClaimedFolder(ResultsFolder):
 
     def __init__(self, settings: CheckpointSettings) -> None:
         super().__init__(settings.results_dir, settings.run_id, must_exist=settings.resume)
-        self._settings = settings
+        earlier, launcher = self.read_json(self.logs / "format.json"), launcher_identity()
+        self.is_restart = (
+            launcher is not None and earlier.get("launcher") == launcher and earlier.get("process") != os.getpid()
+        )
+        self._resumes = settings.resume or self.is_restart
         is_foreign = bool(self._contents()) and not self.logs.is_dir() and not self.configuration.is_file()
-        if is_foreign and not settings.resume:
+        if is_foreign and not self._resumes:
             raise FileExistsError(
                 f"{self.path} has no {_LOGS} folder, so it is not a run, and --force will not empty it."
             )
@@ -120,7 +132,7 @@ class ClaimedFolder(ResultsFolder):
             self._lock.acquire()
         except filelock.Timeout:
             raise FileExistsError(f"Another run is using {self.path}. Stop it, or choose another --run-id.") from None
-        if self._contents() and not (settings.force or settings.resume):
+        if self._contents() and not (settings.force or self._resumes):
             self.release()
             raise FileExistsError(
                 f"{self.path} holds an earlier run. Go on with --resume, replace it with --force, or choose another "
@@ -128,7 +140,7 @@ class ClaimedFolder(ResultsFolder):
             )
 
     def create(self) -> None:
-        if not self._settings.resume:
+        if not self._resumes:
             # The status first, so that whatever a kill leaves of the earlier run does not resume at its lessons.
             for entry in [*self.logs.glob("*.json"), *self._contents()]:
                 if entry.is_dir() and not entry.is_symlink():
@@ -136,7 +148,9 @@ class ClaimedFolder(ResultsFolder):
                 else:
                     entry.unlink()
         remove_scratch_files(self.path)
-        marker = {"format_version": FORMAT_VERSION, "library_version": __version__}
+        marker: dict[str, Any] = {"format_version": FORMAT_VERSION, "library_version": __version__}
+        if (launcher := launcher_identity()) is not None:
+            marker.update(launcher=launcher, process=os.getpid())
         write_bytes(self.logs / "format.json", json.dumps(marker).encode())
 
     def release(self) -> None:

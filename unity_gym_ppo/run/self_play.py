@@ -16,7 +16,7 @@ from unity_gym_ppo.unity.reports import Reports, players_of
 if TYPE_CHECKING:
     from mlagents_envs.base_env import BehaviorSpec
 
-    from unity_gym_ppo.algorithms.ppo import UnityPPO
+    from unity_gym_ppo.algorithms.algorithm import UnityAlgorithm
 
 
 def _acting_weights(policy: UnityPolicy) -> dict[str, Any]:
@@ -29,7 +29,7 @@ def _acting_weights(policy: UnityPolicy) -> dict[str, Any]:
 class Contender:
     """One behavior's rating and snapshots. All that lasts is in ``state``, which is saved in its model's zip."""
 
-    def __init__(self, model: "UnityPPO", settings: SelfPlay) -> None:
+    def __init__(self, model: "UnityAlgorithm", settings: SelfPlay) -> None:
         self.model, self.settings = model, settings
         step = model.num_timesteps
         self.state: dict[str, Any] = model._run_state.setdefault("self_play", {})

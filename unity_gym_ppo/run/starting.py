@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from unity_gym_ppo._files import newest_copy
+from unity_gym_ppo.algorithms.algorithm import UnityAlgorithm
+from unity_gym_ppo.algorithms.catalog import ALGORITHMS, open_model
 from unity_gym_ppo.algorithms.persistence import read_run_state
-from unity_gym_ppo.algorithms.ppo import UnityPPO
 from unity_gym_ppo.algorithms.transfer import take_progress, take_weights
 from unity_gym_ppo.config.run_config import RunConfig, load_config
 from unity_gym_ppo.envs.drivers import describe_spaces
@@ -21,7 +22,7 @@ from unity_gym_ppo.run.results import ResultsFolder
 _FREE_SETTINGS = {"sequence_length", "goal_sensors", "entity_sensors", "scrambled_sensors", "hidden_columns"}
 
 
-def resume(model: UnityPPO, behavior: str, results: ResultsFolder) -> None:
+def resume(model: UnityAlgorithm, behavior: str, results: ResultsFolder) -> None:
     """Go on from the latest checkpoint that can be read. The model has the present configuration's settings."""
     if (found := _first_readable(results.checkpoints(behavior), model)) is None:
         warnings.warn(f"{results.path} has no checkpoint of {behavior}, which starts from nothing.", stacklevel=2)
@@ -35,11 +36,21 @@ def resume(model: UnityPPO, behavior: str, results: ResultsFolder) -> None:
     fresh = take_weights(model, source)
     take_progress(model, source)
     if path.suffix == ".pt":
-        fresh.append("the optimizers")
+        fresh += ["the optimizers", *(["the entropy coefficients"] if model.trainer_type == "sac" else [])]
     print(f"Resuming {behavior} at step {model.num_timesteps} from {path}.{_listed(fresh)}", flush=True)
 
 
-def initialize(model: UnityPPO, behavior: str, init_path: str | None, earlier_run: ResultsFolder | None) -> None:
+def resume_replay(model: Any, behavior: str, results: ResultsFolder) -> None:
+    """A run can go on without its replay buffer, so one that is missing or damaged does not stop it."""
+    try:
+        model.load_replay_buffer(newest_copy(results.replay_buffer(behavior)))
+    except (FileNotFoundError, ValueError) as error:
+        warnings.warn(f"{behavior} goes on with an empty replay buffer. {error}", stacklevel=2)
+    else:
+        print(f"Its replay buffer holds {model.replay_buffer.n_transitions} transitions.", flush=True)
+
+
+def initialize(model: UnityAlgorithm, behavior: str, init_path: str | None, earlier_run: ResultsFolder | None) -> None:
     """Load the weights that fit, from ``init_path`` or else from that run, in which a bare file name is looked for."""
     if init_path is None and earlier_run is not None:
         if not (candidates := earlier_run.checkpoints(behavior)):
@@ -117,7 +128,7 @@ def find_checkpoint(init_path: str, folder: Path | None) -> Path:
     raise FileNotFoundError(f"init_path names {path}, but there is no such .pt or .zip (looked from {Path.cwd()}).")
 
 
-def _first_readable(candidates: list[Path], model: UnityPPO) -> tuple[Path, UnityPPO] | None:
+def _first_readable(candidates: list[Path], model: UnityAlgorithm) -> tuple[Path, UnityAlgorithm] | None:
     errors = []
     for path in candidates:
         try:
@@ -133,9 +144,9 @@ def _first_readable(candidates: list[Path], model: UnityPPO) -> tuple[Path, Unit
     return None
 
 
-def _read(path: Path, model: UnityPPO) -> UnityPPO:
+def _read(path: Path, model: UnityAlgorithm) -> UnityAlgorithm:
     if path.suffix != ".pt":
-        return UnityPPO.load(path, device="cpu")
+        return open_model(path)
     checkpoint = Checkpoint(path)
     # Its own export tells its sensors, which may not be the game's any more.
     env = None if checkpoint.exported_spec(whole_run=True) else model.env
@@ -143,10 +154,14 @@ def _read(path: Path, model: UnityPPO) -> UnityPPO:
     streams = {name: {"signal_class": ExtrinsicSignal} for name in checkpoint.streams} or None
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # What starts fresh is listed afterwards.
-        return UnityPPO.from_mlagents(path, env, reward_signals=streams, device="cpu", seed=model.seed)
+        return ALGORITHMS[checkpoint.trainer_type].from_mlagents(
+            path, env, reward_signals=streams, device="cpu", seed=model.seed
+        )
 
 
-def _network_differences(source: UnityPPO, model: UnityPPO) -> Iterator[str]:
+def _network_differences(source: UnityAlgorithm, model: UnityAlgorithm) -> Iterator[str]:
+    if source.trainer_type != model.trainer_type:
+        yield f"trainer_type was {source.trainer_type}, and is {model.trainer_type}"
     if (before := describe_spaces(source)) != (after := describe_spaces(model)):
         yield f"it had {before}, and the game has {after}"
     shapes, roles = model.policy.inputs.shapes.values(), model.policy.settings

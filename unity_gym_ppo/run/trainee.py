@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from stable_baselines3.common.callbacks import BaseCallback
 
-from unity_gym_ppo.algorithms.ppo import UnityPPO
+from unity_gym_ppo.algorithms.algorithm import UnityAlgorithm
 from unity_gym_ppo.config.mlagents_schema import Behavior
 from unity_gym_ppo.run.curriculum import Curriculum
 from unity_gym_ppo.run.keeper import Keeper
@@ -26,10 +26,16 @@ def summary_line(behavior: str, step: int, seconds: float, returns: list[float])
 class Trainee(BaseCallback):
     """Prints summaries, reports to the curriculum, tells when a checkpoint is due, and stops at ``max_steps``."""
 
-    model: UnityPPO
+    model: UnityAlgorithm
 
     def __init__(
-        self, behavior: str, settings: Behavior, model: UnityPPO, keeper: Keeper, curriculum: Curriculum, timers: Timers
+        self,
+        behavior: str,
+        settings: Behavior,
+        model: UnityAlgorithm,
+        keeper: Keeper,
+        curriculum: Curriculum,
+        timers: Timers,
     ) -> None:
         super().__init__()
         self.behavior, self.settings, self.model, self.keeper = behavior, settings, model, keeper
@@ -66,6 +72,8 @@ class Trainee(BaseCallback):
         """A few lucky episodes count only at the end, and only if the lesson has no best model yet."""
         lesson, score = sum(self._curriculum.lessons.values()), self.recent_reward if self.elo is None else self.elo
         is_sure = self.elo is not None or len(self._recent) == _LEAST_EPISODES
+        if self._curriculum.advanced:  # The score is of the lesson before.
+            return
         if score is not None and (is_sure or (is_last and not self.keeper.has_best_of(lesson))):
             self.keeper.offer_best("reward" if self.elo is None else "elo", lesson, score)
 

@@ -13,8 +13,7 @@ from typing import Any
 from mlagents_envs.exception import UnityCommunicatorStoppedException
 from stable_baselines3.common.callbacks import BaseCallback
 
-from unity_gym_ppo._launch import launch
-from unity_gym_ppo.algorithms.ppo import UnityPPO
+from unity_gym_ppo.algorithms.algorithm import UnityAlgorithm
 from unity_gym_ppo.algorithms.ranks import Ranks
 from unity_gym_ppo.config.run_config import ConfigSource, RunConfig, load_config
 from unity_gym_ppo.envs.behaviors import drive_with, without_team
@@ -33,10 +32,10 @@ _ENDING_SIGNALS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP", "SIGB
 
 @dataclass(frozen=True)
 class TrainingResult:
-    """What `train` returns. The dicts are by behavior."""
+    """What `train` returns. The dicts are by behavior. Under torchrun, only rank 0 lists files."""
 
     folder: Path
-    models: dict[str, UnityPPO]
+    models: dict[str, UnityAlgorithm]
     checkpoints: dict[str, Path]
     #: A behavior is missing if its last export failed.
     onnx_files: dict[str, Path]
@@ -76,8 +75,6 @@ def train(
     ranks = Ranks.join()
     if ranks.size > 1:
         _refuse_what_needs_one_process(settings)
-    if launch().restarts:  # torchrun has started the same command again, after a process died.
-        settings = load_config(settings, resume=True, force=False, initialize_from=None)
     if settings.env_settings.seed == -1:
         settings = load_config(settings, seed=ranks.share(secrets.randbelow(2**31)))
     source = settings.env_settings.env_path if source is None else source
@@ -118,6 +115,7 @@ def _refuse_what_needs_one_process(config: RunConfig) -> None:
     behaviors = [*config.behaviors.values(), *filter(None, [config.default_settings])]
     asked = {
         "self_play": any(behavior.self_play for behavior in behaviors),
+        "trainer_type: sac": any(behavior.trainer_type == "sac" for behavior in behaviors),
         "threaded": any(behavior.threaded for behavior in behaviors),
         "--inference": config.checkpoint_settings.inference,
     }

@@ -9,7 +9,7 @@ from typing import Any
 import gymnasium as gym
 
 from unity_gym_ppo._arguments import check_choice, describe_choices
-from unity_gym_ppo.algorithms.ppo import UnityPPO
+from unity_gym_ppo.algorithms.catalog import open_model
 from unity_gym_ppo.envs.vec_env import UnityVecEnv
 from unity_gym_ppo.export.onnx_policy import OnnxPolicy
 
@@ -37,7 +37,7 @@ def open_game(arguments: Mapping[str, Any]) -> UnityVecEnv:
 def _policy(given: Any) -> Any:
     if not isinstance(given, str | os.PathLike):
         return given
-    return OnnxPolicy(given) if Path(given).suffix.lower() == ".onnx" else UnityPPO.load(given)
+    return OnnxPolicy(given) if Path(given).suffix.lower() == ".onnx" else open_model(given)
 
 
 def refuse_unfit_keys(hyperparams: Mapping[str, Any]) -> None:

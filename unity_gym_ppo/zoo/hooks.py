@@ -8,7 +8,7 @@ from rl_zoo3.hyperparams_opt import HYPERPARAMS_CONVERTER, HYPERPARAMS_SAMPLER
 from unity_gym_ppo.zoo.evaluation import RoomyEvalCallback, RoomyTrialEvalCallback
 from unity_gym_ppo.zoo.manager import ALGORITHMS, UnityExperimentManager
 from unity_gym_ppo.zoo.playback import create_test_env
-from unity_gym_ppo.zoo.search import convert_ppo_params, sample_ppo_params
+from unity_gym_ppo.zoo.search import convert_ppo_params, convert_sac_params, sample_ppo_params, sample_sac_params
 
 
 def install() -> None:
@@ -17,6 +17,7 @@ def install() -> None:
         EvalCallback=RoomyEvalCallback, TrialEvalCallback=RoomyTrialEvalCallback
     )
     HYPERPARAMS_SAMPLER["unity_ppo"], HYPERPARAMS_CONVERTER["unity_ppo"] = sample_ppo_params, convert_ppo_params
+    HYPERPARAMS_SAMPLER["unity_sac"], HYPERPARAMS_CONVERTER["unity_sac"] = sample_sac_params, convert_sac_params
     # Zoo builds a VecEnv from one-agent envs, with no hook for a whole scene. The replacements leave other envs to it.
     for name in ("rl_zoo3", "rl_zoo3.utils", "rl_zoo3.exp_manager", "rl_zoo3.train", "rl_zoo3.enjoy"):
         names = vars(import_module(name))

@@ -11,14 +11,14 @@ from stable_baselines3.common.callbacks import EvalCallback
 from stable_baselines3.common.utils import ConstantSchedule
 from stable_baselines3.common.vec_env import VecEnv
 
-from unity_gym_ppo.algorithms.ppo import UnityPPO
+from unity_gym_ppo.algorithms import catalog
 from unity_gym_ppo.envs.registration import is_unity_id
 from unity_gym_ppo.envs.spaces import sensor_spaces
 from unity_gym_ppo.envs.vec_env import UnityVecEnv
 from unity_gym_ppo.zoo.games import game_arguments, open_game, refuse_unfit_keys
 from unity_gym_ppo.zoo.monitor import EpisodeLog
 
-ALGORITHMS: dict[str, type[BaseAlgorithm]] = {"unity_ppo": UnityPPO}
+ALGORITHMS: dict[str, type[BaseAlgorithm]] = {f"unity_{name}": one for name, one in catalog.ALGORITHMS.items()}
 _FOR_DICTS = {"MlpPolicy": "MultiInputPolicy", "MlpLstmPolicy": "MultiInputLstmPolicy"}
 
 

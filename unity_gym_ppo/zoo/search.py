@@ -1,4 +1,4 @@
-"""Optuna's search space for ``unity_ppo``."""
+"""Optuna's search spaces for ``unity_ppo`` and ``unity_sac``."""
 
 from typing import Any
 
@@ -28,4 +28,22 @@ def convert_ppo_params(sampled_params: dict[str, Any]) -> dict[str, Any]:
         "time_horizon": 2 ** sampled_params["time_horizon_pow"],
         "gamma": 1 - sampled_params["one_minus_gamma"],
         "gae_lambda": 1 - sampled_params["one_minus_gae_lambda"],
+    }
+
+
+def sample_sac_params(trial: Any, n_actions: int, n_envs: int, additional_args: dict[str, Any]) -> dict[str, Any]:
+    trial.suggest_float("learning_rate", 1e-4, 5e-3, log=True)
+    trial.suggest_float("init_entcoef", 5e-3, 1, log=True)
+    trial.suggest_float("tau", 2e-3, 0.1, log=True)
+    trial.suggest_float("steps_per_update", 2, 20, log=True)
+    trial.suggest_int("batch_size_pow", 6, 9)
+    trial.suggest_float("one_minus_gamma", 1e-3, 0.2, log=True)
+    return convert_sac_params(trial.params)
+
+
+def convert_sac_params(sampled_params: dict[str, Any]) -> dict[str, Any]:
+    return {
+        **{name: sampled_params[name] for name in ("learning_rate", "init_entcoef", "tau", "steps_per_update")},
+        "batch_size": 2 ** sampled_params["batch_size_pow"],
+        "gamma": 1 - sampled_params["one_minus_gamma"],
     }
