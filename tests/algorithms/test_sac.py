@@ -42,6 +42,11 @@ def test_v_is_the_discounted_return_and_only_a_stream_that_asks_looks_past_an_en
     assert batch.transitions.terminated.any()
 
 
+def test_masks_that_leave_little_choice_do_not_drive_a_coefficient_up():
+    model = quick_sac(UnityVecEnv("scene:hallway"), learning_rate=0.01, init_entcoef=0.05).learn(1600)
+    assert model.critics.entropy["log_coefficients"][0].exp() < 0.05
+
+
 def test_updates_follow_the_steps_and_no_masked_action_is_played():
     env, signals = UnityVecEnv("scene:discretechaos", max_agents=5), {"extrinsic": {}, "rnd": {}}
     model = quick_sac(

@@ -2,11 +2,10 @@
 
 from pathlib import Path
 
-import numpy as np
 import pytest
 import yaml
 
-from tests.helpers import game_stats, share_of_gap
+from tests.helpers import game_stats, score, share_of_gap
 from unity_gym_ppo import OnnxPolicy, UnityPPO, UnitySAC, UnityVecEnv, load_config, train, zoo
 
 pytestmark = [pytest.mark.long, pytest.mark.timeout(1200), pytest.mark.parametrize("seed", range(3))]
@@ -29,7 +28,9 @@ def test_ball_takes_under_half_of_ppos_steps_with_unitys_own_files(samples, seed
     def until_90(algorithm):
         path = samples / f"configs/official/{algorithm.trainer_type}/3DBall.yaml"
         model = algorithm.from_config(path, UnityVecEnv("scene:ball"), seed=seed)
-        return model.learn(300_000, lambda *_: np.mean([one["r"] for one in model.ep_info_buffer] or [0]) < 90)
+        while score(model, "ball", 24) < 90 and model.num_timesteps < 300_000:
+            model.learn(3000, reset_num_timesteps=False)  # PPO goes on to its next update.
+        return model
 
     sac, ppo = until_90(UnitySAC), until_90(UnityPPO)
     exported = share_of_gap(OnnxPolicy(sac.export_onnx(tmp_path / "ball")), "ball", 48, 2)

@@ -91,6 +91,11 @@ def test_the_losses_agree_over_several_updates(tmp_path, sensors, memory_size, a
     model, optimizer, (batch, buffer) = imported(), trainer.optimizer, same_batch(spec, memory_size)
     if actions == "hybrid":
         with_the_entropy_bonus_of_hybrid_actions(optimizer)
+    if actions != "continuous":  # Its target counts masked choices too.
+        branches = batch.masks["action_mask"].split(list(spec.action_spec.discrete_branches), dim=1)
+        assert optimizer.target_entropy.discrete == pytest.approx(model.critics.target_entropies(None)[: len(branches)])
+        targets = [0.2 * branch.sum(dim=1, keepdim=True).log() for branch in branches]
+        optimizer.target_entropy = optimizer.target_entropy._replace(discrete=targets)
     if memory_size:  # ML-Agents starts the target's memory with a step of V, and we with one of the target.
         step_of_v = optimizer.critic.critic_pass
         optimizer.critic.critic_pass = lambda *inputs, sequence_length: (

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from unity_gym_ppo.envs.spaces import MASK_KEY
 from unity_gym_ppo.networks.layers import side_by_side
 from unity_gym_ppo.networks.memory import Sequences
 from unity_gym_ppo.networks.policy import UnityPolicy
@@ -71,7 +72,8 @@ def soft_losses(policy: UnityPolicy, critics: SoftCritics, batch: ReplayBatch) -
         },
         "value_loss": 0.5 * functional.mse_loss(values, value_goal),
         "actor_loss": (negentropies @ coefficients).mean().sub(first.mean(), alpha=n_kinds),
-        "ent_coef_loss": log_coefficients @ (critics.shares * (entropies - critics.target_entropies)),
+        "ent_coef_loss": log_coefficients
+        @ (critics.shares * (entropies - critics.target_entropies(batch.masks.get(MASK_KEY)))),
     }
     terms = {
         **losses,

@@ -37,19 +37,17 @@ class SoftCritics(nn.Module):
     or one without branches. There are K coefficients: one for each branch, then one for all continuous actions.
 
     Attributes:
-        target_entropies: [K].
         shares: [K], what each counts in V and in the coefficients' loss. The branches are averaged.
         first_choices: [branches], where each starts among the O values.
     """
 
-    target_entropies: Tensor
     shares: Tensor
     first_choices: Tensor
 
     def __init__(self, policy: UnityPolicy, init_entcoef: float) -> None:
         super().__init__()
         (size, branches), settings = policy.action_spec, policy.settings
-        self._n_streams = len(policy.streams)
+        self._n_streams, self._actions = len(policy.streams), policy.action_spec
         is_stock = type(policy).make_body is UnityPolicy.make_body and settings.features_extractor_class is None
         for name in ("q1", "q2"):
             body = (
@@ -63,15 +61,13 @@ class SoftCritics(nn.Module):
         self._adopt("target", copy.deepcopy((policy.critic_body, policy.critic_memory, policy.value_head)))
         self.modules_of("target").requires_grad_(False)
 
-        targets = [_SHARE_OF_MOST_ENTROPY * math.log(count) for count in branches] + [-float(size)] * bool(size)
         constants = {
-            "target_entropies": torch.tensor(targets),
             "shares": torch.tensor([1 / len(branches) for _ in branches] + [1.0] * bool(size)),
             "first_choices": torch.tensor([0, *branches]).cumsum(0)[:-1],
         }
         for name, constant in constants.items():
             self.register_buffer(name, constant, persistent=False)
-        self.entropy = nn.ParameterDict({"log_coefficients": torch.full((len(targets),), math.log(init_entcoef))})
+        self.entropy = nn.ParameterDict({"log_coefficients": torch.full((len(self.shares),), math.log(init_entcoef))})
 
     def network(self, name: str) -> tuple[Any, Any, Any]:
         """Its body, any memory, and its head."""
@@ -102,6 +98,17 @@ class SoftCritics(nn.Module):
             _, states = memory(body({key: values[firsts] for key, values in inputs.items()}), sequences.critic_states)
             features = memory.unroll(features, states, sequences.lengths)
         return head(features)
+
+    def target_entropies(self, masks: Tensor | None) -> Tensor:
+        """[K], for rows with these [B, O] masks.
+
+        Only allowed choices count. A target that masks put out of reach would raise its coefficient without end.
+        """
+        size, branches = self._actions
+        allowed = self.shares.new_ones(1, sum(branches)) if masks is None else masks.float()
+        counts = [part.sum(dim=1).clamp_min(1) for part in allowed.split(list(branches), dim=1)] if branches else []
+        targets = [_SHARE_OF_MOST_ENTROPY * count.log().mean() for count in counts]
+        return torch.stack(targets + [self.shares.new_full((), -size)] * bool(size))
 
     def follow(self, policy: UnityPolicy, tau: float) -> None:
         """Move the target this share of the way to V."""
