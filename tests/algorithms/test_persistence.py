@@ -77,6 +77,12 @@ def test_a_loaded_model_trains_on_exactly_as_the_original(policy):
     )
 
 
+def test_a_zip_that_names_no_algorithm_is_ppos(saved):
+    before = weights(UnityPPO.load(saved))
+    rewrite_data(saved, lambda data: data.pop("algorithm"))
+    assert weights(UnityPPO.load(saved)).equal(before)
+
+
 def test_the_zip_is_sb3s_layout_with_a_version(saved):
     with zipfile.ZipFile(saved) as archive:
         assert {"data", "policy.pth", "policy.optimizer.pth", "pytorch_variables.pth"} <= set(archive.namelist())

@@ -3,6 +3,8 @@ import zipfile
 
 import numpy as np
 import pytest
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.vec_env import VecNormalize
 
 from tests.helpers import quick_sac
 from unity_gym_ppo import UnityVecEnv
@@ -80,8 +82,10 @@ def test_a_buffer_that_cannot_fit_or_cannot_hold_a_few_exchanges_is_refused():
         ValueError, match=r"1,000,000,000 steps needs 15,1\d\d\.\d GB, but .* is free. Lower buffer_size"
     ):
         quick_sac(UnityVecEnv("scene:sensors"), buffer_size=10**9)
-    with pytest.raises(ValueError, match="buffer_size is 20, but 12 agents report at once"):
-        quick_sac(UnityVecEnv("scene:ball"), buffer_size=20).learn(100)
+    with pytest.raises(ValueError, match=r"buffer_size is 50, but 24 reports may come at once\. .* least 96"):
+        quick_sac(UnityVecEnv("scene:ball"), buffer_size=50)
+    with pytest.raises(ValueError, match="values that VecNormalize has scaled"):
+        quick_sac(VecNormalize(make_vec_env("Pendulum-v1")))
 
 
 @pytest.mark.parametrize("size", [60, 150, 400])

@@ -1,6 +1,8 @@
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
+import psutil
 import pytest
 import torch
 from stable_baselines3.common.callbacks import CheckpointCallback
@@ -37,14 +39,23 @@ def test_v_is_the_discounted_return_and_only_a_stream_that_asks_looks_past_an_en
     model = quick_sac(UnityVecEnv("scene:payslip"), **settings).learn(2400)
     values = model.policy.predict_values({"obs_0": torch.tensor([[0.0, 0], [1, 2], [2, 2]])})
     assert values.flatten().tolist() == pytest.approx([0.875, 0.75, 0.5], abs=0.05)
+    model.reward_signals["endless"]["gamma"] = 0.125
     batch = model._draw_batch()
-    assert batch.discounts.tolist() == [[0 if ended else 0.5, 0.25] for ended in batch.transitions.terminated]
+    assert batch.discounts.tolist() == [[0 if ended else 0.5, 0.125] for ended in batch.transitions.terminated]
     assert batch.transitions.terminated.any()
 
 
 def test_masks_that_leave_little_choice_do_not_drive_a_coefficient_up():
     model = quick_sac(UnityVecEnv("scene:hallway"), learning_rate=0.01, init_entcoef=0.05).learn(1600)
     assert model.critics.entropy["log_coefficients"][0].exp() < 0.05
+
+
+def test_many_short_calls_make_the_updates_of_one_long_one():
+    short, long = (quick_sac(UnityVecEnv("scene:cue"), steps_per_update=6) for _ in range(2))
+    for _ in range(30):
+        short.learn(4, reset_num_timesteps=False)
+    assert short._n_updates == long.learn(120)._n_updates > 10
+    assert weights(short).equal(weights(long))
 
 
 def test_updates_follow_the_steps_and_no_masked_action_is_played():
@@ -77,7 +88,7 @@ def test_every_module_learns_and_a_saved_model_with_its_buffer_updates_as_the_or
     loaded = UnitySAC.load(tmp_path / "rl_model_200_steps", UnityVecEnv("scene:cue"), device=device)
     loaded.load_replay_buffer(tmp_path / "rl_model_replay_buffer_200_steps.pkl")
     for one in (model, loaded):
-        one.learn(0).train(3)
+        one.train(3)
     torch.testing.assert_close(loaded.get_parameters()["critics"], model.get_parameters()["critics"])
     torch.testing.assert_close(weights(loaded), weights(model))
     with pytest.raises(ValueError, match=r"trained with SAC, so call UnitySAC\.load"):
@@ -183,6 +194,21 @@ class TestRuns:
         Path("results/ppo/Late%2FCue/replay_buffer.zip").write_bytes(b"PK")
         with pytest.warns(UserWarning, match="goes on with an empty replay buffer.*damaged"):
             train(config, "scene:twotasks", resume=True)
+
+    def test_buffers_must_fit_together_and_one_that_fills_the_disk_costs_no_export(self, monkeypatch):
+        def fail(*_):
+            raise OSError("No space left on device")
+
+        monkeypatch.setattr(UnitySAC, "save_replay_buffer", fail)
+        with pytest.raises(OSError, match="No space"), pytest.warns(UserWarning, match="Could not save"):
+            train(
+                sac_config(hyperparameters={"save_replay_buffer": True}, behaviors={"Toy": {}, "Late/Cue": {}}),
+                "scene:twotasks",
+            )
+        assert len(list(Path("results/ppo").glob("*.onnx"))) == 4
+        monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=80_000))
+        with pytest.raises(ValueError, match="beside those of the other behaviors"):
+            train(sac_config(behaviors={"Toy": {}, "Late/Cue": {}}), "scene:twotasks", run_id="tight")
 
     def test_another_trainers_run_is_not_resumed_but_gives_its_weights(self):
         ppo = train(quick_config(), "scene:cue").models["Toy"]

@@ -33,18 +33,21 @@ class OffPolicyLearner(ModelLearner):
             self._policy.inputs.update_statistics(self._sensors(reports), slice(reports.n_ended, None))
             model._normalizer_stage = "trained"
         model._show_signals(closed[closed != buffer.length])
+        if buffer.n_transitions and buffer.n_added >= max(model.batch_size, model.learning_starts):
+            intervals = model.steps_per_update, model.reward_signal_steps_per_update or model.steps_per_update
+            self._owed += len(closed) / np.array(intervals)
         for step in self._completed_steps(reports, roll, closed):
             self.count_step(step)
             if model.num_timesteps % _STEPS_PER_ITERATION < model.n_envs:
                 self._end_iteration()
-            self.finished |= model.num_timesteps >= model._total_timesteps
             if self.finished:
                 return
-        if buffer.n_transitions and buffer.n_added >= max(model.batch_size, model.learning_starts):
-            intervals = model.steps_per_update, model.reward_signal_steps_per_update or model.steps_per_update
-            due, self._owed = np.divmod(self._owed + len(closed) / np.array(intervals), 1)
-            if due.any():
-                self._update(*map(int, due))
+            if model.num_timesteps >= model._total_timesteps:
+                break
+        if buffer.n_transitions and self._owed.max() >= 1:
+            due, self._owed = np.divmod(self._owed, 1)
+            self._update(*map(int, due))
+        self.finished = model.num_timesteps >= model._total_timesteps
 
     def _update(self, n_updates: int, n_signal_updates: int) -> None:
         self.callback.on_rollout_end()

@@ -109,10 +109,10 @@ def _build(
     changes: Mapping[str, Any],
 ) -> ModelT:
     if missing := sorted(
-        ({"policy", _VARIABLES} - tensors.keys()) | ({"algorithm", "attributes", "histories", "rng"} - data.keys())
+        ({"policy", _VARIABLES} - tensors.keys()) | ({"attributes", "histories", "rng"} - data.keys())
     ):
         raise ValueError(f"{location} is damaged: it lacks {', '.join(missing)}.")
-    if (saved_by := str(data["algorithm"])) != model_class.trainer_type:
+    if (saved_by := str(data.get("algorithm", "ppo"))) != model_class.trainer_type:
         raise ValueError(f"{location} was trained with {saved_by.upper()}, so call Unity{saved_by.upper()}.load.")
     stored = data["attributes"]
     for name in changes:

@@ -89,11 +89,7 @@ class ReplayBuffer(Experience):
         super()._widen(key, self.n_used)
 
     def _make_room(self, count: int) -> None:
-        if _LEAST_EXCHANGES * count > self.length:
-            raise ValueError(
-                f"buffer_size is {self.length}, but {count} agents report at once. It must be at least "
-                f"{_LEAST_EXCHANGES * count}."
-            )
+        require_size(self.length, count)
         if self.size + count > self.length:  # An exchange stays in one piece, so a few rows at the end go unused.
             self._release(self.size, self.n_used)
             self.size, self.n_used = 0, self.size
@@ -105,10 +101,19 @@ class ReplayBuffer(Experience):
         self._open_row[(self._open_row >= start) & (self._open_row < stop)] = self.length
 
 
-def require_room(n_rows: int, row_bytes: int, reason: str = "") -> None:
+def require_size(buffer_size: int, n_reports: int) -> None:
+    if buffer_size < _LEAST_EXCHANGES * n_reports:
+        raise ValueError(
+            f"buffer_size is {buffer_size}, but {n_reports} reports may come at once. It must be at least "
+            f"{_LEAST_EXCHANGES * n_reports}."
+        )
+
+
+def require_room(n_rows: int, row_bytes: int, reason: str = "", promised: int = 0) -> None:
     free = psutil.virtual_memory().available
     with contextlib.suppress(OSError, ValueError):  # A container may have less than its machine.
         free = min(free, int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    free = max(free - promised, 0)
     if n_rows * row_bytes > free:
         raise ValueError(
             f"A replay buffer of {n_rows:,} steps needs {n_rows * row_bytes / 1e9:,.1f} GB{reason}, but "

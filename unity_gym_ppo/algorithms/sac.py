@@ -1,8 +1,8 @@
 """ML-Agents' SAC behind SB3's API."""
 
 import os
-from collections.abc import Mapping
-from functools import cached_property, partial
+from collections.abc import Iterable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,7 @@ from unity_gym_ppo.algorithms.algorithm import UnityAlgorithm
 from unity_gym_ppo.algorithms.finite import all_or_nothing, require_finite_gradients
 from unity_gym_ppo.algorithms.hardware import torch_threads
 from unity_gym_ppo.algorithms.off_policy_learner import OffPolicyLearner
-from unity_gym_ppo.algorithms.replay import ReplayBuffer, require_room
+from unity_gym_ppo.algorithms.replay import ReplayBuffer, require_room, require_size
 from unity_gym_ppo.algorithms.replay_file import read_replay, write_replay
 from unity_gym_ppo.algorithms.sac_loss import ReplayBatch, soft_losses
 from unity_gym_ppo.config.settings import SACSettings, Schedule
@@ -62,6 +62,7 @@ class UnitySAC(UnityAlgorithm):
     reward_signal_steps_per_update: float | None
     #: None until the model is to learn.
     replay_buffer: ReplayBuffer | None = None
+    _streams_read: tuple[str, Streams] = "", {}
 
     def __init__(
         self,
@@ -96,6 +97,8 @@ class UnitySAC(UnityAlgorithm):
 
     def train(self, gradient_steps: int = 1) -> None:
         """Make so many updates from the replay buffer. `learn` calls this as steps are played."""
+        if not self.start_time:  # It has not learned in this process, so it has no logger and no recordings yet.
+            self._start_counting(0, False, "UnitySAC")
         coefficients, optimizer = self._follow_schedules(), self.policy.optimizer
         with torch_threads(self._threads_for_update):
             self.policy.set_training_mode(True)
@@ -176,7 +179,7 @@ class UnitySAC(UnityAlgorithm):
     # Minibatches.
 
     def _draw_batch(self) -> ReplayBatch:
-        buffer, streams = self._buffer, self._present_streams
+        buffer, streams = self._buffer, self._present_streams()
         if not buffer.n_transitions:
             raise ValueError("The replay buffer is empty. Call learn or load_replay_buffer first.")
         rows, lengths = buffer.draw(self.batch_size, self._rng)
@@ -230,6 +233,12 @@ class UnitySAC(UnityAlgorithm):
     def _prepare_to_learn(self) -> None:
         if self._ranks.size > 1:
             raise ValueError("UnitySAC cannot be used with several ranks. Run it in one process, with n_players.")
+        if getattr(self.get_vec_normalize_env(), "training", False):
+            raise ValueError(
+                "The replay buffer would keep values that VecNormalize has scaled by statistics of their day. Use "
+                "policy_kwargs={'normalize': True}."
+            )
+        require_size(self.buffer_size, 2 * self.n_envs)  # Each agent may end and decide in one exchange.
         super()._prepare_to_learn()
         if self._buffer.length != self.buffer_size:
             raise ValueError(
@@ -237,12 +246,12 @@ class UnitySAC(UnityAlgorithm):
                 f"buffer, and pass buffer_size to load."
             )
         self.signals.eval()
-        vars(self).pop("_present_streams", None)
 
-    @cached_property
     def _present_streams(self) -> Streams:
-        """Read once for each call of `learn`, since that takes a good part of an update's time."""
-        return self._streams()
+        """Checking the settings would take a good part of each update's time, so that waits until they change."""
+        if (settings := repr((self.gamma, self.reward_signals))) != self._streams_read[0]:
+            self._streams_read = settings, self._streams()
+        return self._streams_read[1]
 
     def _policy_arguments(self) -> dict[str, Any]:
         needed = {"shared_critic": False, "conditional_sigma": True, "tanh_squash": True}
@@ -280,7 +289,18 @@ class UnitySAC(UnityAlgorithm):
         return [*super()._get_torch_save_params()[0], "critics"], []
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_present_streams"]
+        return [*super()._excluded_save_params(), "_streams_read"]
+
+
+def require_room_for_all(models: Iterable[UnityAlgorithm]) -> None:
+    """Each buffer has been checked by itself, but takes its memory only as it fills."""
+    promised = 0
+    for model in models:
+        if isinstance(model, UnitySAC):
+            buffer = model._buffer
+            rows, size = buffer.length - buffer.n_used, buffer.row_bytes(model.policy.inputs.spaces)
+            require_room(rows, size, " beside those of the other behaviors", promised)
+            promised += rows * size
 
 
 def _with_suffix(path: str | os.PathLike[str]) -> Path:

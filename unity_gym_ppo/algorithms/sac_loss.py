@@ -81,6 +81,7 @@ def soft_losses(policy: UnityPolicy, critics: SoftCritics, batch: ReplayBatch) -
         **({"discrete_ent_coef": coefficients[: len(branches)].mean()} if branches else {}),
         **({"continuous_ent_coef": coefficients[-1]} if size else {}),
         **{f"{name}_value": mean for name, mean in zip(policy.streams, values.detach().mean(dim=0), strict=True)},
+        **{f"{name}_reward": mean for name, mean in zip(policy.streams, batch.rewards.mean(dim=0), strict=True)},
     }
     return torch.stack(list(losses.values())).sum(), terms
 

@@ -22,6 +22,7 @@ from unity_gym_ppo.algorithms.hardware import playing
 from unity_gym_ppo.algorithms.loop import Learner, TrainingLoop
 from unity_gym_ppo.algorithms.meetings import Meetings
 from unity_gym_ppo.algorithms.ranks import Ranks
+from unity_gym_ppo.algorithms.sac import require_room_for_all
 from unity_gym_ppo.config.run_config import CheckpointSettings, RunConfig, load_config
 from unity_gym_ppo.envs.behaviors import EXCHANGES_TO_APPEAR, team_of, without_team
 from unity_gym_ppo.envs.drivers import Driver
@@ -125,6 +126,8 @@ class Director:
             if trainee.curve:
                 write_bytes(self._results.beside(behavior, "-reward.png"), draw_curve(behavior, trainee.curve))
         write_bytes(self._results.logs / "timers.json", json.dumps(self._timers.tree(), indent=4).encode())
+        for trainee in self.trainees.values():  # Last, since these are the likeliest to fill the disk.
+            trainee.keeper.save_replay_buffer()
 
     def close(self) -> None:
         for trainee in self.trainees.values():
@@ -161,6 +164,7 @@ class Director:
             behavior: self._build(behavior, {name: exchange[name] for name in names if without_team(name) == behavior})
             for behavior in behaviors
         }
+        require_room_for_all([*self.models.values(), *models.values()])
         callbacks = {behavior: self._callbacks_for(behavior) for behavior in behaviors}
         if not self._has_begun:
             self._begin()
@@ -193,12 +197,12 @@ class Director:
             "seed": seed,
             "device": self._config.torch_settings.device or "auto",
         }
-        if self._where.inference:  # Playing needs no recording, and no buffer.
+        if self._where.inference:  # Playing needs no recording, and only the least buffer.
             arguments.update(
                 reward_signals={key: entry for key, entry in arguments["reward_signals"].items() if key != "gail"}
                 or None,
                 behavioral_cloning=None,
-                buffer_size=arguments["batch_size"],
+                buffer_size=8 * view.num_envs,
             )
         model = ALGORITHMS[settings.trainer_type](env=view, **arguments)
         if self._where.resume or (self._resumes and self._results.checkpoints(behavior)):
@@ -274,6 +278,7 @@ class Director:
         for trainee in self.trainees.values():
             if trainee.checkpoint_is_due:
                 riding_out_a_full_disk(lambda: self._checkpoint(trainee))  # noqa: B023
+                riding_out_a_full_disk(trainee.keeper.save_replay_buffer)
         return True
 
     def _between_meetings(self, meetings: Meetings) -> bool:

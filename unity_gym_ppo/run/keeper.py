@@ -59,6 +59,8 @@ class Keeper:
             for suffix in (".onnx", ".zip"):
                 with contextlib.suppress(OSError):  # One that is held open goes the next time.
                     path.with_suffix(suffix).unlink()
+
+    def save_replay_buffer(self) -> None:
         if self._settings.saves_replay_buffer and isinstance(self._model, UnitySAC):
             written_to(self._results.replay_buffer(self._behavior), self._model.save_replay_buffer)
 
