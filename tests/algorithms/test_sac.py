@@ -206,9 +206,10 @@ class TestRuns:
                 "scene:twotasks",
             )
         assert len(list(Path("results/ppo").glob("*.onnx"))) == 4
-        monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=80_000))
+        monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=8_000_000))
+        large = sac_config(hyperparameters={"buffer_size": 100_000}, behaviors={"Toy": {}, "Late/Cue": {}})
         with pytest.raises(ValueError, match="beside those of the other behaviors"):
-            train(sac_config(behaviors={"Toy": {}, "Late/Cue": {}}), "scene:twotasks", run_id="tight")
+            train(large, "scene:twotasks", run_id="tight")
 
     def test_another_trainers_run_is_not_resumed_but_gives_its_weights(self):
         ppo = train(quick_config(), "scene:cue").models["Toy"]
