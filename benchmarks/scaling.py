@@ -6,26 +6,30 @@ import statistics
 import sys
 import time
 from dataclasses import replace
+from functools import partial
 
 from benchmarks.measuring import OURS, measure
 from benchmarks.workloads import WORKLOADS
 
 
+def in_turns(*runs, rounds=3):
+    """Each one's median rate."""
+    rates = [[run().rate for run in runs] for _ in range(rounds)]
+    return list(map(statistics.median, zip(*rates, strict=True)))
+
+
 def players(peer):
     """Players that wait 10 ms a step."""
-    for title, trainer in {"ours": OURS, **({"mlagents-learn": [peer]} if peer else {})}.items():
-        one, four = (
-            measure(
-                trainer,
-                "ball",
-                replace(WORKLOADS["ball"], steps=13_200 * count).config(),
-                0,
-                ["--num-envs", count],
-                ["--delay", 0.01],
-            ).rate
-            for count in (1, 4)
-        )
-        print(f"{title}: one player {one:,.0f}/s, four {four:,.0f}/s: {four / one:.2f}x")
+
+    def run(trainer, count, threaded=False):
+        config = replace(WORKLOADS["ball"], steps=13_200 * count).config(threaded)
+        return partial(measure, trainer, "ball", config, 0, ["--num-envs", count], ["--delay", 0.01])
+
+    one, four, threaded = in_turns(run(OURS, 1), run(OURS, 4), run(OURS, 4, threaded=True))
+    print(f"one player {one:,.0f}/s, four {four:,.0f}/s: {four / one:.2f}x; threaded {threaded / one:.2f}x")
+    if peer:
+        one, four = in_turns(run([peer], 1), run([peer], 4), rounds=1)
+        print(f"mlagents-learn: one player {one:,.0f}/s, four {four:,.0f}/s: {four / one:.2f}x")
 
 
 def threading(_):
@@ -46,7 +50,7 @@ def threading(_):
 def ranks(_):
     """Under torchrun, each with one player that waits 10 ms a step; then one of them 50."""
 
-    def rate(count, *arguments):
+    def run(count, *arguments):
         torchrun = [
             sys.executable,
             "-m",
@@ -55,9 +59,9 @@ def ranks(_):
             "--master-addr=127.0.0.1",
         ]
         config = replace(WORKLOADS["ball"], steps=26_400).config()
-        return measure([*torchrun, *OURS[1:]], "ball", config, player_arguments=["--delay", 0.01, *arguments]).rate
+        return partial(measure, [*torchrun, *OURS[1:]], "ball", config, player_arguments=["--delay", 0.01, *arguments])
 
-    one, two, uneven = rate(1), rate(2), rate(2, "--first-is-slow")
+    (one, two), uneven = in_turns(run(1), run(2)), run(2, "--first-is-slow")().rate
     print(f"one rank {one:,.0f}/s, two {two:,.0f}/s: {two / one:.2f}x; with one of them slow {uneven / one:.2f}x")
 
 

@@ -5,7 +5,7 @@ import numpy as np
 import psutil
 import pytest
 import torch
-from stable_baselines3.common.callbacks import CheckpointCallback
+from stable_baselines3.common.callbacks import BaseCallback, CheckpointCallback
 from stable_baselines3.common.evaluation import evaluate_policy
 from torch import nn
 
@@ -56,6 +56,27 @@ def test_many_short_calls_make_the_updates_of_one_long_one():
         short.learn(4, reset_num_timesteps=False)
     assert short._n_updates == long.learn(120)._n_updates > 10
     assert weights(short).equal(weights(long))
+
+
+def test_updates_run_while_the_game_steps_and_callbacks_do_not():
+    class Noting(UnitySAC):
+        def train(self, gradient_steps):
+            events.append(("train", bool(env._pool._busy)))
+            super().train(gradient_steps)
+
+    class Listening(BaseCallback):
+        def _on_step(self):
+            return True
+
+        def _on_rollout_start(self):
+            events.append(("start", bool(env._pool._busy)))
+
+        def _on_rollout_end(self):
+            events.append(("end", bool(env._pool._busy)))
+
+    env, events = UnityVecEnv("scene:cue"), []
+    quick_sac(env, Noting).learn(80, Listening())
+    assert events == [("start", False), *[("end", False), ("train", True), ("start", False)] * 6]
 
 
 def test_updates_follow_the_steps_and_no_masked_action_is_played():

@@ -24,6 +24,9 @@ class Learner(Protocol):
     def act(self) -> ActionTuple:
         """Answer the decisions of the exchange observed last."""
 
+    def meanwhile(self) -> None:
+        """Use the time that the game takes for its step."""
+
     def cut(self, player: int | None = None) -> None:
         """Give up on the open decisions of one player or of all, whose outcome will never be reported."""
 
@@ -43,8 +46,10 @@ class TrainingLoop:
                 asking = [
                     name for name, reports in stream.reports.items() if reports.n_deciding and name in self.learners
                 ]
-                step = stream.step if all(one.waits_for_all for one in self.learners.values()) else stream.step_any
-                exchange = step({name: self.learners[name].act() for name in asking})
+                actions = {name: self.learners[name].act() for name in asking}
+                exchange = stream.advance(
+                    actions, all(one.waits_for_all for one in self.learners.values()), self._meanwhile
+                )
             else:
                 # This is the start, or somebody else has moved the stream, such as an evaluation in a callback.
                 for learner in self.learners.values():
@@ -57,3 +62,7 @@ class TrainingLoop:
             for name, reports in exchange.items():
                 if name in self.learners:
                     self.learners[name].observe(reports)
+
+    def _meanwhile(self) -> None:
+        for learner in self.learners.values():
+            learner.meanwhile()

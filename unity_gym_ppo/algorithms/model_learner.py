@@ -70,6 +70,9 @@ class ModelLearner(ABC):
     def waits_for_all(self) -> bool:
         return not self._model.threaded
 
+    def meanwhile(self) -> None:  # noqa: B027
+        """Use the time that the game takes for its step. Callbacks must wait, since they may use the env."""
+
     def abandon_update(self) -> None:  # noqa: B027
         """Give up any update that runs beside play."""
 

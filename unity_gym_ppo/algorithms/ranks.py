@@ -14,6 +14,7 @@ from unity_gym_ppo._launch import launch
 from unity_gym_ppo.networks.normalizer import Normalizer
 
 T = TypeVar("T")
+_BYTES_TO_SEND_DIRECTLY = 2**20
 
 
 def _connect() -> None:
@@ -92,7 +93,7 @@ class Ranks:
             gradients.append(weight.grad)
         extras = [torch.full((1,), value, device=weights[0].device) for value in (float(beside), 1.0)]
         flat = torch.cat([*(gradient.flatten() for gradient in gradients), *extras])
-        distributed.all_reduce(flat.mul_(n_rows) if n_rows else flat.zero_())
+        flat = self._sum(flat.mul_(n_rows) if n_rows else flat.zero_())
         *means, shared, _ = (flat / flat[-1]).split([*(gradient.numel() for gradient in gradients), 1, 1])
         for gradient, mean in zip(gradients, means, strict=True):
             gradient.copy_(mean.view(gradient.shape))
@@ -120,6 +121,15 @@ class Ranks:
             normalizer.set_extra_state(
                 torch.stack([total, mean + added[1] / total, squares + added[2] - added[1].square() / total])
             )
+
+    def _sum(self, values: Tensor) -> Tensor:
+        """Over all ranks. A small one goes straight from each to each, which takes half the time of gloo's ring."""
+        if values.is_cpu and values.nbytes * self.size <= _BYTES_TO_SEND_DIRECTLY:
+            everyones = values.new_empty(self.size, len(values))
+            distributed.all_to_all_single(everyones, values.repeat(self.size, 1))
+            return everyones.sum(dim=0)
+        distributed.all_reduce(values)
+        return values
 
 
 def _on_cpu(state: Any) -> Any:

@@ -268,6 +268,7 @@ class UnitySAC(UnityAlgorithm):
 
     def _setup_model(self) -> None:
         super()._setup_model()
+        self._owed = np.zeros(2)  # Updates of the networks, and of the reward signals. They outlast a call of `learn`.
         self.critics.to(self.device)
         self.critics.modules_of("target").eval()
 
@@ -289,7 +290,7 @@ class UnitySAC(UnityAlgorithm):
         return [*super()._get_torch_save_params()[0], "critics"], []
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_streams_read"]
+        return [*super()._excluded_save_params(), "_streams_read", "_owed"]
 
 
 def require_room_for_all(models: Iterable[UnityAlgorithm]) -> None:

@@ -137,7 +137,7 @@ class PlayerPool(Stream):
 
     def reset(self) -> dict[str, Reports]:
         self._require_open()
-        if self._busy and self.reports is not None:  # `step_any` left them at work, and they may have news or errors.
+        if self._busy and self.reports is not None:  # `advance` left them at work, and they may have news or errors.
             self._advance_clock()
             self._receive(sorted(self._busy))
         if (
@@ -164,11 +164,18 @@ class PlayerPool(Stream):
         return self._receive(range(self.n_players))
 
     def step(self, actions: Mapping[str, ActionTuple]) -> dict[str, Reports]:
-        self._answer(actions)
-        return self._receive(range(self.n_players))
+        return self.advance(actions)
 
-    def step_any(self, actions: Mapping[str, ActionTuple]) -> dict[str, Reports]:
+    def advance(
+        self,
+        actions: Mapping[str, ActionTuple],
+        waits_for_all: bool = True,
+        meanwhile: Callable[[], None] = lambda: None,
+    ) -> dict[str, Reports]:
         self._answer(actions)
+        meanwhile()
+        if waits_for_all:
+            return self._receive(range(self.n_players))
         while True:
             self._doorbell.clear()
             if ready := [index for index, player in enumerate(self.players) if player.has_answered(self._doorbell)]:

@@ -1,7 +1,7 @@
 """What the training loop reads from."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from mlagents_envs.base_env import ActionTuple
@@ -29,8 +29,20 @@ class Stream(ABC):
     def step(self, actions: Mapping[str, ActionTuple]) -> dict[str, Reports]:
         """Answer the decisions in ``reports``, in their order. Continuous actions span -1 to 1."""
 
-    def step_any(self, actions: Mapping[str, ActionTuple]) -> dict[str, Reports]:
-        """As `step`, but it may return as soon as some players have answered. The others' reports come later."""
+    def advance(
+        self,
+        actions: Mapping[str, ActionTuple],
+        waits_for_all: bool = True,
+        meanwhile: Callable[[], None] = lambda: None,
+    ) -> dict[str, Reports]:
+        """As `step`, making use of the time that the game takes where it runs apart.
+
+        Args:
+            actions: As for `step`.
+            waits_for_all: If not, it may return as soon as some players have answered. The others' reports come later.
+            meanwhile: Work to do while the game does its own.
+        """
+        meanwhile()
         return self.step(actions)
 
     def collect_stats(self, reader: str = "") -> dict[str, Stat]:

@@ -29,10 +29,15 @@ class Cast(Stream):
         return self._publish(self._pool.reset())
 
     def step(self, actions: Mapping[str, ActionTuple]) -> dict[str, Reports]:
-        return self._publish(self._pool.step(self._by_name(actions)))
+        return self.advance(actions)
 
-    def step_any(self, actions: Mapping[str, ActionTuple]) -> dict[str, Reports]:
-        return self._publish(self._pool.step_any(self._by_name(actions)))
+    def advance(
+        self,
+        actions: Mapping[str, ActionTuple],
+        waits_for_all: bool = True,
+        meanwhile: Callable[[], None] = lambda: None,
+    ) -> dict[str, Reports]:
+        return self._publish(self._pool.advance(self._by_name(actions), waits_for_all, meanwhile))
 
     def _by_name(self, actions: Mapping[str, ActionTuple]) -> dict[str, ActionTuple]:
         self._advance_clock()
@@ -74,6 +79,9 @@ class Performer:
 
     def act(self) -> ActionTuple:
         return self._actions
+
+    def meanwhile(self) -> None:
+        pass
 
     def cut(self, player: int | None = None) -> None:
         self.driver.roster.clear(player)
