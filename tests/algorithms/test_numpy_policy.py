@@ -5,7 +5,8 @@ import pytest
 import torch
 from mlagents_envs.base_env import ActionSpec
 
-from tests.helpers import quick_model
+from tests import toy_scenes
+from tests.helpers import quick_model, quick_sac
 from tests.networks.test_policy import as_tensors, make_policy, random_observations
 from unity_gym_ppo import UnityPolicy, UnityPPO, UnityVecEnv
 from unity_gym_ppo.algorithms.numpy_policy import NumpyPolicy
@@ -65,6 +66,54 @@ def test_it_acts_and_takes_gradients_as_autograd_does(seed):
     torch.testing.assert_close([weight.grad for weight in policy.parameters()], list(expected), atol=1e-5, rtol=1e-4)
     terms = {name: torch.as_tensor(value) for name, value in terms.items()}
     torch.testing.assert_close(terms, {**expected_terms, "loss": loss}, atol=1e-4, rtol=1e-5)
+
+
+@pytest.mark.filterwarnings("ignore:.*masked every")
+@pytest.mark.parametrize("seed", range(20))
+def test_sacs_gradients_and_acting_are_autograds(seed, monkeypatch):
+    rng = np.random.default_rng(seed)
+    size = int(rng.integers(4))
+    actions = ActionSpec(size, tuple(rng.integers(2, 5, rng.integers(0 if size else 1, 4)).tolist()))
+    monkeypatch.setattr(toy_scenes.Chaos, "spec", toy_scenes.Chaos.spec._replace(action_spec=actions))
+    n_choices = sum(actions.discrete_branches)
+    monkeypatch.setattr(
+        toy_scenes.Chaos, "allowed", lambda _, seats: rng.random((len(seats), n_choices)) < 0.8 + seed % 2
+    )
+    signals = dict(
+        list(
+            {
+                "extrinsic": {},
+                "rnd": {"gamma": 0.5, "network_settings": {"normalize": True}},
+                "own": {"source": "group"},
+            }.items()
+        )[: rng.integers(1, 4)]
+    )
+    network = {"hidden_units": 9, "num_layers": int(rng.integers(1, 4)), "normalize": True}
+    model = quick_sac(
+        UnityVecEnv("scene:chaos", max_agents=5), learning_starts=99, reward_signals=signals, policy_kwargs=network
+    )
+    policy, batch = model.learn(60).policy, model._draw_batch()
+    for weight in [*policy.parameters(), *model.critics.parameters()]:
+        weight.data += torch.from_numpy(rng.normal(0, 0.2, weight.shape))
+    if size > 2:
+        policy.action_head.log_std_layer.bias.data[0] = 2.2  # About its bound.
+    trained = [weight for group in policy.optimizer.param_groups for weight in group["params"]]
+    policy.generator.manual_seed(seed)
+    loss, expected_terms = model.compute_loss(batch, {})
+    expected = torch.autograd.grad(loss, trained)
+    policy.generator.manual_seed(seed)
+    policy.optimizer.zero_grad()
+    terms = {name: torch.tensor(float(value)) for name, value in model._shortcut().soft_gradients(batch).items()}
+    torch.testing.assert_close([weight.grad for weight in trained], list(expected), atol=1e-4, rtol=1e-4)
+    torch.testing.assert_close(terms, expected_terms, atol=1e-5, rtol=1e-5)
+
+    observations = {**batch.transitions.observations, **batch.masks}
+    chosen, log_probs, _ = model._shortcut().act({key: one.numpy() for key, one in observations.items()}, rng)
+    np.testing.assert_allclose(
+        log_probs, policy.get_distribution(observations).log_prob_parts(torch.from_numpy(chosen)).detach(), atol=1e-3
+    )
+    model.critics.q2_head.requires_grad_(False)
+    assert model._shortcut() is None
 
 
 def test_a_wide_network_acts_alike_on_few_rows():

@@ -104,6 +104,7 @@ def test_the_losses_agree_over_several_updates(tmp_path, sensors, memory_size, a
     for seed in range(4):
         ours, theirs = update_both(model, optimizer, batch, buffer, seed)
         assert ours == pytest.approx(theirs, abs=1e-5), seed
+    assert (model._shortcut() is not None) == (sensors == "vector" and not memory_size), "so both forms are compared"
     coefficients = [
         optimizer._log_ent_coef.discrete,
         optimizer._log_ent_coef.continuous[: spec.action_spec.continuous_size],

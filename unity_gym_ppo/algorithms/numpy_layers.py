@@ -57,14 +57,25 @@ class SwishLayers:
         return values
 
     def backward(self, gradient: np.ndarray) -> None:
-        for layer, (sigmoid, swish) in zip(self._layers[::-1], self._activations[::-1], strict=True):
-            slope = 1 - sigmoid
-            slope *= swish
-            slope += sigmoid
-            slope *= gradient
-            layer.take_gradient(slope)
+        for layer, activation in zip(self._layers[::-1], self._activations[::-1], strict=True):
+            gradient = _before_swish(gradient, *activation)
+            layer.take_gradient(gradient)
             if layer is not self._layers[0]:
-                gradient = slope.dot(layer.weight)
+                gradient = gradient.dot(layer.weight)
+
+    def input_gradient(self, gradient: np.ndarray) -> np.ndarray:
+        """It leaves the weights' ``grad`` alone."""
+        for layer, activation in zip(self._layers[::-1], self._activations[::-1], strict=True):
+            gradient = _before_swish(gradient, *activation).dot(layer.weight)
+        return gradient
+
+
+def _before_swish(gradient: np.ndarray, sigmoid: np.ndarray, swish: np.ndarray) -> np.ndarray:
+    slope = 1 - sigmoid
+    slope *= swish
+    slope += sigmoid
+    slope *= gradient
+    return slope
 
 
 class Lstm:

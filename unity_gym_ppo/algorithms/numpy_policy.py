@@ -27,12 +27,13 @@ from unity_gym_ppo.networks.normalizer import NORMALIZED_LIMIT, Normalizer
 from unity_gym_ppo.networks.policy import UnityPolicy
 
 
-def _between(values: np.ndarray, low: Any, high: Any) -> np.ndarray:
+def between(values: np.ndarray, low: Any, high: Any) -> np.ndarray:
     return np.minimum(np.maximum(values, low), high)  # `np.clip` takes several times as long to start.
 
 
-def is_stock_network(policy: UnityPolicy) -> bool:
+def is_stock_network(policy: UnityPolicy, *further: nn.Module) -> bool:
     """Whether this is the stock network over vector sensors, with nothing added, replaced, frozen or hooked."""
+    networks = nn.ModuleList([policy, *further])
     stock = (
         UnityPolicy,
         SensorInputs,
@@ -47,12 +48,13 @@ def is_stock_network(policy: UnityPolicy) -> bool:
         nn.LSTM,
     )
     return (
-        not (policy.settings.conditional_sigma or policy.settings.hidden_columns)
+        not policy.settings.hidden_columns
         and all(
-            type(part) in stock and not part._forward_hooks and not part._forward_pre_hooks for part in policy.modules()
+            type(part) in stock and not part._forward_hooks and not part._forward_pre_hooks
+            for part in networks.modules()
         )
-        and all(weight.requires_grad and weight.dtype == torch.float32 for weight in policy.parameters())
-        and not any(weight._backward_hooks for weight in policy.parameters())
+        and all(weight.requires_grad and weight.dtype == torch.float32 for weight in networks.parameters())
+        and not any(weight._backward_hooks for weight in networks.parameters())
         and all(isinstance(space, spaces.Box) and len(space.shape) == 1 for space in policy.inputs.spaces.values())
     )
 
@@ -69,7 +71,10 @@ class NumpyPolicy:
         self._actor, self._values = Trunk(policy.actor_body, policy.actor_memory), Linear.of(policy.value_head)
         self._critic = None if policy.critic_body is None else Trunk(policy.critic_body, policy.critic_memory)
         if self._size:
-            self._mean, (self._log_std, self._log_std_gradient) = Linear.of(head.mean), views(head.log_std)
+            self._mean = Linear.of(head.mean)
+            self._log_std_layer = None if head.log_std_layer is None else Linear.of(head.log_std_layer)
+            if self._log_std_layer is None:
+                self._log_std, self._log_std_gradient = views(head.log_std)
         self._branches = [slice(*ends) for ends in itertools.pairwise([0, *itertools.accumulate(branches)])]
         if branches:
             self._logits, self._blocked = Linear.of(head.logits), blocked_logits(branches).numpy()
@@ -83,7 +88,8 @@ class NumpyPolicy:
         )
         actions, log_probs = np.empty((2, len(features), self._size + len(self._branches)), np.float32)
         if self._size:
-            log_std, noise = _between(self._log_std, *LOG_STD_RANGE), rng.standard_normal((len(features), self._size))
+            unbounded = self._log_std if self._log_std_layer is None else self._log_std_layer.forward(features)
+            log_std, noise = between(unbounded, *LOG_STD_RANGE), rng.standard_normal((len(features), self._size))
             actions[:, : self._size] = self._mean.forward(features) + noise * np.exp(log_std)
             log_probs[:, : self._size] = -0.5 * noise * noise - log_std - LOG_SQRT_2PI
         for column, branch in enumerate(self._branch_log_probs(features, observations), self._size):
@@ -92,7 +98,10 @@ class NumpyPolicy:
         return actions, log_probs, self._actor.memory.states_after_one_step if self._actor.memory else None
 
     def compute_gradients(self, batch: Minibatch, coefficients: Mapping[str, float], vf_coef: float) -> dict[str, Any]:
-        """Fill in every weight's ``grad``. Returns the terms of `UnityPPO.compute_loss`, and the loss."""
+        """Fill in every weight's ``grad``. Returns the terms of `UnityPPO.compute_loss`, and the loss.
+
+        It does not cover ``conditional_sigma``.
+        """
         observations = {key: values.numpy() for key, values in batch.observations.items()}
         inputs = self._inputs(observations)
         lengths, actor_states, critic_states = (
@@ -116,13 +125,13 @@ class NumpyPolicy:
     def _inputs(self, observations: Mapping[str, np.ndarray]) -> np.ndarray:
         parts = [observations[key] for key in self._keys]
         for index, (mean, std) in enumerate(self._statistics):
-            parts[index] = _between((parts[index] - mean) / std, -NORMALIZED_LIMIT, NORMALIZED_LIMIT)
+            parts[index] = between((parts[index] - mean) / std, -NORMALIZED_LIMIT, NORMALIZED_LIMIT)
         return np.concatenate(parts, axis=1, dtype=np.float32)
 
     def _branch_log_probs(self, features: np.ndarray, observations: Mapping[str, np.ndarray]) -> list[np.ndarray]:
         if not self._branches:
             return []
-        logits = np.where(observations[MASK_KEY], self._logits.forward(features), self._blocked)
+        logits = np.where(observations.get(MASK_KEY, True), self._logits.forward(features), self._blocked)
         shifted = [logits[:, branch] - logits[:, branch].max(axis=1, keepdims=True) for branch in self._branches]
         return [part - np.log(np.exp(part).sum(axis=1, keepdims=True)) for part in shifted]
 
@@ -138,7 +147,7 @@ class NumpyPolicy:
         actions = batch.actions.numpy()
         log_probs, chosen = np.empty_like(actions), actions[:, size:].astype(np.intp).T
         if size:
-            log_std = _between(self._log_std, *LOG_STD_RANGE)
+            log_std = between(self._log_std, *LOG_STD_RANGE)
             std = np.exp(log_std)
             distance = (actions[:, :size] - self._mean.forward(features)) / std
             log_probs[:, :size] = -0.5 * distance * distance - log_std - LOG_SQRT_2PI
@@ -174,7 +183,7 @@ class NumpyPolicy:
 def _policy_loss(log_ratios: np.ndarray, advantages: np.ndarray, clip_range: float) -> tuple[float, np.ndarray]:
     """Returns the loss, and its [B, A] gradient at the log-probabilities."""
     ratios, costs = np.exp(log_ratios), advantages[:, None] * (-1 / log_ratios.size)
-    plain, clipped = ratios * costs, _between(ratios, 1 - clip_range, 1 + clip_range) * costs
+    plain, clipped = ratios * costs, between(ratios, 1 - clip_range, 1 + clip_range) * costs
     return float(np.maximum(plain, clipped).sum()), np.where(clipped > plain, 0, plain)
 
 
@@ -184,7 +193,7 @@ def _value_loss(values: np.ndarray, batch: Minibatch, clip_range: float | None) 
     errors = values - returns
     plain = clipped = errors * errors
     if clip_range is not None:
-        clipped = np.square(_between(values, old_values - clip_range, old_values + clip_range) - returns)
+        clipped = np.square(between(values, old_values - clip_range, old_values + clip_range) - returns)
     return float(np.maximum(plain, clipped).sum()) / values.size, np.where(
         clipped > plain, 0, errors * (2 / values.size)
     )

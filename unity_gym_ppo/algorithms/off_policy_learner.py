@@ -31,7 +31,8 @@ class OffPolicyLearner(ModelLearner):
             (n_updates, n_signal_updates), model._owed = np.divmod(model._owed, 1)
             model.train(int(n_updates))
             model._train_signals(int(n_signal_updates))
-            self._policy.set_training_mode(False)
+            if self._policy.training:
+                self._policy.set_training_mode(False)
 
     @property
     def _is_due(self) -> bool:
@@ -62,7 +63,13 @@ class OffPolicyLearner(ModelLearner):
             self._is_updating = True
             self.callback.on_rollout_end()
 
+    def _start_rollout(self) -> None:
+        super()._start_rollout()
+        self._shortcut = self._model._numpy_form
+
     def _end_iteration(self) -> None:
+        self._model._renew_shortcut()
+        self._shortcut = self._model._numpy_form
         self._warn_of_unseen_infos()
         self._iteration += 1
         if not self._model.summary_freq and self._log_interval and self._iteration % self._log_interval == 0:

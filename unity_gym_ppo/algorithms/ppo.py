@@ -225,6 +225,7 @@ class UnityPPO(UnityAlgorithm, OnPolicyAlgorithm):
         # A large LSTM is faster in torch's own kernel.
         fits = (
             stock_loss
+            and not self.policy.settings.conditional_sigma
             and self.device.type == "cpu"
             and (not self.policy.memory_size or is_small(self.policy, self.batch_size))
         )

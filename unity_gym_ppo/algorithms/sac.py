@@ -13,7 +13,9 @@ from torch import Tensor
 
 from unity_gym_ppo.algorithms.algorithm import UnityAlgorithm
 from unity_gym_ppo.algorithms.finite import all_or_nothing, require_finite_gradients
-from unity_gym_ppo.algorithms.hardware import torch_threads
+from unity_gym_ppo.algorithms.hardware import numpy_threads, torch_threads
+from unity_gym_ppo.algorithms.numpy_policy import is_stock_network
+from unity_gym_ppo.algorithms.numpy_sac import NumpySac
 from unity_gym_ppo.algorithms.off_policy_learner import OffPolicyLearner
 from unity_gym_ppo.algorithms.replay import ReplayBuffer, require_room, require_size
 from unity_gym_ppo.algorithms.replay_file import read_replay, write_replay
@@ -62,6 +64,7 @@ class UnitySAC(UnityAlgorithm):
     reward_signal_steps_per_update: float | None
     #: None until the model is to learn.
     replay_buffer: ReplayBuffer | None = None
+    _numpy_form: NumpySac | None = None
     _streams_read: tuple[str, Streams] = "", {}
 
     def __init__(
@@ -99,13 +102,11 @@ class UnitySAC(UnityAlgorithm):
         """Make so many updates from the replay buffer. `learn` calls this as steps are played."""
         if not self.start_time:  # It has not learned in this process, so it has no logger and no recordings yet.
             self._start_counting(0, False, "UnitySAC")
-        coefficients, optimizer = self._follow_schedules(), self.policy.optimizer
-        with torch_threads(self._threads_for_update):
-            self.policy.set_training_mode(True)
+        coefficients, optimizer, shortcut = self._follow_schedules(), self.policy.optimizer, self._shortcut()
+        with torch_threads(self._threads_for_update), numpy_threads(self._threads_for_update if shortcut else 1):
             for _ in range(gradient_steps):
-                loss, terms = self.compute_loss(self._draw_batch(), coefficients)
-                optimizer.zero_grad()
-                loss.backward()
+                batch = self._draw_batch()
+                terms = shortcut.soft_gradients(batch) if shortcut else self._autograd(batch, coefficients)
                 require_finite_gradients(optimizer)
                 optimizer.step()
                 self.critics.follow(self.policy, self.tau)
@@ -113,10 +114,9 @@ class UnitySAC(UnityAlgorithm):
                 if self.behavioral_cloning is not None:
                     with all_or_nothing({"policy": self.policy, "cloning_optimizer": self.cloning_optimizer}):
                         self._log_teachers(self._teachers.clone_once())
-                scalars = torch.stack(
-                    [torch.as_tensor(value, device=loss.device).detach() for value in terms.values()] or [loss]
+                self._log.add_update(
+                    self.logger, {name: float(value) for name, value in {**terms, **coefficients}.items()}
                 )
-                self._log.add_update(self.logger, {**dict(zip(terms, scalars.tolist(), strict=False)), **coefficients})
         self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
 
     def compute_loss(self, batch: ReplayBatch, coefficients: Mapping[str, float]) -> tuple[Tensor, dict[str, Tensor]]:
@@ -177,6 +177,26 @@ class UnitySAC(UnityAlgorithm):
             self._log.add(tag, value)
 
     # Minibatches.
+
+    def _autograd(self, batch: ReplayBatch, coefficients: Mapping[str, float]) -> dict[str, Any]:
+        self.policy.set_training_mode(True)
+        loss, terms = self.compute_loss(batch, coefficients)
+        self.policy.optimizer.zero_grad()
+        loss.backward()
+        scalars = torch.stack([loss, *(torch.as_tensor(value, device=loss.device) for value in terms.values())])
+        return dict(zip(terms, scalars[1:].tolist(), strict=True))  # In one transfer.
+
+    def _shortcut(self) -> NumpySac | None:
+        """The NumPy form of the networks and the loss, where it gives the same results sooner."""
+        if getattr(self.compute_loss, "__func__", None) is not _STOCK_LOSS:
+            return None
+        return self._numpy_form if self._numpy_form is not None and self._numpy_form.is_current else None
+
+    def _renew_shortcut(self) -> None:
+        """This takes as long as an update, so a new hook or layer is only noticed when the learner calls it."""
+        twins = map(self.critics.modules_of, ("q1", "q2"))
+        fits = self.device.type == "cpu" and not self.policy.memory_size and is_stock_network(self.policy, *twins)
+        self._numpy_form = NumpySac(self.policy, self.critics) if fits else None
 
     def _draw_batch(self) -> ReplayBatch:
         buffer, streams = self._buffer, self._present_streams()
@@ -246,6 +266,7 @@ class UnitySAC(UnityAlgorithm):
                 f"buffer, and pass buffer_size to load."
             )
         self.signals.eval()
+        self._renew_shortcut()
 
     def _present_streams(self) -> Streams:
         """Checking the settings would take a good part of each update's time, so that waits until they change."""
@@ -290,7 +311,10 @@ class UnitySAC(UnityAlgorithm):
         return [*super()._get_torch_save_params()[0], "critics"], []
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_streams_read", "_owed"]
+        return [*super()._excluded_save_params(), "_streams_read", "_owed", "_numpy_form"]
+
+
+_STOCK_LOSS = UnitySAC.compute_loss
 
 
 def require_room_for_all(models: Iterable[UnityAlgorithm]) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -75,15 +76,20 @@ def soft_losses(policy: UnityPolicy, critics: SoftCritics, batch: ReplayBatch) -
         "ent_coef_loss": log_coefficients
         @ (critics.shares * (entropies - critics.target_entropies(batch.masks.get(MASK_KEY)))),
     }
-    terms = {
-        **losses,
+    summary = summary_terms(policy, entropies, coefficients, values.detach(), batch.rewards)
+    return torch.stack(list(losses.values())).sum(), losses | summary
+
+
+def summary_terms(policy: UnityPolicy, entropies: Any, coefficients: Any, values: Any, rewards: Any) -> dict[str, Any]:
+    """What is logged beside the losses. From tensors or arrays, of [K], [K], [B, S] and [B, S]."""
+    size, branches = policy.action_spec
+    return {
         "entropy": entropies.sum(),
         **({"discrete_ent_coef": coefficients[: len(branches)].mean()} if branches else {}),
         **({"continuous_ent_coef": coefficients[-1]} if size else {}),
-        **{f"{name}_value": mean for name, mean in zip(policy.streams, values.detach().mean(dim=0), strict=True)},
-        **{f"{name}_reward": mean for name, mean in zip(policy.streams, batch.rewards.mean(dim=0), strict=True)},
+        **{f"{name}_value": mean for name, mean in zip(policy.streams, values.mean(0), strict=True)},
+        **{f"{name}_reward": mean for name, mean in zip(policy.streams, rewards.mean(0), strict=True)},
     }
-    return torch.stack(list(losses.values())).sum(), terms
 
 
 @contextmanager

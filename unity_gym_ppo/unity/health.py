@@ -67,7 +67,7 @@ class HealthCheck:
         self._branch_starts = None
         warnings.warn(
             f"{self._describe_agent(reports, row)} masked every action of branch {branch}. Whenever that happens, "
-            "UnityPPO and the models it exports choose action 0 there, and learn nothing from it.",
+            "this library's models and their exports choose action 0 there, and learn nothing from it.",
             stacklevel=2,
         )
 
