@@ -185,7 +185,7 @@ def test_every_official_file_loads_under_sacs_own_names(samples):
     assert (model.steps_per_update, model.init_entcoef, model.batch_size, model.buffer_size) == (10, 0.5, 64, 999)
     with pytest.raises(ValueError, match=r"call UnitySAC\.from_config"):
         UnityPPO.from_config(files[0], UnityVecEnv("scene:ball"))
-    with pytest.raises(ValueError, match=r"hyperparameters\.beta is not a setting here"):
+    with pytest.raises(ValueError, match=r"hyperparameters\.beta is a setting of trainer_type: ppo"):
         load_config(sac_config(hyperparameters={"beta": 1}))
 
 

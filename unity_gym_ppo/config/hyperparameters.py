@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 
 from unity_gym_ppo.config.section import Section
 from unity_gym_ppo.config.settings import ScheduleKind
-from unity_gym_ppo.config.validation import Count, Fraction, Integer, NonNegative, Positive
+from unity_gym_ppo.config.validation import Count, Fraction, Integer, KeyProblem, NonNegative, Positive
 
 _PYTHON_NAMES = {
     "epsilon": "clip_range",
@@ -21,6 +21,17 @@ _PYTHON_NAMES = {
 
 
 class Hyperparameters(Section):
+    @model_validator(mode="before")
+    @classmethod
+    def _name_the_other_trainer(cls, data: Any) -> Any:
+        for key in data if isinstance(data, Mapping) else ():
+            for trainer, other in BY_TRAINER.items():
+                if key in other.model_fields and key not in cls.model_fields and data[key] is not None:
+                    raise KeyProblem(
+                        key, f"is a setting of trainer_type: {trainer}, which this behavior does not have."
+                    )
+        return data
+
     def arguments(self) -> dict[str, Any]:
         """Without the keys that concern the network or the run."""
         return {
