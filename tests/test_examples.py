@@ -82,7 +82,11 @@ def test_the_readmes_code_and_commands_run(tmp_path):
         budget = ["-n", 1] if arguments[0] == "zoo" else [] if "config.yaml" in arguments else ["config.yaml"]
         run(tmp_path, "-m", "unity_gym_ppo", *arguments, *budget)
     written = {path.relative_to(tmp_path).as_posix() for path in tmp_path.rglob("*.onnx")}
-    assert written == {"Ball.onnx", "results/ball/3DBall.onnx", "results/first/3DBall.onnx"}
+    final_and_numbered = ("3DBall.onnx", "3DBall/3DBall-12.onnx")  # One step of the 12 agents.
+    assert written == {
+        "Ball.onnx",
+        *(f"results/{run_id}/{name}" for run_id in ("ball", "first") for name in final_and_numbered),
+    }
     assert list(tmp_path.glob("logs/unity_ppo/*/*.zip"))
 
 
