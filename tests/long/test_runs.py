@@ -1,4 +1,4 @@
-"""Self-play learns, and a run outlasts many kills."""
+"""Self-play and two ranks learn, and a run outlasts many kills."""
 
 import json
 import re
@@ -10,11 +10,12 @@ import psutil
 import pytest
 
 from tests.conftest import running_players
-from tests.helpers import quick_config
-from tests.run.processes import command, read_until
-from tests.run.test_run import lessons
-from unity_gym_ppo import UnityPPO, UnityVecEnv, train
+from tests.helpers import quick_config, share_of_gap
+from tests.run.processes import command, read_until, train_on_two_ranks_and_kill_one
+from tests.run.test_run import RUN, lessons
+from unity_gym_ppo import UnityPPO, UnityVecEnv, load_config, train
 from unity_gym_ppo.run.evaluation import play_episodes
+from unity_gym_ppo.scenes.catalog import settings_file
 
 pytestmark = [pytest.mark.long, pytest.mark.timeout(1800)]
 
@@ -22,6 +23,17 @@ pytestmark = [pytest.mark.long, pytest.mark.timeout(1800)]
 @pytest.fixture(autouse=True)
 def _in_a_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_two_ranks_learn_the_ball_though_one_is_killed(seed):
+    config = load_config(settings_file("ball")).as_dict()
+    config["behaviors"]["3DBall"]["checkpoint_interval"] = 10_000
+    output = train_on_two_ranks_and_kill_one(config, "step 24000", "--env", "player:ball", "--seed", seed)
+    share = share_of_gap(UnityPPO.load(RUN / "3DBall/checkpoint"), "ball", 24, 2)
+    print(f"ball on two ranks: share {share:.3f}")
+    assert "Resuming 3DBall" in output
+    assert share > 0.9
 
 
 @pytest.mark.parametrize("seed", range(3))

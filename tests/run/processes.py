@@ -5,8 +5,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+import psutil
 import yaml
 
+from tests.helpers import free_port
 from tests.toy_scenes import NAMES
 
 
@@ -55,3 +57,17 @@ def finish(process):
     output = process.stdout.read()
     assert "Traceback" not in output, output
     return process.wait(), output
+
+
+def torchrun(port, *flags):
+    return ["-m", "torch.distributed.run", "--master-addr=127.0.0.1", f"--master-port={port}", *flags]
+
+
+def train_on_two_ranks_and_kill_one(config, cue, *arguments):
+    """Kills the second rank when the run says ``cue``. Returns what the run says afterwards."""
+    with command(config, *arguments, launcher=torchrun(free_port(), "--nproc-per-node=2", "--max-restarts=1")) as run:
+        read_until(run, cue)
+        next(child for child in psutil.Process(run.pid).children() if child.environ()["RANK"] == "1").kill()
+        output = run.stdout.read()
+        assert run.wait() == 0, output
+    return output
