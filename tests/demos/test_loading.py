@@ -168,6 +168,20 @@ def test_a_huge_declared_size_is_refused_before_it_is_allocated(tmp_path, field)
         load_demo(write(tmp_path / "a.demo", parameters, records))
 
 
+def test_a_record_with_a_stray_end_tag_is_not_half_read(tmp_path):
+    parameters, records = record_as_unity("cue", 8)
+    path = write(tmp_path / "a.demo", parameters, records)
+    data = bytearray(path.read_bytes())
+    last = records[-1].SerializeToString()
+    action_tag = data.rindex(last) + len(last) - records[-1].action_info.ByteSize() - 2
+    assert data[action_tag] == 0x12
+    data[action_tag] = 0x14  # The same field, as the end of a group.
+    path.write_bytes(data)
+    with notes() as told:
+        load_demo(path, shift_actions=True)
+    assert [f"{len(records) - 1} of its {len(records)} records are whole" in note for note in told] == [True]
+
+
 @pytest.mark.parametrize("scene", ["cue", "gridworld", "forage"])
 def test_a_mangled_file_reads_soundly_or_is_refused_by_name(tmp_path, scene):
     whole, rng = write(tmp_path / "a.demo", *record_as_unity(scene, 8)).read_bytes(), np.random.default_rng(0)

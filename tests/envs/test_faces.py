@@ -1,3 +1,4 @@
+import importlib
 import subprocess
 import sys
 
@@ -19,7 +20,7 @@ SCENE_IDS = [
 
 @pytest.fixture
 def parallel_env():
-    pytest.importorskip("pettingzoo")
+    pytest.importorskip("pettingzoo", minversion="1.25")
     from unity_gym_ppo import UnityParallelEnv
 
     return UnityParallelEnv
@@ -166,6 +167,13 @@ def test_pettingzoos_api_test_passes(parallel_env, source):
     with parallel_env(source, max_agents=5 if source == "scene:chaos" else None) as env:
         parallel_api_test(env, num_cycles=150)
         assert "Scene/Masked Actions" not in game_stats(env._env)
+
+
+def test_a_pettingzoo_with_the_old_api_is_refused(monkeypatch):
+    monkeypatch.setattr(pytest.importorskip("pettingzoo"), "__version__", "1.15.0")
+    monkeypatch.delitem(sys.modules, "unity_gym_ppo.envs.parallel_env", raising=False)
+    with pytest.raises(ImportError, match="Python 3.11 or later. PettingZoo 1.15.0 is too old"):
+        importlib.import_module("unity_gym_ppo.envs.parallel_env")
 
 
 def test_every_behavior_plays_and_gets_exactly_its_actions(parallel_env):

@@ -13,10 +13,14 @@ from unity_gym_ppo.envs.sources import Source
 from unity_gym_ppo.envs.spaces import DECIDING_KEY, ActionLayout, action_space_of, observation_space_of
 from unity_gym_ppo.envs.vec_env import UnityVecEnv
 
+_NEEDS = "UnityParallelEnv needs the extra [pettingzoo], and Python 3.11 or later."
 try:
-    from pettingzoo import ParallelEnv
+    import pettingzoo
 except ImportError:
-    raise ImportError("UnityParallelEnv needs the extra [pettingzoo], and Python 3.11 or later.") from None
+    raise ImportError(_NEEDS) from None
+# On Python 3.10, mlagents-envs brings PettingZoo 1.15, whose tools expect another reset and step.
+if [int(part) for part in pettingzoo.__version__.split(".")[:2]] < [1, 25]:
+    raise ImportError(f"{_NEEDS} PettingZoo {pettingzoo.__version__} is too old.")
 
 
 class _SeveralBehaviors(UnityVecEnv):
@@ -55,7 +59,7 @@ def _maskable(space: spaces.Space[Any]) -> spaces.Space[Any]:
     return _Branches(space.nvec) if isinstance(space, spaces.MultiDiscrete) else space
 
 
-class UnityParallelEnv(Face, ParallelEnv):
+class UnityParallelEnv(Face, pettingzoo.ParallelEnv):
     """Every agent of every behavior, named ``BEHAVIOR?team=N/ROW``.
 
     An agent whose episode ends leaves ``agents`` until the next `reset`; in the game it meanwhile gets zeros, or the

@@ -42,7 +42,7 @@ def dial(port: int) -> Callable[[Any], Any]:
     # An address rather than "localhost", so that no resolver is asked.
     channel = grpc.insecure_channel(f"127.0.0.1:{port}", options=options)
     call = channel.unary_unary(f"/{schema.SERVICE}/{schema.METHOD}")
-    return lambda message: schema.UnityMessage.FromString(call(message.SerializeToString()))
+    return lambda message: schema.parse(schema.UnityMessage, call(message.SerializeToString()))
 
 
 def new_message() -> Any:

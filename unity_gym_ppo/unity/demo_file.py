@@ -1,6 +1,7 @@
 """The framing of Unity's ``.demo`` recordings."""
 
 import os
+import warnings
 from collections.abc import Iterator
 from typing import Any, BinaryIO
 
@@ -73,7 +74,9 @@ class DemoReader:
             length |= (byte[0] & 0x7F) << (7 * place)
             if byte[0] < 0x80:
                 if length <= min(self._size - self._file.tell(), _LARGEST_MESSAGE):
-                    return message_class.FromString(self._file.read(length))
+                    with warnings.catch_warnings():
+                        warnings.simplefilter("ignore", RuntimeWarning)  # protobuf 3.20's, which names no file.
+                        return schema.parse(message_class, self._file.read(length))
                 break
         raise _CutShort("a message is cut short")
 

@@ -10,6 +10,7 @@ a Python object per number. Enums are declared as the integers they are.
 from typing import Any
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+from google.protobuf.message import DecodeError
 
 SERVICE = "communicator_objects.UnityToExternalProto"
 METHOD = "Exchange"
@@ -148,3 +149,12 @@ UnityMessage = _classes["UnityMessage"]
 BrainParameters = _classes["BrainParameters"]
 DemonstrationMeta = _classes["DemonstrationMeta"]
 AgentInfoActionPair = _classes["AgentInfoActionPair"]
+
+
+def parse(message_class: Any, data: bytes) -> Any:
+    """The message that ``data`` holds, or a ``DecodeError``."""
+    message = message_class()
+    # At a stray end tag, protobuf 3.20 only warns and keeps the fields before it.
+    if message.MergeFromString(data) != len(data):
+        raise DecodeError("a message ends before its bytes do")
+    return message

@@ -203,7 +203,7 @@ class WirePlayer(Player):
     def _next_output(self) -> Any:
         """Wait for the player's call. Asking again before replying gives the same one."""
         try:
-            message = schema.UnityMessage.FromString(self._wait_for_call())
+            message = schema.parse(schema.UnityMessage, self._wait_for_call())
         except DecodeError as error:
             raise UnityCommunicationException(f"{self._title} sent a message that is not ML-Agents': {error}") from None
         if message.header.status != schema.STATUS_OK:
