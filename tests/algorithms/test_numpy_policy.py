@@ -1,5 +1,7 @@
 """The NumPy shortcut against the torch modules that define it."""
 
+from unittest.mock import patch
+
 import numpy as np
 import pytest
 import torch
@@ -9,6 +11,7 @@ from tests import toy_scenes
 from tests.helpers import quick_model, quick_sac
 from tests.networks.test_policy import as_tensors, make_policy, random_observations
 from unity_gym_ppo import UnityPolicy, UnityPPO, UnityVecEnv
+from unity_gym_ppo.algorithms import hardware
 from unity_gym_ppo.algorithms.numpy_policy import NumpyPolicy
 from unity_gym_ppo.algorithms.rollout import Minibatch
 from unity_gym_ppo.algorithms.stepping import quick_step
@@ -169,3 +172,27 @@ def test_any_change_to_the_network_or_the_loss_turns_it_off():
         assert quick_model(env, policy_kwargs={"conditional_sigma": True})._shortcut() is None
         for model in (hooked, frozen, quick_model(env, MyPPO), quick_model(env, policy=MyPolicy)):
             assert model._shortcut() is None
+
+
+@pytest.mark.skipif(not torch.backends.mkl.is_available(), reason="this torch has no MKL")
+@pytest.mark.parametrize(("batch_size", "updates_in_numpy"), [(512, True), (1024, False)])
+def test_intel_takes_large_minibatches_in_torch_and_learns_the_same(monkeypatch, batch_size, updates_in_numpy):
+    def train(is_intel):
+        monkeypatch.setattr(hardware, "_is_intel", lambda: is_intel)
+        settings = {"batch_size": batch_size, "buffer_size": 1024, "time_horizon": 8, "seed": 0}
+        with (
+            patch.object(NumpyPolicy, "act", autospec=True, side_effect=NumpyPolicy.act) as acting,
+            patch.object(
+                NumpyPolicy, "compute_gradients", autospec=True, side_effect=NumpyPolicy.compute_gradients
+            ) as updating,
+            UnityVecEnv("scene:ball") as env,
+        ):
+            model = UnityPPO("MlpPolicy", env, policy_kwargs={"hidden_units": 256}, **settings).learn(2000)
+        assert acting.called
+        assert model._n_updates == 6
+        return updating.called, torch.nn.utils.parameters_to_vector(model.policy.parameters())
+
+    (used_on_intel, on_intel), (used_elsewhere, elsewhere) = train(True), train(False)
+    assert (used_on_intel, used_elsewhere) == (updates_in_numpy, True)
+    # The mean, since Adam magnifies the rounding of the odd gradient that is nearly 0. One step moves weights by 3e-4.
+    assert (on_intel - elsewhere).abs().mean() < 1e-6

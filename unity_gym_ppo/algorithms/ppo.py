@@ -16,6 +16,7 @@ from unity_gym_ppo.algorithms.finite import all_or_nothing
 from unity_gym_ppo.algorithms.hardware import (
     is_small,
     numpy_threads,
+    torch_outruns_numpy,
     torch_threads,
 )
 from unity_gym_ppo.algorithms.numpy_policy import NumpyPolicy, is_stock_network
@@ -144,8 +145,11 @@ class UnityPPO(UnityAlgorithm, OnPolicyAlgorithm):
         with torch_threads(self._threads_for_update), all_or_nothing(self._learned_parts):
             policy.set_training_mode(True)
             self.signals.train()
-            with numpy_threads(self._threads_for_update if self._shortcut() else 1):
-                statistics = self._optimize(rollout, coefficients)
+            shortcut = self._shortcut()
+            if shortcut and torch_outruns_numpy(self.batch_size, policy.settings.hidden_units):
+                shortcut = None
+            with numpy_threads(self._threads_for_update if shortcut else 1):
+                statistics = self._optimize(rollout, coefficients, shortcut)
             # Only now, so that the update saw what the actor saw. The priming rows are among these.
             if self._normalizer_stage == "primed":
                 policy.inputs.forget()
@@ -183,8 +187,10 @@ class UnityPPO(UnityAlgorithm, OnPolicyAlgorithm):
             "log_ratios": log_ratios,
         }
 
-    def _optimize(self, rollout: Rollout, coefficients: Mapping[str, float]) -> dict[str, float]:
-        optimizer, history, shortcut = self.policy.optimizer, defaultdict(list), self._shortcut()
+    def _optimize(
+        self, rollout: Rollout, coefficients: Mapping[str, float], shortcut: NumpyPolicy | None
+    ) -> dict[str, float]:
+        optimizer, history = self.policy.optimizer, defaultdict(list)
         step: Any = optimizer.step
         for index, batch in enumerate(
             rollout.minibatches(self.batch_size, self.n_epochs, self.normalize_advantage, self._rng)
