@@ -3,6 +3,7 @@
 import os
 import sys
 
+import numpy as np
 import pytest
 import torch
 from stable_baselines3.common.env_util import make_vec_env
@@ -38,15 +39,19 @@ def update_on(halves):
         learner = OnPolicyLearner(model, env._pool)
         model._training, model._normalizer_stage = (None, learner), "trained"
         learner.start(model._init_callback(None), None)
-        learner.deterministic = True
         for update in range(2):
             for half in halves:
-                env.seed(100 + 10 * update + half - RANK)  # The env adds the rank.
+                seed = 100 + 10 * update + half
+                env.seed(seed - RANK)  # The env adds the rank.
+                # Actions are sampled. At the mean, its gradient would be only rounding, which Adam magnifies.
+                model._rng = np.random.default_rng(seed)
+                model.policy.generator.manual_seed(seed)
                 exchange = env._pool.reset()
                 for _ in range(lengths[half]):
                     learner.observe(exchange[env.behavior])
                     exchange = env._pool.step({env.behavior: learner.act()})
                 learner.cut()
+            model._rng = np.random.default_rng(update)  # The same shuffle, whichever half came last.
             learner.update()
         results[name] = {
             part: model.get_parameters()[part] for part in {"policy", "signals"} & set(model.get_parameters())
