@@ -1,6 +1,6 @@
 """The NumPy shortcut against the torch modules that define it."""
 
-from unittest.mock import patch
+from unittest.mock import mock_open, patch
 
 import numpy as np
 import pytest
@@ -196,3 +196,15 @@ def test_intel_takes_large_minibatches_in_torch_and_learns_the_same(monkeypatch,
     assert (used_on_intel, used_elsewhere) == (updates_in_numpy, True)
     # The mean, since Adam magnifies the rounding of the odd gradient that is nearly 0. One step moves weights by 3e-4.
     assert (on_intel - elsewhere).abs().mean() < 1e-6
+
+
+@pytest.mark.parametrize(("maker", "is_intel"), [("GenuineIntel", True), ("AuthenticAMD", False)])
+def test_the_processors_maker_is_read_on_linux_and_windows(maker, is_intel):
+    uncached = hardware._is_intel.__wrapped__
+    with patch("builtins.open", mock_open(read_data=f"processor\t: 0\nvendor_id\t: {maker}\n".encode())):
+        assert uncached() is is_intel
+    with (
+        patch("platform.processor", return_value=f"AMD64 Family 6 Model 106 Stepping 6, {maker}"),
+        patch("builtins.open", side_effect=FileNotFoundError),
+    ):
+        assert uncached() is is_intel

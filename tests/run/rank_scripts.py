@@ -51,7 +51,7 @@ def update_on(halves):
                     learner.observe(exchange[env.behavior])
                     exchange = env._pool.step({env.behavior: learner.act()})
                 learner.cut()
-            model._rng = np.random.default_rng(update)  # The same shuffle, whichever half came last.
+            model._rng = np.random.default_rng([update, RANK])  # The leader's shuffle must be the one that counts.
             learner.update()
         results[name] = {
             part: model.get_parameters()[part] for part in {"policy", "signals"} & set(model.get_parameters())

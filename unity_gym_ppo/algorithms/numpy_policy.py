@@ -1,9 +1,9 @@
 """Acting and PPO's gradient in NumPy, for the stock network over vector sensors.
 
 At 3DBall's size, torch spends most of its time dispatching operations and recording them for autograd; at Crawler's,
-NumPy's matrix products are the faster. This is the same arithmetic on views of the same weights, with the derivatives
-written out. The torch modules and `UnityPPO.compute_loss` are the definition: a property test holds this file to
-them.
+NumPy's matrix products are the faster, except where `torch_outruns_numpy`. This is the same arithmetic on views of the
+same weights, with the derivatives written out. The torch modules and `UnityPPO.compute_loss` are the definition: a
+property test holds this file to them.
 """
 
 import itertools
