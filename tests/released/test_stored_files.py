@@ -1,0 +1,98 @@
+"""What users stored with a release opens whole, and trains on."""
+
+import io
+import json
+import shutil
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+from tests.helpers import weights
+from tests.released.write_files import SELF_PLAY, play, record_forager
+from unity_gym_ppo import UnityPPO, UnitySAC, UnityVecEnv, load_config, train
+
+FILES = Path(__file__).with_name("format_1")
+EXPECTED = json.loads((FILES / "expected.json").read_text())
+
+
+@pytest.fixture(autouse=True)
+def _in_a_folder_of_its_own(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def plain(value):
+    if isinstance(value, dict):
+        return {key: plain(part) for key, part in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(plain, value))
+    return value.tolist() if isinstance(value, torch.Tensor | np.ndarray) else value
+
+
+def contents(path):
+    """All that a zip holds, but for the versions of the libraries that wrote it."""
+    readers = {".pth": lambda file: torch.load(file, weights_only=True), ".npy": np.load}
+    with zipfile.ZipFile(path) as archive:
+        found = {
+            name: plain(readers.get(Path(name).suffix, json.load)(io.BytesIO(archive.read(name))))
+            for name in archive.namelist()
+            if name != "_stable_baselines3_version"
+        }
+    del found["data" if "data" in found else "replay.json"]["library_version"]
+    return found
+
+
+@pytest.mark.parametrize(("name", "model_class"), [("ppo", UnityPPO), ("sac", UnitySAC)])
+def test_a_model_acts_as_it_did_is_saved_again_with_nothing_lost_and_trains_on(name, model_class):
+    model = model_class.load(FILES / f"{name}.zip")
+    np.testing.assert_allclose(play(model), EXPECTED[name]["actions"], atol=1e-5)
+    model.save("again.zip")
+    stored, again = contents(FILES / f"{name}.zip"), contents("again.zip")
+    if name == "ppo":  # It trained with its extrinsic entry's gamma, and named the default beside that.
+        assert again["data"]["attributes"].pop("gamma") in (0.9, stored["data"]["attributes"].pop("gamma"))
+    assert again == stored
+
+    record_forager()
+    before = weights(model)
+    model.set_env(UnityVecEnv("scene:forage"))
+    assert model.learn(200, reset_num_timesteps=False).num_timesteps >= EXPECTED[name]["steps"] + 200
+    assert not weights(model).equal(before)
+    assert model.export_onnx("model").is_file()
+
+
+def test_a_replay_buffer_is_saved_again_with_nothing_lost_and_is_trained_on():
+    model = UnitySAC.load(FILES / "sac.zip")
+    model.load_replay_buffer(FILES / "replay_buffer.zip")
+    assert model.replay_buffer.n_transitions == EXPECTED["sac"]["transitions"]
+    model.save_replay_buffer("again.zip")
+    assert contents("again.zip") == contents(FILES / "replay_buffer.zip")
+    before = weights(model)
+    model.train(2)
+    assert not weights(model).equal(before)
+
+
+def test_a_self_play_run_resumes_with_its_rating_snapshots_lesson_and_curve(capsys):
+    shutil.unpack_archive(FILES / "results.zip", "results")
+    run, steps = Path("results/duel"), EXPECTED["duel"]["steps"]
+    stored = contents(run / "Duel/checkpoint.zip")
+    assert load_config(run / "configuration.yaml").behaviors == load_config(SELF_PLAY).behaviors
+
+    model = train(run / "configuration.yaml", resume=True).models["Duel"]  # It has no steps left.
+    np.testing.assert_allclose(play(model), EXPECTED["duel"]["actions"], atol=1e-5)
+    again = contents(run / "Duel/checkpoint.zip")
+    assert again["policy.pth"] == stored["policy.pth"]
+    assert again["policy.optimizer.pth"]["state"] == stored["policy.optimizer.pth"]["state"]
+    before, after = (one["pytorch_variables.pth"]["run"] for one in (stored, again))
+    assert (after["curve"], after["lessons"]) == (before["curve"], {"level": 1})
+    assert after["self_play"]["snapshots"] == before["self_play"]["snapshots"] != []
+    assert after["self_play"]["elo"] == before["self_play"]["elo"] != 1200
+    assert "level is in lesson 1" in capsys.readouterr().out
+
+    longer = load_config(run / "configuration.yaml").as_dict()
+    longer["behaviors"]["Duel"]["max_steps"] = 2 * steps
+    assert train(longer, resume=True).models["Duel"].num_timesteps == 2 * steps
+    assert contents(run / "Duel/checkpoint.zip")["policy.pth"] != stored["policy.pth"]
+    status = json.loads((run / "run_logs/training_status.json").read_text())
+    assert [entry["steps"] for entry in status["Duel"]["checkpoints"]] == [800, 1600, 2400, 3200]
