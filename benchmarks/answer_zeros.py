@@ -5,7 +5,7 @@ from pathlib import Path
 
 import yaml
 
-from unity_gym_ppo.envs.pool import PlayerPool
+from unity_gym_ppo.players.pool import PlayerPool
 from unity_gym_ppo.unity.codec import BehaviorCodec
 from unity_gym_ppo.unity.wire_player import LaunchOptions
 

@@ -9,9 +9,9 @@ from pathlib import Path
 
 from benchmarks.measuring import ROOT, measure
 from benchmarks.workloads import WORKLOADS
-from unity_gym_ppo import UnityPPO
-from unity_gym_ppo.algorithms.model_learner import ModelLearner
+from unity_gym_ppo.algorithms.ppo.trainer import PPOTrainer
 from unity_gym_ppo.cli.main import main as run_command
+from unity_gym_ppo.training.collector import Collector
 from unity_gym_ppo.unity.codec import BehaviorCodec
 from unity_gym_ppo.unity.wire_player import WirePlayer
 
@@ -19,9 +19,9 @@ from unity_gym_ppo.unity.wire_player import WirePlayer
 PARTS = {
     "player and wire": [(WirePlayer, "_next_output")],
     "codec": [(BehaviorCodec, "decode"), (BehaviorCodec, "encode")],
-    "acting": [(ModelLearner, "act")],
-    "values and GAE": [(UnityPPO, "_rollout")],
-    "minibatches": [(UnityPPO, "_update")],
+    "acting": [(Collector, "act")],
+    "values and GAE": [(PPOTrainer, "make_rollout")],
+    "minibatches": [(PPOTrainer, "learn_from")],
 }
 
 

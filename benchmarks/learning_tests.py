@@ -11,7 +11,7 @@ import warnings
 import torch
 
 from benchmarks.toy_tasks import TASKS, passed, source_for
-from unity_gym_ppo.envs.connection import UnityConnection
+from tests.connection import UnityConnection
 
 
 def train_ours(task, seed):
@@ -21,7 +21,7 @@ def train_ours(task, seed):
     with UnityVecEnv(source_for(task), seed=seed) as env:
         model = UnityPPO("MultiInputPolicy", env, seed=seed, **Behavior(**task.settings()).arguments())
         model.learn(task.steps, lambda *_: model.num_timesteps < task.steps)
-        return passed(task, env._pool)
+        return passed(task, env.player_pool)
 
 
 def train_mlagents(task, seed):
@@ -41,7 +41,7 @@ def train_mlagents(task, seed):
         factory = TrainerFactory(behaviors, folder, True, False, seed, parameters)
         controller = TrainerController(factory, folder, "run", parameters, True, seed)
         controller.start_learning(SimpleEnvManager(connection, EnvironmentParametersChannel()))
-    return passed(task, connection._pool)
+    return passed(task, connection.player_pool)
 
 
 def main():

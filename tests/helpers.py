@@ -56,7 +56,7 @@ def weights(model):
 
 
 def game_stats(env):
-    return {key: stat.value for key, stat in env._pool.collect_stats().items()}
+    return {key: stat.value for key, stat in env.player_pool.collect_stats().items()}
 
 
 def train_scene(source, seed, **changes):
@@ -70,11 +70,11 @@ def train_scene(source, seed, **changes):
 
 def record_expert(scene, path, n_episodes, env_args=(), **options):
     with UnityVecEnv(f"scene:{scene}", seed=2000, env_args=env_args) as env:
-        [game] = env._pool.players[0].scenes.values()
+        [game] = env.player_pool.players[0].scenes.values()
 
         def expert(_):
             actions, chosen = env.behavior_spec.action_spec.empty_action(env.num_envs), game.expert(game.waiting)
-            rows = env._seating.deciding_rows(env.behavior)
+            rows = env.row_tables.deciding_rows(env.behavior)
             for kind in ("continuous", "discrete"):
                 if getattr(actions, kind).size:
                     getattr(actions, kind)[rows] = getattr(chosen, kind)

@@ -12,8 +12,8 @@ from unity_gym_ppo.envs.registration import register_env, register_scenes
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
-    from unity_gym_ppo.algorithms.ppo import UnityPPO
-    from unity_gym_ppo.algorithms.sac import UnitySAC
+    from unity_gym_ppo.algorithms.ppo.model import UnityPPO
+    from unity_gym_ppo.algorithms.sac.model import UnitySAC
     from unity_gym_ppo.config.run_config import load_config
     from unity_gym_ppo.demos.loading import load_demo
     from unity_gym_ppo.demos.recording import record_demo
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from unity_gym_ppo.export.onnx_policy import OnnxPolicy
     from unity_gym_ppo.networks.policy import UnityPolicy
     from unity_gym_ppo.rewards.signal import RewardSignal
-    from unity_gym_ppo.run.training_run import train
+    from unity_gym_ppo.run.train import train
     from unity_gym_ppo.unity.side_channel import IncomingMessage, OutgoingMessage, SideChannel
 
 _HOMES = {
@@ -37,17 +37,17 @@ _HOMES = {
     "RewardSignal": "rewards.signal",
     "SideChannel": "unity.side_channel",
     "UnityEnv": "envs.gym_env",
-    "UnityPPO": "algorithms.ppo",
+    "UnityPPO": "algorithms.ppo.model",
     "UnityParallelEnv": "envs.parallel_env",
     "UnityPolicy": "networks.policy",
-    "UnitySAC": "algorithms.sac",
+    "UnitySAC": "algorithms.sac.model",
     "UnityVecEnv": "envs.vec_env",
     "UnityVectorEnv": "envs.vector_env",
     "export_onnx": "export.exporter",
     "load_config": "config.run_config",
     "load_demo": "demos.loading",
     "record_demo": "demos.recording",
-    "train": "run.training_run",
+    "train": "run.train",
 }
 # UnityParallelEnv is left out, so that a star import works without PettingZoo.
 __all__ = [

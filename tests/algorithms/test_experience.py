@@ -8,7 +8,7 @@ from stable_baselines3.common.callbacks import BaseCallback
 from tests.envs.test_vec_env import scenes_of
 from tests.helpers import quick_model
 from unity_gym_ppo import RewardSignal, UnityPPO, UnityVecEnv
-from unity_gym_ppo.algorithms.gae import estimate_advantages
+from unity_gym_ppo.algorithms.ppo.gae import estimate_advantages
 
 
 class Spy(RewardSignal):
@@ -66,7 +66,7 @@ def test_the_transitions_trained_on_are_the_scenes_ledger(seed):
             policy_kwargs={"normalize": True},
         )
         model.learn(150, Meddler(rng)).learn(150, Meddler(rng), reset_num_timesteps=False)
-        learner = model._training[1]
+        learner = model._collector
         learner.cut()  # Train on what is left, too.
         if learner.experience.n_finished:
             model.train()
@@ -144,6 +144,6 @@ def test_the_first_ratio_is_1_although_the_normalizer_learns():
 
 def test_storage_stays_flat_while_ids_keep_changing():
     with UnityVecEnv("scene:forage", seed=0) as env:
-        learner = quick_model(env).learn(8000)._training[1]
-    assert learner._roster.n_slots == 16
+        learner = quick_model(env).learn(8000)._collector
+    assert learner._agent_slots.n_slots == 16
     assert len(learner.experience.columns["actions"]) < 500

@@ -26,16 +26,16 @@ def test_each_agents_memory_runs_through_its_own_episode(seed):
         for body in filter(None, (policy.actor_body, policy.critic_body)):
             body.layers[0].weight.data *= torch.tensor([0, 0.1, 0.1, 0.02])  # Or the gates would saturate.
         model.learn(400, Meddler(rng))
-        ledger = {entry[0]: entry for player in env._pool.players for entry in player.scenes[env.behavior].ledger}
+        ledger = {entry[0]: entry for player in env.player_pool.players for entry in player.scenes[env.behavior].ledger}
 
     def value_behind(history):
-        body, memory = policy._critic_parts
+        body, memory = policy.critic_parts
         outputs, _ = memory.lstm(body({"obs_0": torch.tensor(history)}))
         return policy.value_head(outputs[-1]).item()
 
     checked = 0
     for batch in model._batches:
-        distribution, values = policy._evaluate(batch.observations, batch.sequences)
+        distribution, values = policy.run_actor_and_critic(batch.observations, batch.sequences)
         torch.testing.assert_close(distribution.log_prob_parts(batch.actions), batch.old_log_probs, atol=1e-5, rtol=0)
         torch.testing.assert_close(values, batch.old_values, atol=1e-5, rtol=0)
         assert batch.sequences.lengths.max() <= length
@@ -70,7 +70,7 @@ def test_padding_counts_toward_sizes_but_is_never_trained_on(monkeypatch):
 
 def test_a_cue_is_remembered_through_masks_on_two_branches(tmp_path):
     model = train_scene("scene:hallway", seed=0)
-    assert "Scene/Masked Actions" not in model.env._pool.collect_stats()
+    assert "Scene/Masked Actions" not in model.env.player_pool.collect_stats()
     assert score(model, "hallway", 320) > 0.9
     assert score(OnnxPolicy(model.export_onnx(tmp_path / "hallway")), "hallway", 320) > 0.9
     forgetful = train_scene("scene:hallway", seed=0, policy_kwargs={"memory_size": None})
@@ -111,13 +111,13 @@ def test_only_exact_8_bit_images_are_stored_as_bytes_and_each_once(monkeypatch):
     monkeypatch.setitem(catalog.SCENES, "pictures", f"{__name__}:Pictures")
     env = UnityVecEnv("scene:pictures")
     model = quick_model(env)
-    experience = model.learn(1, lambda *_: model.num_timesteps < 50)._training[1].experience
+    experience = model.learn(1, lambda *_: model.num_timesteps < 50)._collector.experience
     assert [column.dtype for column in experience.observations.values()] == [np.uint8, np.float32, np.float32]
     assert experience.size == 51
     stored = model.policy.inputs(
         {key: torch.from_numpy(column[:51]) for key, column in experience.observations.items()}
     )
-    [scene] = env._pool.players[0].scenes.values()
+    [scene] = env.player_pool.players[0].scenes.values()
     for clock in range(51):
         scene.clock = clock
         np.testing.assert_array_equal(
@@ -127,8 +127,8 @@ def test_only_exact_8_bit_images_are_stored_as_bytes_and_each_once(monkeypatch):
 
 def test_camera_storage_does_not_grow_across_updates():
     model = quick_model(UnityVecEnv("scene:gridworld", seed=0), buffer_size=256, n_epochs=1, batch_size=128).learn(600)
-    frames = model._training[1].experience.observations["obs_0"]
+    frames = model._collector.experience.observations["obs_0"]
     assert (
-        model.learn(1500, reset_num_timesteps=False)._training[1].experience.observations["obs_0"].nbytes
+        model.learn(1500, reset_num_timesteps=False)._collector.experience.observations["obs_0"].nbytes
         < 3 * 256 * frames[0].size
     )

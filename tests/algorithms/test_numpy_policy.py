@@ -13,9 +13,9 @@ from tests.networks.test_policy import as_tensors, make_policy, random_observati
 from unity_gym_ppo import UnityPolicy, UnityPPO, UnityVecEnv
 from unity_gym_ppo.algorithms import hardware
 from unity_gym_ppo.algorithms.numpy_policy import NumpyPolicy
-from unity_gym_ppo.algorithms.rollout import Minibatch
-from unity_gym_ppo.algorithms.stepping import quick_step
+from unity_gym_ppo.algorithms.ppo.rollout import Minibatch
 from unity_gym_ppo.networks.memory import Sequences
+from unity_gym_ppo.training.optimizers import quick_step
 
 
 @pytest.mark.parametrize("seed", range(30))
@@ -44,7 +44,7 @@ def test_it_acts_and_takes_gradients_as_autograd_does(seed):
     states = rng.normal(size=(40, 6)).astype(np.float32) if policy.memory_size else None
     *acted, next_states = NumpyPolicy(policy).act(observations, rng, states)
     (chosen, log_probs), tensors = map(torch.from_numpy, acted), as_tensors(observations)
-    distribution, expected_states = policy._step(tensors, None if states is None else torch.from_numpy(states))
+    distribution, expected_states = policy.run_actor(tensors, None if states is None else torch.from_numpy(states))
     torch.testing.assert_close(log_probs, distribution.log_prob_parts(chosen), atol=1e-4, rtol=0)
     if policy.memory_size:
         np.testing.assert_allclose(next_states, expected_states.detach(), atol=1e-5)
@@ -95,7 +95,7 @@ def test_sacs_gradients_and_acting_are_autograds(seed, monkeypatch):
     model = quick_sac(
         UnityVecEnv("scene:chaos", max_agents=5), learning_starts=99, reward_signals=signals, policy_kwargs=network
     )
-    policy, batch = model.learn(60).policy, model._draw_batch()
+    policy, batch = model.learn(60).policy, model._trainer.draw_batch(model.replay_buffer)
     for weight in [*policy.parameters(), *model.critics.parameters()]:
         weight.data += torch.from_numpy(rng.normal(0, 0.2, weight.shape))
     if size > 2:
@@ -123,7 +123,7 @@ def test_a_wide_network_acts_alike_on_few_rows():
     policy, rng = make_policy(ActionSpec(3, (4,)), hidden_units=512), np.random.default_rng(0)
     observations = random_observations(policy, 10, rng)
     chosen, log_probs = map(torch.from_numpy, NumpyPolicy(policy).act(observations, rng)[:2])
-    distribution, _ = policy._step(as_tensors(observations), None)
+    distribution, _ = policy.run_actor(as_tensors(observations), None)
     torch.testing.assert_close(log_probs, distribution.log_prob_parts(chosen), atol=1e-4, rtol=0)
 
 

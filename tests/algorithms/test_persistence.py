@@ -127,7 +127,7 @@ def test_a_function_replaces_a_linear_schedule(tmp_path):
 
 def test_settings_can_be_changed_on_loading(saved):
     loaded = UnityPPO.load(saved, custom_objects={"learning_rate": 0.0, "lr_schedule": abs}, n_steps=3)
-    assert (loaded.learning_rate, loaded._rows_per_update) == (0, 48)
+    assert (loaded.learning_rate, loaded._trainer.rows_per_update) == (0, 48)
     with pytest.raises(ValueError, match="'ent_coeff'. Did you mean 'ent_coef'"):
         UnityPPO.load(saved, ent_coeff=0)
     with pytest.raises(ValueError, match="spaces do not match"):

@@ -80,7 +80,7 @@ def test_a_models_seed_alone_fixes_a_run_and_global_state_does_not_matter():
 def test_callbacks_see_a_step_per_num_envs_real_transitions():
     with UnityVecEnv("scene:chaos", seed=0) as env:
         model = quick_model(env, policy_kwargs={"normalize": True}).learn(300, watcher := Watcher(), progress_bar=True)
-        ledger = env._pool.players[0].scenes[env.behavior].ledger
+        ledger = env.player_pool.players[0].scenes[env.behavior].ledger
     assert len(watcher.steps) * 5 == model.num_timesteps == len(ledger) // 5 * 5
     assert watcher.events == ["start", "end"] * (model._n_updates // 2)
     seen = {

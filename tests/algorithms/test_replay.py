@@ -8,7 +8,7 @@ from stable_baselines3.common.vec_env import VecNormalize
 
 from tests.helpers import quick_sac
 from unity_gym_ppo import UnityVecEnv
-from unity_gym_ppo.algorithms import replay_file
+from unity_gym_ppo.checkpoints import replay_file
 
 NO_UPDATES = {"learning_starts": 10**9}
 
@@ -32,7 +32,9 @@ def transitions_in(buffer, rows=None):
 
 
 def ledger_of(env):
-    entries = (entry for player in env._pool.players for scene in player.scenes.values() for entry in scene.ledger)
+    entries = (
+        entry for player in env.player_pool.players for scene in player.scenes.values() for entry in scene.ledger
+    )
     return {(state, round(continuous, 4), *rest) for state, continuous, *rest in entries}
 
 

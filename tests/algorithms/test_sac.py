@@ -40,7 +40,7 @@ def test_v_is_the_discounted_return_and_only_a_stream_that_asks_looks_past_an_en
     values = model.policy.predict_values({"obs_0": torch.tensor([[0.0, 0], [1, 2], [2, 2]])})
     assert values.flatten().tolist() == pytest.approx([0.875, 0.75, 0.5], abs=0.05)
     model.reward_signals["endless"]["gamma"] = 0.125
-    batch = model._draw_batch()
+    batch = model._trainer.draw_batch(model.replay_buffer)
     assert batch.discounts.tolist() == [[0 if ended else 0.5, 0.125] for ended in batch.transitions.terminated]
     assert batch.transitions.terminated.any()
 
@@ -61,7 +61,7 @@ def test_many_short_calls_make_the_updates_of_one_long_one():
 def test_updates_run_while_the_game_steps_and_callbacks_do_not():
     class Noting(UnitySAC):
         def train(self, gradient_steps):
-            events.append(("train", bool(env._pool._busy)))
+            events.append(("train", bool(env.player_pool._busy)))
             super().train(gradient_steps)
 
     class Listening(BaseCallback):
@@ -69,10 +69,10 @@ def test_updates_run_while_the_game_steps_and_callbacks_do_not():
             return True
 
         def _on_rollout_start(self):
-            events.append(("start", bool(env._pool._busy)))
+            events.append(("start", bool(env.player_pool._busy)))
 
         def _on_rollout_end(self):
-            events.append(("end", bool(env._pool._busy)))
+            events.append(("end", bool(env.player_pool._busy)))
 
     env, events = UnityVecEnv("scene:cue"), []
     quick_sac(env, Noting).learn(80, Listening())
@@ -87,7 +87,7 @@ def test_updates_follow_the_steps_and_no_masked_action_is_played():
     model.learn(600)
     assert (model.num_timesteps, model._n_updates) == (600, pytest.approx(160, abs=4))
     assert {int(state["step"]) for state in model.signal_optimizer.state.values()} <= {7, 8}
-    assert "Scene/Masked Actions" not in env._pool.collect_stats()
+    assert "Scene/Masked Actions" not in env.player_pool.collect_stats()
 
 
 @pytest.mark.parametrize(
@@ -245,6 +245,6 @@ class TestRuns:
             max_steps=1200, threaded=True, self_play={"save_steps": 200, "team_change": 400, "swap_steps": 100}
         )
         model = train(config, "scene:duel", num_envs=2).models["Duel"]
-        state = model._run_state["self_play"]
+        state = model.training_state.extras["self_play"]
         assert (len(state["snapshots"]) > 3, state["elo"] != 1200, state["team_since"] > 400) == (True, True, True)
         assert model.replay_buffer.n_added < 1300, "only the learning team's steps"

@@ -8,10 +8,10 @@ import torch
 from mlagents_envs.exception import UnityCommunicationException
 from stable_baselines3.common.evaluation import evaluate_policy
 
+from tests.connection import UnityConnection
 from tests.helpers import needs_shell, quick_config, quick_model, record_expert, weights, write_build
 from tests.rewards.test_signals import changed, every_module, state_of
 from unity_gym_ppo import RewardSignal, UnityPPO, UnityVecEnv, train
-from unity_gym_ppo.envs.connection import UnityConnection
 
 
 def test_play_goes_on_during_an_update_and_sees_only_whole_ones():
@@ -44,7 +44,7 @@ def test_a_threaded_update_is_the_plain_one(tmp_path):
             "policy_kwargs": {"normalize": True},
         }
         model = quick_model(UnityVecEnv("scene:cue"), threaded=threaded, **settings)
-        return model.learn(1000, lambda *_: not model._training[1]._iteration)
+        return model.learn(1000, lambda *_: not model._collector._iteration)
 
     plain, threaded = updated(False), updated(True)
     assert plain._n_updates == threaded._n_updates == 2
@@ -94,9 +94,9 @@ def test_a_subclass_trains_its_own_modules_on_the_double_and_an_instances_loss_i
 
 def test_weights_that_are_set_during_an_update_stay():
     def set_and_stop(*_):
-        if model._training[1]._iteration:
+        if model._collector._iteration:
             model.set_parameters(other.get_parameters())
-        return not model._training[1]._iteration
+        return not model._collector._iteration
 
     model, other = (quick_model(UnityVecEnv("scene:cue"), threaded=True, seed=seed) for seed in (0, 1))
     assert weights(model.learn(1000, set_and_stop)).equal(weights(other))
@@ -140,11 +140,11 @@ def test_a_busy_base_env_is_heard_before_a_reset_and_finishes_its_step_before_it
             super().close()
 
     with UnityVecEnv(Lagging, n_players=2) as env:
-        assert set(env._pool.advance({}, waits_for_all=False)[env.behavior].agents >> 32) == {0}
+        assert set(env.player_pool.advance({}, waits_for_all=False)[env.behavior].agents >> 32) == {0}
         with pytest.raises(ZeroDivisionError):
             env.reset()
         env.reset()
-        env._pool.advance({}, waits_for_all=False)
+        env.player_pool.advance({}, waits_for_all=False)
     assert [event for event, lag in events if lag] == ["step", "step", "close"]
 
 
@@ -152,7 +152,7 @@ def test_a_player_that_hangs_times_out_while_another_plays_on(tmp_path, monkeypa
     monkeypatch.chdir(tmp_path)
     parameters = {"fault": 1, "once": 1}
     with UnityVecEnv("player:fragile", n_players=2, max_agents=5, environment_parameters=parameters) as env:
-        for player in env._pool.players:  # Only now, since starting may take longer.
+        for player in env.player_pool.players:  # Only now, since starting may take longer.
             player._options = replace(player._options, timeout=1)
         model = quick_model(env, threaded=True, seed=None)
         with pytest.raises(UnityCommunicationException, match="sent nothing for 1 s"):
@@ -195,8 +195,8 @@ def test_a_slow_player_holds_up_no_other_and_misses_no_message(tmp_path):
             levels.update(
                 (agent >> 32, level)
                 for agent, level in zip(
-                    env._pool.reports[env.behavior].agents,
-                    env._pool.reports[env.behavior].observations[0][:, -1],
+                    env.player_pool.reports[env.behavior].agents,
+                    env.player_pool.reports[env.behavior].observations[0][:, -1],
                     strict=True,
                 )
             )
@@ -209,10 +209,10 @@ def test_a_slow_player_holds_up_no_other_and_misses_no_message(tmp_path):
         # Each agent shows the action that it got.
         np.testing.assert_allclose(np.concatenate(Spy.rows)[:, 6:11], np.concatenate(Spy.actions), atol=1e-6)
         env.reset()
-        env._pool.collect_stats()
-        env._pool.advance({}, waits_for_all=False)
+        env.player_pool.collect_stats()
+        env.player_pool.advance({}, waits_for_all=False)
         env.reset()
-        assert env._pool.collect_stats()["Game/SUM"].count == 4, "from the step and the reset of each"
+        assert env.player_pool.collect_stats()["Game/SUM"].count == 4, "from the step and the reset of each"
 
 
 def test_a_threaded_run_learns_and_restarts_a_lost_player(tmp_path, monkeypatch):

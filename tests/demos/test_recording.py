@@ -15,7 +15,7 @@ def test_a_ragged_game_is_recorded_as_its_ledger_has_it(tmp_path, seed):
     env = UnityVecEnv("scene:chaos", seed=seed, max_agents=5)
     model = quick_model(env, seed=seed, policy_kwargs={"memory_size": 4})
     demo = load_demo(record_demo(model, env, tmp_path / "chaos", 12))
-    [scene] = env._pool.players[0].scenes.values()
+    [scene] = env.player_pool.players[0].scenes.values()
     ledger = {state: (continuous, discrete, reward) for state, continuous, discrete, reward, *_ in scene.ledger}
     recorded = zip(demo.continuous_actions[:, 0], demo.discrete_actions[:, 0], demo.rewards, strict=True)
     assert list(recorded) == [ledger[tuple(state)] for state in demo.observations["obs_0"].tolist()]
@@ -50,7 +50,7 @@ def test_actions_are_recorded_in_unitys_range_from_a_function_or_a_stock_model(t
 def test_recording_in_a_models_own_env_cuts_its_open_episode(tmp_path):
     model = quick_model(gym.wrappers.TimeAwareObservation(gym.make("Pendulum-v1"))).learn(1)
     record_demo(model, model.get_env(), tmp_path / "expert_v1.5", 1)
-    experience = model.learn(20, lambda *_: False, reset_num_timesteps=False)._training[1].experience
+    experience = model.learn(20, lambda *_: False, reset_num_timesteps=False)._collector.experience
     clock, following = experience.observations["obs_0"][:, -1], experience.columns["next_row"][: experience.size]
     linked = np.flatnonzero(following >= 0)
     assert set(clock[following[linked]] - clock[linked]) == {1}
@@ -59,7 +59,7 @@ def test_recording_in_a_models_own_env_cuts_its_open_episode(tmp_path):
 
 def test_a_vector_env_is_recorded_and_a_normalizer_is_told(tmp_path):
     env = gym.make_vec("unity_gym_ppo/Hallway-v0")
-    assert load_demo(record_demo(quick_model(env._env), env, tmp_path / "a", 2)).dones.sum() == 2
+    assert load_demo(record_demo(quick_model(env.vec_env), env, tmp_path / "a", 2)).dones.sum() == 2
     model = quick_model("CartPole-v1")
     with pytest.warns(UserWarning, match="what VecNormalize gives"):
         record_demo(model, VecNormalize(model.env), tmp_path / "a", 1)

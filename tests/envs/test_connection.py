@@ -7,9 +7,9 @@ import pytest
 from mlagents_envs.base_env import ActionTuple, BaseEnv, DecisionSteps, TerminalSteps
 from mlagents_envs.exception import UnityActionException
 
+from tests.connection import UnityConnection
 from tests.helpers import quick_model, weights
 from unity_gym_ppo import UnityVecEnv
-from unity_gym_ppo.envs.connection import UnityConnection
 from unity_gym_ppo.unity.builtin_channels import FloatPropertiesChannel
 
 

@@ -59,9 +59,9 @@ def test_a_fall_terminates_and_a_step_limit_truncates():
         assert np.abs(final["obs_0"][[2, 4]]).max() > 3
         with pytest.raises(gym.error.ResetNeeded):
             env.unwrapped.step(np.ones(2))
-        clock = env.unwrapped._env._pool.clock
+        clock = env.unwrapped.vec_env.player_pool.clock
         assert np.abs(env.reset()[0]["obs_0"][[2, 4]]).max() <= 1.5
-        assert env.unwrapped._env._pool.clock == clock, "the game had begun that episode by itself"
+        assert env.unwrapped.vec_env.player_pool.clock == clock, "the game had begun that episode by itself"
     with UnityEnv("scene:sensors") as env:
         env.reset()
         assert [env.step([0, 0])[2:4] for _ in range(6)] == [(False, False)] * 5 + [(False, True)]
@@ -166,7 +166,7 @@ def test_pettingzoos_api_test_passes(parallel_env, source):
 
     with parallel_env(source, max_agents=5 if source == "scene:chaos" else None) as env:
         parallel_api_test(env, num_cycles=150)
-        assert "Scene/Masked Actions" not in game_stats(env._env)
+        assert "Scene/Masked Actions" not in game_stats(env.vec_env)
 
 
 def test_a_pettingzoo_with_the_old_api_is_refused(monkeypatch):

@@ -28,7 +28,7 @@ def test_a_given_policy_plays_another_behavior_with_a_memory_per_agent(trains):
         env.reset()
         for _ in range(150):
             env.step(zero_actions(env))
-    for player in env._pool.players:
+    for player in env.player_pool.players:
         episodes = {}
         for state, action, *_ in player.scenes["Toy?team=0"].ledger:
             episodes.setdefault(state[1:3], []).append(action)
@@ -80,7 +80,7 @@ def test_transforms_see_each_real_report_once_and_no_other(trains):
         transform_reward=lambda rewards, _: 0 * rewards,
     )
     assert env.observation_space["obs_0"].shape == env.behavior_spec.observation_specs[0].shape == (8,)
-    [scene] = env._pool.players[0].scenes.values()
+    [scene] = env.player_pool.players[0].scenes.values()
     scene.group_ids[:] = 0
     if trains:
         assert {episode["r"] for episode in quick_model(env).learn(300).ep_info_buffer} == {0}

@@ -91,7 +91,7 @@ def test_the_buffer_holds_each_real_decision_once_with_the_ledgers_reward(seed):
     settings = {**SHORT, "seed": seed, "n_steps": 9, "gamma": 0.5, "gae_lambda": 0, "learning_rate": 0}
     model = PPO("MultiInputPolicy", env, rollout_buffer_class=DecisionRolloutBuffer, **settings)
     model.learn(600, samples).learn(600, samples)  # The second call resets the game.
-    [scene] = env._pool.players[0].scenes.values()
+    [scene] = env.player_pool.players[0].scenes.values()
     ledger = {state: (reward, terminated, after) for state, _, _, reward, terminated, after in scene.ledger}
     assert samples.count == len(samples.returns) >= len(ledger) - 2 * env.num_envs > 100
     for state, found in samples.returns.items():

@@ -12,13 +12,13 @@ from stable_baselines3.common.evaluation import evaluate_policy
 from tests.helpers import game_stats, quick_model, weights, zero_actions
 from tests.unity.test_side_channels import Inbox
 from unity_gym_ppo import UnityVecEnv
-from unity_gym_ppo.envs.spaces import action_space_of, observation_space_of
+from unity_gym_ppo.players.spaces import action_space_of, observation_space_of
 from unity_gym_ppo.scenes.scene import vector_sensor
 from unity_gym_ppo.unity.builtin_channels import FLOAT_PROPERTIES_ID, compose
 
 
 def scenes_of(env):
-    return [player.scenes[env.behavior] for player in env._pool.players]
+    return [player.scenes[env.behavior] for player in env.player_pool.players]
 
 
 def test_spaces_follow_the_spec():
@@ -113,7 +113,7 @@ def test_a_stale_ending_at_a_reset_is_no_episode():
         [scene] = scenes_of(env)
         scene.end_episode(scene.seats[3:4])
         observations = env.reset()
-        assert env._pool.reports[env.behavior].n_ended == 1
+        assert env.player_pool.reports[env.behavior].n_ended == 1
         assert observations["obs_0"][:, 1].tolist() == [1] * 16  # Unity finishes the tick in which it was reset.
         assert np.flatnonzero(env.step(np.ones(16, int))[2]).tolist() == [0]
 

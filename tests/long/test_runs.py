@@ -40,7 +40,7 @@ def test_two_ranks_learn_the_ball_though_one_is_killed(seed):
 def test_the_final_duellist_beats_its_first_snapshot(seed):
     result = train(None, "scene:duel", seed=seed)
     final, first = result.models["Duel"], UnityPPO.load(result.checkpoints["Duel"])
-    state = final._run_state["self_play"]
+    state = final.training_state.extras["self_play"]
     assert state["snapshots"][0]["step"] == 0
     first.policy.load_state_dict(state["snapshots"][0]["weights"], strict=False)
     won = []
@@ -82,4 +82,4 @@ def test_fifty_kills_lose_only_the_steps_since_the_last_checkpoint():
         assert now >= lesson
         step, lesson = saved, now
     print(f"50 kills, {in_mid_write} of them in mid-write: step {step}, lesson {lesson}")
-    assert len(models["checkpoint"]._run_state["self_play"]["snapshots"]) == 10
+    assert len(models["checkpoint"].training_state.extras["self_play"]["snapshots"]) == 10

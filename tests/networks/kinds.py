@@ -4,7 +4,7 @@ from mlagents_envs.base_env import ActionSpec, BehaviorSpec, ObservationType
 
 from tests.networks.test_policy import make_policy
 from tests.toy_scenes import entities, image
-from unity_gym_ppo.envs.spaces import sensor_roles
+from unity_gym_ppo.players.spaces import sensor_roles
 from unity_gym_ppo.scenes.scene import vector_sensor
 
 HYBRID = ActionSpec(2, (3, 2))

@@ -5,8 +5,8 @@ from gymnasium import spaces
 from mlagents_envs.base_env import ActionSpec, BehaviorSpec
 
 from unity_gym_ppo import UnityPolicy
-from unity_gym_ppo.envs.spaces import action_space_of, observation_space_of
 from unity_gym_ppo.networks.normalizer import Normalizer
+from unity_gym_ppo.players.spaces import action_space_of, observation_space_of
 from unity_gym_ppo.scenes.scene import vector_sensor
 
 

@@ -20,7 +20,7 @@ from tests.networks.test_policy import as_tensors, random_observations
 from tests.parity.test_protocol import scene_build
 from tests.toy_scenes import Sensors
 from unity_gym_ppo import UnityPPO, UnityVecEnv
-from unity_gym_ppo.export.mlagents_weights import matching_tensors
+from unity_gym_ppo.checkpoints.mlagents_weights import matching_tensors
 from unity_gym_ppo.networks.memory import Sequences
 
 TOLERANCE = {"atol": 1e-5, "rtol": 0}
@@ -82,7 +82,7 @@ def test_outputs_agree_with_the_same_weights(tmp_path, kind):
     inputs, masks = [observations[f"obs_{index}"] for index in range(len(sensors))], observations["action_mask"].float()
     states = torch.rand(3, policy.memory_size)
     memory = {"memories": states[None], "sequence_length": 8} if policy.memory_size else {}
-    ours, values = policy._evaluate(observations, Sequences(torch.full((3,), 8), states, states))
+    ours, values = policy.run_actor_and_critic(observations, Sequences(torch.full((3,), 8), states, states))
     theirs = actor.action_model._get_dists(actor.network_body(inputs, **memory)[0], masks)
     torch.testing.assert_close(ours.mean, theirs.continuous.mean, **TOLERANCE)
     torch.testing.assert_close(ours.std.expand_as(ours.mean), theirs.continuous.std, **TOLERANCE)
@@ -95,7 +95,9 @@ def test_outputs_agree_with_the_same_weights(tmp_path, kind):
     if policy.memory_size:
         states = torch.rand(24, policy.memory_size)
         torch.testing.assert_close(
-            policy._step(observations, states)[1], actor.network_body(inputs, memories=states[None])[1][0], **TOLERANCE
+            policy.run_actor(observations, states)[1],
+            actor.network_body(inputs, memories=states[None])[1][0],
+            **TOLERANCE,
         )
 
 

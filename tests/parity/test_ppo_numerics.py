@@ -16,10 +16,10 @@ from mlagents_envs.base_env import ActionSpec, ActionTuple, BehaviorSpec
 
 from tests.toy_scenes import Toy
 from unity_gym_ppo import UnityPolicy, UnityPPO, UnityVecEnv
-from unity_gym_ppo.algorithms.ppo_loss import clipped_value_loss
-from unity_gym_ppo.algorithms.rollout import Rollout
-from unity_gym_ppo.export.mlagents_weights import matching_tensors
-from unity_gym_ppo.rewards.streams import read_streams
+from unity_gym_ppo.algorithms.ppo.loss import clipped_value_loss
+from unity_gym_ppo.algorithms.ppo.rollout import Rollout
+from unity_gym_ppo.checkpoints.mlagents_weights import matching_tensors
+from unity_gym_ppo.rewards.registry import read_streams
 from unity_gym_ppo.scenes import catalog
 from unity_gym_ppo.scenes.scene import vector_sensor
 
@@ -110,7 +110,7 @@ def test_an_update_agrees_with_mlagents(tmp_path, monkeypatch, actions, shared, 
         **linear,
     )
     model.learn(1, lambda *_: model.num_timesteps < 300)
-    policy, experience = model.policy, model._training[1].experience
+    policy, experience = model.policy, model._collector.experience
     # Away from the acting policy, so that some ratios are clipped.
     generator = torch.Generator().manual_seed(0)
     for weight in policy.action_head.parameters():

@@ -19,8 +19,8 @@ from tests.toy_scenes import Sensors, pattern
 from tests.unity.test_codec import decode_demo
 from unity_gym_ppo import UnityVecEnv
 from unity_gym_ppo.scenes.catalog import settings_file
+from unity_gym_ppo.unity import side_channel
 from unity_gym_ppo.unity.builtin_channels import EngineChannel, ParametersChannel
-from unity_gym_ppo.unity.side_channel import Switchboard
 
 DEMOS = "Expert3DBall ExpertBasic ExpertGridWorld ExpertHallway ExpertPyramid testhybridvis"
 DEMOS += " user-ants-grid-chw-masks user-thesis-team1-masks"
@@ -73,7 +73,7 @@ def test_built_in_channels_send_the_same_bytes():
     ]:
         our_parameters.set(key, {"sampler_type": kind, "sampler_parameters": numbers}, 7)
     expected = SideChannelManager([engine, parameters]).generate_side_channel_messages()
-    assert Switchboard([our_engine, our_parameters]).outgoing() == expected
+    assert side_channel.SideChannelManager([our_engine, our_parameters]).outgoing() == expected
 
 
 def test_upstreams_channels_work_here():

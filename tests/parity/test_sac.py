@@ -14,7 +14,7 @@ from stable_baselines3.common.logger import Logger
 from tests.parity.test_networks import checkpoint_of
 from tests.parity.test_signals import ACTIONS, ROWS, SENSORS, batches
 from unity_gym_ppo import UnitySAC
-from unity_gym_ppo.algorithms.sac_loss import ReplayBatch
+from unity_gym_ppo.algorithms.sac.loss import ReplayBatch
 from unity_gym_ppo.networks.memory import Sequences
 
 TAGS = {"actor_loss": "Policy Loss", "value_loss": "Value Loss", "q1_loss": "Q1 Loss", "q2_loss": "Q2 Loss"}

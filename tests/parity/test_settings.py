@@ -95,7 +95,7 @@ def test_defaults_self_play_and_every_flag_give_the_same_settings(tmp_path, monk
         if flag not in ("--load", "--deterministic"):
             flags += [flag] if "action" in parsing else [flag, number]
     read = []
-    monkeypatch.setattr("unity_gym_ppo.run.training_run.train", lambda config, **_: read.append(config) or sys.exit())
+    monkeypatch.setattr("unity_gym_ppo.run.train.train", lambda config, **_: read.append(config) or sys.exit())
     with pytest.raises(SystemExit), warnings.catch_warnings():
         main(["train", *map(str, flags)])
     assert comparable(read[0].as_dict()) == their_settings(*flags)
@@ -123,7 +123,10 @@ def test_a_run_of_mlagents_learn_resumes_here_at_its_step_lesson_and_rating(tmp_
     theirs = UnityPPO.from_mlagents("results/ppo/Duel/checkpoint.pt", reward_signals=signals)
 
     model = train("results/ppo/configuration.yaml", resume=True).models["Duel"]
-    assert (model.num_timesteps, model._run_state["self_play"]["elo"]) == (theirs.num_timesteps, status["Duel"]["elo"])
+    assert (model.num_timesteps, model.training_state.extras["self_play"]["elo"]) == (
+        theirs.num_timesteps,
+        status["Duel"]["elo"],
+    )
     torch.testing.assert_close(model.policy.state_dict(), theirs.policy.state_dict())
     config["default_settings"]["max_steps"] = 10_000
     parameters = []
@@ -132,6 +135,6 @@ def test_a_run_of_mlagents_learn_resumes_here_at_its_step_lesson_and_rating(tmp_
         config,
         build,
         resume=True,
-        callback=Watch(lambda watch: bool(parameters.append(watch.model.env._pool.parameter_values))),
+        callback=Watch(lambda watch: bool(parameters.append(watch.model.env.player_pool.channels.parameter_values))),
     )
     assert parameters == [{"size": 2}]

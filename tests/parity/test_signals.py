@@ -15,11 +15,12 @@ from tests import toy_scenes
 from tests.helpers import quick_model, record_expert
 from tests.parity.test_networks import checkpoint_of, make_trainer
 from unity_gym_ppo import UnityPPO, UnityVecEnv, load_demo, record_demo
-from unity_gym_ppo.export.mlagents_weights import _match, _trunk_parts
-from unity_gym_ppo.rewards.cloning import cloning_loss
+from unity_gym_ppo.checkpoints.mlagents_weights import _match, _trunk_parts
+from unity_gym_ppo.rewards.demo_buffer import DemoBuffer
 from unity_gym_ppo.rewards.signal import Transitions
 from unity_gym_ppo.scenes import catalog
 from unity_gym_ppo.scenes.scene import vector_sensor
+from unity_gym_ppo.training.cloning import cloning_loss
 
 TOLERANCE, ROWS = {"atol": 1e-5, "rtol": 1e-6}, 12
 ACTIONS = {"continuous": ActionSpec(2, ()), "discrete": ActionSpec(0, (2, 3)), "hybrid": ActionSpec(2, (3,))}
@@ -106,8 +107,8 @@ def pair(env, name, settings_class, **entry):
 def check_updates(model, provider, transitions, buffer):
     for _ in range(3):
         np.testing.assert_allclose(model.signals[0](transitions).detach(), provider.evaluate(buffer), **TOLERANCE)
-        model._teachers.train_signals(lambda: transitions)
-        ours, theirs = model._teachers.finish_update(), provider.update(buffer)
+        model._trainer.step_signals(lambda: transitions)
+        ours, theirs = model.training_state.rewards.pop_losses(), provider.update(buffer)
         assert ours.keys() == theirs.keys()
         for tag, value in ours.items():
             np.testing.assert_allclose(value, theirs[tag], **TOLERANCE, err_msg=tag)
@@ -201,7 +202,12 @@ def test_cloning_agrees_once_its_target_is_scaled_and_its_sample_is_the_mean(
     buffer[BufferKey.CONTINUOUS_ACTION].extend(3 * demo.continuous_actions)
     buffer[BufferKey.DISCRETE_ACTION].extend(demo.discrete_actions)
     monkeypatch.setattr(torch, "randn_like", torch.zeros_like)
-    ours = cloning_loss(model.policy, model._teachers.fit(demo), np.arange(ROWS), np.full(ROWS // length, length))
+    ours = cloning_loss(
+        model.policy,
+        DemoBuffer(demo, model.observation_space, model.action_space),
+        np.arange(ROWS),
+        np.full(ROWS // length, length),
+    )
     np.testing.assert_allclose(ours.item(), module._update_batch(buffer, ROWS // length)["loss"], **TOLERANCE)
 
 

@@ -1,4 +1,4 @@
-"""Writes the stored files of one release: ``python -m tests.released.write_files FOLDER``, with that release importable.
+"""Writes the stored files of the importable release: ``python -m tests.released.write_files FOLDER``.
 
 Run it again, into a new folder, only when a format's version rises. It uses the public API alone.
 """

@@ -5,7 +5,8 @@ import torch
 from tests.demos.unity_recorder import record_as_unity, write
 from tests.helpers import quick_model, record_expert, score, weights
 from unity_gym_ppo import UnityPPO, UnityVecEnv, load_demo
-from unity_gym_ppo.rewards.cloning import cloning_loss
+from unity_gym_ppo.rewards.demo_buffer import DemoBuffer
+from unity_gym_ppo.training.cloning import cloning_loss
 
 
 @pytest.fixture
@@ -15,7 +16,7 @@ def cue_demo(tmp_path):
 
 def what_the_game_gets(model):
     env = UnityVecEnv("scene:cue", env_args=["--agents", "200"])
-    [scene], observations = env._pool.players[0].scenes.values(), env.reset()
+    [scene], observations = env.player_pool.players[0].scenes.values(), env.reset()
     cues, received = scene.cue.copy(), []
     scene.simulate = lambda: received.extend([scene.continuous[:, 0].copy(), scene.discrete[:, 0].copy()])
     env.step(model.predict(observations, deterministic=True)[0])
@@ -67,7 +68,9 @@ def test_masked_actions_take_no_part_in_the_loss(tmp_path):
         record.agent_info.action_mask = (np.arange(3) != following.action_info.discrete_actions[0]).tobytes()
     demo = load_demo(write(tmp_path / "a.demo", parameters, records))
     model = UnityPPO.from_demo(demo)
-    cloning_loss(model.policy, model._teachers.fit(demo), np.arange(8), np.ones(8, int)).backward()
+    cloning_loss(
+        model.policy, DemoBuffer(demo, model.observation_space, model.action_space), np.arange(8), np.ones(8, int)
+    ).backward()
     assert not model.policy.action_head.logits.weight.grad.any()
     assert model.policy.action_head.mean.weight.grad.any()
 
@@ -120,8 +123,12 @@ def test_a_recording_of_something_else_is_refused_or_told(cue_demo, tmp_path):
 def test_real_recordings_are_cloned_with_no_game(samples, name):
     demo = load_demo(samples / f"demos/{name}.demo")
     model, everything = UnityPPO.from_demo(demo, seed=0), (np.arange(len(demo)), np.ones(len(demo), int))
-    before = cloning_loss(model.policy, model._teachers.fit(demo), *everything)
+    before = cloning_loss(model.policy, DemoBuffer(demo, model.observation_space, model.action_space), *everything)
     assert (
-        cloning_loss(model.pretrain(demo, 8, learning_rate=3e-4).policy, model._teachers.fit(demo), *everything)
+        cloning_loss(
+            model.pretrain(demo, 8, learning_rate=3e-4).policy,
+            DemoBuffer(demo, model.observation_space, model.action_space),
+            *everything,
+        )
         < before
     )

@@ -11,8 +11,8 @@ from stable_baselines3.common.logger import Logger
 from tests import toy_scenes
 from tests.helpers import quick_model, record_expert
 from unity_gym_ppo import RewardSignal, UnityPPO, UnityVecEnv, record_demo
-from unity_gym_ppo.algorithms import rollout as rollout_module
-from unity_gym_ppo.algorithms.rollout import Rollout
+from unity_gym_ppo.algorithms.ppo import rollout as rollout_module
+from unity_gym_ppo.algorithms.ppo.rollout import Rollout
 from unity_gym_ppo.scenes import catalog
 from unity_gym_ppo.scenes.scene import vector_sensor
 
@@ -144,7 +144,10 @@ def test_a_saved_model_has_every_module_and_its_next_update_is_identical(tmp_pat
         one.set_env(UnityVecEnv("scene:cue", seed=7))
         one.learn(1, reset_num_timesteps=False)
     assert state_of(loaded) == state_of(model) != before
-    assert (loaded.num_timesteps, loaded._remaining()) == (model.num_timesteps, model._remaining())
+    assert (loaded.num_timesteps, loaded._trainer.follow_schedules()) == (
+        model.num_timesteps,
+        model._trainer.follow_schedules(),
+    )
 
     path.unlink()
     assert UnityPPO.load(tmp_path / "model", behavioral_cloning=None).export_onnx(tmp_path / "model.onnx")
@@ -183,7 +186,7 @@ def test_a_new_recording_or_strength_is_taken_up_by_the_next_call(tmp_path):
     model.behavioral_cloning["strength"] = 0
     before = state_of(model)
     assert not any("cloning_optimizer/state" in path for path in changed(before, state_of(model.learn(1))))
-    assert (len(model._teachers._cloned), len(model.signals[3]._expert)) == (20, 30)
+    assert (len(model.training_state.cloning.expert), len(model.signals[3]._expert)) == (20, 30)
 
 
 THREE_STEPS = {"obs_0": torch.tensor([[0.0, 0], [1, 2], [2, 2]])}

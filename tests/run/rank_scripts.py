@@ -12,7 +12,7 @@ from stable_baselines3.common.vec_env import VecNormalize
 from tests import conftest  # noqa: F401  It registers the toy scenes.
 from tests.helpers import quick_config, quick_model
 from unity_gym_ppo import UnityPPO, UnitySAC, UnityVecEnv, train
-from unity_gym_ppo.algorithms.on_policy_learner import OnPolicyLearner
+from unity_gym_ppo.training.rank_sync import RankCollector
 
 RANK = int(os.environ.get("RANK", 0))
 NETWORK = {"hidden_units": 8, "normalize": True}
@@ -36,22 +36,26 @@ def update_on(halves):
         env = UnityVecEnv("scene:cue")
         model = quick_model(env, **{"policy_kwargs": NETWORK, **settings, "buffer_size": 10**5, "learning_rate": 3e-3})
         model._start_counting(10**6, True, "")
-        learner = OnPolicyLearner(model, env._pool)
-        model._training, model._normalizer_stage = (None, learner), "trained"
+        learner = model._collector = RankCollector(
+            model._trainer, model._calls(), env.player_pool, model._trainer.make_buffer()
+        )
+        model.training_state.progress.normalizer_stage = "trained"
         learner.start(model._init_callback(None), None)
         for update in range(2):
             for half in halves:
                 seed = 100 + 10 * update + half
                 env.seed(seed - RANK)  # The env adds the rank.
                 # Actions are sampled. At the mean, its gradient would be only rounding, which Adam magnifies.
-                model._rng = np.random.default_rng(seed)
+                model.training_state.rng = np.random.default_rng(seed)
                 model.policy.generator.manual_seed(seed)
-                exchange = env._pool.reset()
+                exchange = env.player_pool.reset()
                 for _ in range(lengths[half]):
                     learner.observe(exchange[env.behavior])
-                    exchange = env._pool.step({env.behavior: learner.act()})
+                    exchange = env.player_pool.step({env.behavior: learner.act()})
                 learner.cut()
-            model._rng = np.random.default_rng([update, RANK])  # The leader's shuffle must be the one that counts.
+            model.training_state.rng = np.random.default_rng(
+                [update, RANK]
+            )  # The leader's shuffle must be the one that counts.
             learner.update()
         results[name] = {
             part: model.get_parameters()[part] for part in {"policy", "signals"} & set(model.get_parameters())
@@ -96,7 +100,7 @@ def scripts():
     )
     models = train(config, "scene:onesided").models
     results["one-sided"] = {
-        name: (one.num_timesteps, one._n_updates, one._run_state["lessons"], one.get_parameters())
+        name: (one.num_timesteps, one._n_updates, one.training_state.extras["lessons"], one.get_parameters())
         for name, one in models.items()
     }
     torch.save(results, f"rank-{RANK}.pt")

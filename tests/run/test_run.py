@@ -43,10 +43,10 @@ def test_two_behaviors_are_learned_with_their_own_settings_though_one_comes_late
     result = train(config, "scene:twotasks", seed=0)
     sizes = {name: (model.num_timesteps, model.policy.settings.hidden_units) for name, model in result.models.items()}
     assert sizes == {"Toy": (12_000, 16), "Late/Cue": (8000, 24)}
-    curves = {name: model._run_state["curve"] for name, model in result.models.items()}
+    curves = {name: model.training_state.extras["curve"] for name, model in result.models.items()}
     assert (curves["Toy"][-1][1] > 0.9, curves["Late/Cue"][-1][1] > 9) == (True, True), curves
     assert result.onnx_files["Late/Cue"] == RUN / "Late%2FCue.onnx"
-    finished = result.models["Toy"]._training[1].experience
+    finished = result.models["Toy"]._collector.experience
     assert finished.size < 4 * 512, "a behavior that is done stores no more than it did"
 
 
@@ -111,7 +111,10 @@ def test_a_curriculum_advances_resets_when_asked_and_the_best_model_is_of_the_la
         [0, 0, 1, 1],
     ]
     best = UnityPPO.load(RUN / "Toy/best")
-    assert (best.num_timesteps, best._run_state["standing"]) == (400, {"measure": "reward", "lesson": 3, "score": 1})
+    assert (best.num_timesteps, best.training_state.extras["standing"]) == (
+        400,
+        {"measure": "reward", "lesson": 3, "score": 1},
+    )
     observation = {"obs_0": np.ones((1, 1), np.float32)}
     np.testing.assert_allclose(
         *(one.predict(observation, deterministic=True)[0] for one in (best, OnnxPolicy(RUN / "Toy-best.onnx"))),
@@ -153,14 +156,17 @@ def test_self_play_trains_on_the_learning_team_alone_and_its_rating_and_pool_sur
     first = train(quick_config(self_play=SELF_PLAY, max_steps=250), "scene:teams", callback=watch).models["Toy"]
     assert np.ravel(watch.seen).tolist() == [0] * 152 + [1] * 98
     ratings = dict(read_scalars(RUN / "Toy")[0]["Self-play/ELO"])
-    state = first._run_state["self_play"]
+    state = first.training_state.extras["self_play"]
     assert ratings[100] > 1210 > state["elo"] > 1200
     assert [snapshot["step"] for snapshot in state["snapshots"]] == [104, 156, 208]
-    assert UnityPPO.load(RUN / "Toy/best")._run_state["standing"]["measure"] == "elo"
+    assert UnityPPO.load(RUN / "Toy/best").training_state.extras["standing"]["measure"] == "elo"
 
     def compare(watch):
-        torch.testing.assert_close(watch.model._run_state["self_play"]["snapshots"], state["snapshots"])
-        assert (watch.model._run_state["self_play"]["elo"], watch.seen[0].tolist()) == (state["elo"], [[1], [1]])
+        torch.testing.assert_close(watch.model.training_state.extras["self_play"]["snapshots"], state["snapshots"])
+        assert (watch.model.training_state.extras["self_play"]["elo"], watch.seen[0].tolist()) == (
+            state["elo"],
+            [[1], [1]],
+        )
         return False
 
     resumed = train(quick_config(self_play=SELF_PLAY), "scene:teams", resume=True, callback=Watch(compare))
@@ -170,7 +176,7 @@ def test_self_play_trains_on_the_learning_team_alone_and_its_rating_and_pool_sur
 @pytest.mark.parametrize("ratio", [0, 1])
 def test_a_ghost_plays_with_a_snapshot_or_with_the_latest_weights(ratio):
     def is_first(watch):
-        ghost = watch.model._training[0].learners["Toy?team=1"].driver._policy
+        ghost = watch.model.training_loop.learners["Toy?team=1"].policy._policy
         watch.same = torch.equal(
             ghost.action_head.mean.weight, torch.tensor(watch.at_start["/policy/action_head.mean.weight"])
         )
@@ -178,7 +184,7 @@ def test_a_ghost_plays_with_a_snapshot_or_with_the_latest_weights(ratio):
     settings = {"save_steps": 10_000, "swap_steps": 10, "play_against_latest_model_ratio": ratio}
     model = train(quick_config(self_play=settings), "scene:teams", callback=(watch := Watch(is_first))).models["Toy"]
     assert watch.same == (ratio == 0)
-    assert (model._run_state["self_play"]["elo"] == pytest.approx(1200)) == (ratio == 1)
+    assert (model.training_state.extras["self_play"]["elo"] == pytest.approx(1200)) == (ratio == 1)
 
 
 def test_in_asymmetric_self_play_the_behaviors_take_turns_until_both_are_done():
@@ -187,7 +193,7 @@ def test_in_asymmetric_self_play_the_behaviors_take_turns_until_both_are_done():
     config = quick_config(self_play=SELF_PLAY, behaviors={"Keeper": {"max_steps": 200}})
     models = train(config, "scene:unequalteams", callback=callbacks).models
     assert "".join(order) == "T" * 76 + "K" * 76 + "T" * 76 + "K" * 24 + "T" * 48
-    winner, loser = (model._run_state["self_play"]["elo"] for model in models.values())
+    winner, loser = (model.training_state.extras["self_play"]["elo"] for model in models.values())
     assert winner > 1200 > loser
 
 
@@ -214,7 +220,7 @@ def test_resuming_restores_everything_applies_the_file_and_says_what_changed(cap
     ).models["Toy"]
     learning_rate = "/policy.optimizer/param_groups/0/lr"  # Each update sets it from the schedule.
     assert {**watch.at_start, learning_rate: 0} == {**state_of(first), learning_rate: 0}
-    assert (second.num_timesteps, second._n_updates > first._n_updates, len(second._run_state["curve"])) == (
+    assert (second.num_timesteps, second._n_updates > first._n_updates, len(second.training_state.extras["curve"])) == (
         800,
         True,
         8,
@@ -324,7 +330,7 @@ def test_a_results_folder_from_a_later_release_is_refused():
 
 @pytest.mark.parametrize("fault", ["crashes", "hangs"])
 def test_a_lost_player_is_restarted_and_only_its_episodes_are_cut(fault, monkeypatch):
-    from unity_gym_ppo.algorithms.rollout import Rollout
+    from unity_gym_ppo.algorithms.ppo.rollout import Rollout
 
     trained, build = [], Rollout.__init__
 

@@ -2,11 +2,11 @@ import numpy as np
 import onnxruntime
 import pytest
 
+from tests.connection import UnityConnection
 from tests.helpers import zero_actions
 from tests.scoring import expert_play, mean_return, random_play
 from unity_gym_ppo import UnityVecEnv
 from unity_gym_ppo.config.run_config import load_config
-from unity_gym_ppo.envs.connection import UnityConnection
 from unity_gym_ppo.scenes.academy import Academy
 from unity_gym_ppo.scenes.catalog import TWO_SIDED, load, locate, settings_file
 
@@ -80,8 +80,8 @@ def test_each_scene_renders_and_has_settings(scene):
         env.reset()
         first = env.render()
         for _ in range(3):
-            game = next(iter(env._pool.players[0].scenes.values()))
-            env._pool.step({env.behavior: game.expert(game.waiting)})
+            game = next(iter(env.player_pool.players[0].scenes.values()))
+            env.player_pool.step({env.behavior: game.expert(game.waiting)})
         assert (first.dtype, first.shape[2], env.render().shape) == (np.uint8, 3, first.shape)
         assert (env.render() != first).any()
         assert list(load_config(settings_file(scene)).behaviors) == [game.behavior]

@@ -7,7 +7,7 @@ from mlagents_envs.exception import UnitySideChannelException
 
 from unity_gym_ppo import IncomingMessage, OutgoingMessage, SideChannel
 from unity_gym_ppo.unity.builtin_channels import FLOAT_PROPERTIES_ID, FloatPropertiesChannel, compose
-from unity_gym_ppo.unity.side_channel import Switchboard, frame, split_frames
+from unity_gym_ppo.unity.side_channel import SideChannelManager, frame, split_frames
 
 
 class Inbox(SideChannel):
@@ -44,7 +44,7 @@ def test_wrong_use_is_explained():
         with pytest.raises(UnitySideChannelException, match="same order"):
             IncomingMessage(struct.pack("<i", length) + b"ab").read_string()
     with pytest.raises(TypeError, match="not a side channel"):
-        Switchboard([Inbox("not a uuid")])
+        SideChannelManager([Inbox("not a uuid")])
 
 
 def test_frames_round_trip_and_a_cut_is_never_misread():
@@ -65,7 +65,7 @@ def test_frames_round_trip_and_a_cut_is_never_misread():
 def test_messages_reach_every_listener_and_an_unknown_id_warns_once():
     properties, twin, stranger = FloatPropertiesChannel(), Inbox(FLOAT_PROPERTIES_ID), uuid.UUID(int=5)
     with pytest.warns(UserWarning, match=str(stranger)) as caught:
-        Switchboard([properties, twin]).deliver(
+        SideChannelManager([properties, twin]).deliver(
             frame(stranger, b"") * 2 + frame(twin.channel_id, compose("g", 2.0).buffer)
         )
     assert (len(caught), properties.values, len(twin.received)) == (1, {"g": 2.0}, 1)

@@ -21,11 +21,11 @@ from mlagents_envs.exception import (
 )
 
 from tests.conftest import running_players
+from tests.connection import UnityConnection
 from tests.helpers import free_port, needs_shell, write_build, zero_actions
 from tests.toy_scenes import Sensors, pattern
 from tests.unity.test_side_channels import Inbox
 from unity_gym_ppo import UnityVecEnv
-from unity_gym_ppo.envs.connection import UnityConnection
 from unity_gym_ppo.scenes.player import dial
 from unity_gym_ppo.unity import schema
 from unity_gym_ppo.unity.builtin_channels import ENGINE_ID, PARAMETERS_ID, compose
@@ -112,7 +112,7 @@ def test_what_a_player_hears_at_its_start(tmp_path):
 def test_a_player_that_dies_while_running_is_reported():
     with UnityVecEnv("player:toy") as env:
         env.reset()
-        [player] = psutil.Process(env._pool.players[0]._link.process._guard.pid).children()
+        [player] = psutil.Process(env.player_pool.players[0]._link.process._watchdog.pid).children()
         player.kill()
         with pytest.raises(UnityEnvironmentException, match="crashed or was killed"):
             env.step(zero_actions(env))
@@ -151,7 +151,7 @@ def test_a_cell_that_is_run_again_takes_the_editor_over():
     with second:
         assert second.reset()["obs_0"].argmax() == 10
         with pytest.raises(UnityEnvironmentException, match="went to a newer env"):
-            first._pool.step({})
+            first.player_pool.step({})
     assert [editor.wait(10) for editor in editors] == [0, 0]
 
 
@@ -168,9 +168,9 @@ def test_stopping_play_is_answered_and_frees_the_port():
 
 def test_envs_open_side_by_side_and_over_and_over_on_loopback_only():
     with UnityVecEnv("player:toy") as first, UnityVecEnv("player:toy") as second:
-        ports = {env._pool.players[0].port for env in (first, second)}
+        ports = {env.player_pool.players[0].port for env in (first, second)}
         listening = [link.laddr for link in psutil.Process().net_connections() if link.status == psutil.CONN_LISTEN]
-        assert (len(ports), len(running_players())) == (2, 4)  # Each has its guard.
+        assert (len(ports), len(running_players())) == (2, 4)  # Each has its watchdog.
         assert {address.port for address in listening} == ports
         assert {address.ip.removeprefix("::ffff:") for address in listening} <= {"127.0.0.1", "::1"}
         with pytest.raises(UnityEnvironmentException, match="another trainer or program is using it"):
@@ -204,7 +204,7 @@ def test_an_interrupted_start_leaves_no_player(tmp_path):
 @pytest.mark.parametrize("ending", ["forgets to close", "is killed"])
 def test_no_player_outlives_the_interpreter(tmp_path, ending):
     source = "player:basic" if ending == "forgets to close" else str(faulty_build(tmp_path, "stubborn"))
-    code = "import sys; from unity_gym_ppo.envs.connection import UnityConnection as U; "
+    code = "import sys; from tests.connection import UnityConnection as U; "
     code += "env = U(sys.argv[1], log_folder=sys.argv[2]); print(flush=True); input()"
     with subprocess.Popen(
         [sys.executable, "-c", code, source, tmp_path], stdin=subprocess.PIPE, stdout=subprocess.PIPE

@@ -65,7 +65,10 @@ def test_a_users_build_trains_continues_plays_is_filmed_and_plotted(tmp_path, ca
 
     run("train", "Mine-v0", *settings, "-i", first / "Mine-v0.zip", "--eval-freq", -1, "-n", 300)
     continued = UnityPPO.load("logs/unity_ppo/Mine-v0_2/Mine-v0")
-    assert continued._lifetime_steps == model._lifetime_steps + continued.num_timesteps
+    assert (
+        continued.training_state.progress.lifetime_steps
+        == model.training_state.progress.lifetime_steps + continued.num_timesteps
+    )
 
     capsys.readouterr()
     run("enjoy", "Mine-v0", "--exp-id", 1, "-n", 101, "--reward-log", "played")
@@ -249,7 +252,7 @@ def test_sac_trains_continues_with_its_buffer_plays_and_is_tuned(capsys):
     [continued] = Path("logs/unity_sac").glob("*_2/*Ball-v0.zip")
     model = UnitySAC.load(continued)
     model.load_replay_buffer(continued.with_name("replay_buffer.pkl"))
-    assert model.replay_buffer.n_transitions >= model._lifetime_steps == 900
+    assert model.replay_buffer.n_transitions >= model.training_state.progress.lifetime_steps == 900
     run("enjoy", BALL, "-n", 120, "--no-render", algo="unity_sac")
     assert "Episode Reward" in capsys.readouterr().out
     run(

@@ -1,1 +1,1 @@
-"""The training loop, experience storage, PPO, and saving and loading."""
+"""The algorithms behind SB3's API: what they share, and a folder for each."""

@@ -16,8 +16,7 @@ from gymnasium import spaces
 from torch import nn
 
 from unity_gym_ppo.algorithms.numpy_layers import Linear, Trunk, views
-from unity_gym_ppo.algorithms.rollout import Minibatch
-from unity_gym_ppo.envs.spaces import MASK_KEY
+from unity_gym_ppo.algorithms.ppo.rollout import Minibatch
 from unity_gym_ppo.networks.body import Body
 from unity_gym_ppo.networks.distribution import LOG_SQRT_2PI, blocked_logits
 from unity_gym_ppo.networks.heads import LOG_STD_RANGE, ActionHead
@@ -25,6 +24,7 @@ from unity_gym_ppo.networks.inputs import SensorInputs
 from unity_gym_ppo.networks.memory import Memory
 from unity_gym_ppo.networks.normalizer import NORMALIZED_LIMIT, Normalizer
 from unity_gym_ppo.networks.policy import UnityPolicy
+from unity_gym_ppo.players.spaces import MASK_KEY
 
 
 def between(values: np.ndarray, low: Any, high: Any) -> np.ndarray:

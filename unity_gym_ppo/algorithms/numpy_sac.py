@@ -14,12 +14,12 @@ from torch import Tensor
 
 from unity_gym_ppo.algorithms.numpy_layers import Linear, SwishLayers, views
 from unity_gym_ppo.algorithms.numpy_policy import NumpyPolicy, between
-from unity_gym_ppo.algorithms.sac_loss import ReplayBatch, summary_terms
-from unity_gym_ppo.envs.spaces import MASK_KEY
+from unity_gym_ppo.algorithms.sac.critics import SoftCritics
+from unity_gym_ppo.algorithms.sac.loss import ReplayBatch, summary_terms
 from unity_gym_ppo.networks.distribution import LOG_SQRT_2PI
 from unity_gym_ppo.networks.heads import LOG_STD_RANGE
 from unity_gym_ppo.networks.policy import UnityPolicy
-from unity_gym_ppo.networks.soft_critics import SoftCritics
+from unity_gym_ppo.players.spaces import MASK_KEY
 
 
 class _Critic:

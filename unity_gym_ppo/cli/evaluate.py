@@ -81,11 +81,11 @@ def run(options: argparse.Namespace) -> None:
         no_graphics=options.no_graphics,
         env_args=options.env_args,
     ) as env:
-        if options.gif and not env._can_render:
+        if options.gif and not env.can_render:
             warnings.warn(
                 "There will be no GIF: Unity sends no picture unless the agent has a camera sensor.", stacklevel=1
             )
-        n_pictures = _GIF_FRAMES if options.gif and env._can_render else 0
+        n_pictures = _GIF_FRAMES if options.gif and env.can_render else 0
         scores = play_episodes(
             policy or read_model(options.model, env),
             env,

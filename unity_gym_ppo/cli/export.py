@@ -22,7 +22,7 @@ def add_command(commands: Any) -> None:
 
 def run(options: argparse.Namespace) -> None:
     from unity_gym_ppo import UnityVecEnv
-    from unity_gym_ppo.algorithms.catalog import open_model
+    from unity_gym_ppo.algorithms.opening import open_model
 
     import_modules(options.modules)
     with UnityVecEnv(options.env, behavior=options.behavior) if options.env else contextlib.nullcontext() as env:

@@ -42,7 +42,7 @@ def _spec(spec: Any) -> Iterator[str]:
 
 
 def _game(options: argparse.Namespace) -> Iterator[str]:
-    from unity_gym_ppo.envs.pool import PlayerPool
+    from unity_gym_ppo.players.pool import PlayerPool
     from unity_gym_ppo.unity.builtin_channels import EngineChannel
     from unity_gym_ppo.unity.wire_player import LaunchOptions
 
@@ -82,7 +82,7 @@ def _check_files(behavior: Any, is_initialized: bool) -> None:
     for source in filter(None, (behavior.behavioral_cloning, behavior.reward_signals.gail)):
         load_demo(source.demo_path, shift_actions=source.shift_actions, float_order=source.float_order)
     if behavior.init_path is not None and not is_initialized:
-        from unity_gym_ppo.run.starting import find_checkpoint
+        from unity_gym_ppo.run.model_factory import find_checkpoint
 
         find_checkpoint(behavior.init_path, None)
 
@@ -109,20 +109,20 @@ def _onnx(path: Path) -> Iterator[str]:
 
 
 def _model(path: Path) -> Iterator[str]:
-    from unity_gym_ppo.algorithms.catalog import open_model
-    from unity_gym_ppo.envs.drivers import describe_spaces
+    from unity_gym_ppo.algorithms.opening import open_model
+    from unity_gym_ppo.players.fixed_policy import describe_spaces
 
     model = open_model(path)
     yield f"A {type(model).__name__} at step {model.num_timesteps}, with {describe_spaces(model)}"
     yield f"  streams: {', '.join(model.policy.streams)}"
     yield f"  network: {model.policy.settings.model_dump(exclude_defaults=True) or 'the defaults'}"
-    if (state := model._run_state.get("self_play")) is not None:
+    if (state := model.training_state.extras.get("self_play")) is not None:
         yield f"  ELO {state['elo']:.1f}, with {len(state['snapshots'])} snapshots"
 
 
 def _checkpoint(path: Path) -> Iterator[str]:
-    from unity_gym_ppo.algorithms.finite import first_non_finite
-    from unity_gym_ppo.export.mlagents_checkpoint import Checkpoint
+    from unity_gym_ppo.checkpoints.mlagents import Checkpoint
+    from unity_gym_ppo.training.finite import first_non_finite
 
     checkpoint = Checkpoint(path)
     if (damaged := first_non_finite(checkpoint.actor)) is not None:

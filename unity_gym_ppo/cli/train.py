@@ -70,7 +70,7 @@ def run(options: argparse.Namespace) -> None:
     options.debug |= config.debug
     import_modules(options.modules)
 
-    from unity_gym_ppo.run.training_run import train
+    from unity_gym_ppo.run.train import train
 
     result = train(config, behavior=options.behavior)
     try:

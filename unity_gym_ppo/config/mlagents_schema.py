@@ -3,12 +3,13 @@
 import contextlib
 import warnings
 from collections.abc import Mapping
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar
 
-from pydantic import ConfigDict, Field, PlainValidator, ValidationInfo, field_validator, model_validator
+from pydantic import AfterValidator, ConfigDict, Field, PlainValidator, ValidationInfo, field_validator, model_validator
 
 from unity_gym_ppo._arguments import describe_choices
-from unity_gym_ppo.config.hyperparameters import BY_TRAINER, Hyperparameters
+from unity_gym_ppo.config.hyperparameters import Hyperparameters
+from unity_gym_ppo.config.registry import TRAINER_TYPES, hyperparameters_class
 from unity_gym_ppo.config.section import Section, imported_class, written
 from unity_gym_ppo.config.settings import (
     EXTRINSIC,
@@ -179,10 +180,16 @@ class SelfPlay(Section):
     initial_elo: Number = 1200.0
 
 
+def _known_trainer(trainer_type: str) -> str:
+    if trainer_type not in TRAINER_TYPES:
+        raise ValueError(f"should be {' or '.join(map(repr, TRAINER_TYPES))}")
+    return trainer_type
+
+
 class Behavior(Section):
     own_keys = ("policy",)
 
-    trainer_type: Annotated[Literal["ppo", "sac"], AnyCase] = "ppo"
+    trainer_type: Annotated[str, AfterValidator(_known_trainer), AnyCase] = "ppo"
     hyperparameters: Hyperparameters = Field(default={}, validate_default=True)
     network_settings: Network = Field(default_factory=Network)
     reward_signals: RewardSignals = Field(default_factory=RewardSignals)
@@ -211,7 +218,8 @@ class Behavior(Section):
     @classmethod
     def _of_its_trainer(cls, data: Any, info: ValidationInfo) -> Any:
         """A wrong trainer has an error of its own."""
-        return BY_TRAINER[info.data["trainer_type"]].model_validate(data) if "trainer_type" in info.data else data
+        trainer_type = info.data.get("trainer_type")
+        return data if trainer_type is None else hyperparameters_class(trainer_type).model_validate(data)
 
     @property
     def saves_replay_buffer(self) -> bool:

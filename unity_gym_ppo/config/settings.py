@@ -14,7 +14,6 @@ from unity_gym_ppo.config.validation import (
     KeyProblem,
     NonNegative,
     Number,
-    Positive,
     Settings,
 )
 
@@ -112,39 +111,19 @@ class CloningSettings(DemoSource):
     batch_size: Count | None = None
 
 
+_SignalEntry = Annotated[dict[str, Any], BeforeValidator(lambda entry: {} if entry is None else entry)]
+
+
 class AlgorithmSettings(Settings):
-    learning_rate: Scheduled
-    learning_rate_schedule: ScheduleKind
-    batch_size: Count
-    time_horizon: Count
-    gamma: Fraction
-    max_steps: Count | None
-    summary_freq: Count | None
-    reward_signals: dict[str, Annotated[dict[str, Any], BeforeValidator(lambda entry: {} if entry is None else entry)]]
-    threaded: bool
-    behavioral_cloning: dict[str, Any] | None
+    """What every algorithm has. The defaults serve one that has no constructor of its own."""
 
-
-class PPOSettings(AlgorithmSettings):
-    clip_range: Scheduled
-    clip_range_schedule: ScheduleKind
-    ent_coef: Scheduled
-    ent_coef_schedule: ScheduleKind
-    clip_range_vf: Scheduled | None
-    buffer_size: Count | None
-    n_steps: Count | None
-    n_epochs: Count
-    gae_lambda: Fraction
-    vf_coef: NonNegative
-    normalize_advantage: bool
-    max_grad_norm: Positive | None
-    target_kl: Positive | None
-
-
-class SACSettings(AlgorithmSettings):
-    buffer_size: Count
-    learning_starts: Annotated[Integer, Field(ge=0)]
-    tau: Fraction
-    steps_per_update: Positive
-    init_entcoef: Positive
-    reward_signal_steps_per_update: Positive | None
+    learning_rate: Scheduled = 3e-4
+    learning_rate_schedule: ScheduleKind = "constant"
+    batch_size: Count = 1024
+    time_horizon: Count = 64
+    gamma: Fraction = 0.99
+    max_steps: Count | None = None
+    summary_freq: Count | None = None
+    reward_signals: dict[str, _SignalEntry] = None  # type: ignore[assignment]  # It stands for the extrinsic one alone.
+    threaded: bool = False
+    behavioral_cloning: dict[str, Any] | None = None

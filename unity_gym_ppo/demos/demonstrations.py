@@ -27,8 +27,8 @@ class Demonstrations:
     rewards: np.ndarray = field(repr=False)  # float32 [N], the agent's and its group's
     dones: np.ndarray = field(repr=False)  # bool [N]: the action ended its episode, in any way
     starts: np.ndarray = field(repr=False)  # bool [N]: it begins an episode, or follows something left out
-    _stored: dict[str, np.ndarray] = field(repr=False)  # 8-bit images are bytes.
-    _origin: str = field(repr=False)
+    stored: dict[str, np.ndarray] = field(repr=False)  # 8-bit images are bytes.
+    origin: str = field(repr=False)
 
     def __len__(self) -> int:
         return len(self.rewards)
@@ -37,22 +37,21 @@ class Demonstrations:
         rows = np.atleast_1d(np.arange(len(self))[chosen])
         columns = {name: getattr(self, name)[rows] for name in _COLUMNS}
         columns["starts"] |= np.diff(rows, prepend=-2) != 1
-        return replace(self, **columns, _stored={key: values[rows] for key, values in self._stored.items()})
+        return replace(self, **columns, stored={key: values[rows] for key, values in self.stored.items()})
 
     @cached_property
     def observations(self) -> dict[str, np.ndarray]:
         """float32 [N, *shape] by sensor key, as an env gives them. Training does not use this: images stay bytes."""
         return {
-            key: frames.as_floats(values) if values.dtype == np.uint8 else values
-            for key, values in self._stored.items()
+            key: frames.as_floats(values) if values.dtype == np.uint8 else values for key, values in self.stored.items()
         }
 
     @staticmethod
-    def _join(parts: Sequence["Demonstrations"], origin: str) -> "Demonstrations":
+    def join(parts: Sequence["Demonstrations"], origin: str) -> "Demonstrations":
         """Empties the parts' observations as it goes."""
         columns: Any = {name: np.concatenate([getattr(part, name) for part in parts]) for name in _COLUMNS}
-        stored = {key: frames.join([part._stored.pop(key) for part in parts]) for key in list(parts[0]._stored)}
-        return replace(parts[0], **columns, _stored=stored, _origin=origin)
+        stored = {key: frames.join([part.stored.pop(key) for part in parts]) for key in list(parts[0].stored)}
+        return replace(parts[0], **columns, stored=stored, origin=origin)
 
 
 _COLUMNS = [one.name for one in fields(Demonstrations) if one.type is np.ndarray]

@@ -6,9 +6,10 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import numpy as np
+from mlagents_envs.base_env import BehaviorSpec
 
 from unity_gym_ppo._arguments import check_choice
-from unity_gym_ppo.demos import evidence
+from unity_gym_ppo.demos import format_detection
 from unity_gym_ppo.demos.demonstrations import Demonstrations
 from unity_gym_ppo.demos.records import Records
 from unity_gym_ppo.unity.demo_file import DemoReader
@@ -55,14 +56,14 @@ def load_for_game(
             raise ValueError(f"Cannot use {file}: {str(error).rstrip('.')}.") from None
         if _sizes(parts[-1]) != _sizes(parts[0]):
             raise ValueError(
-                f"{file} is from another behavior than {parts[0]._origin}: it has {_sizes(parts[-1])}, and that one "
+                f"{file} is from another behavior than {parts[0].origin}: it has {_sizes(parts[-1])}, and that one "
                 f"{_sizes(parts[0])}. Keep each behavior's recordings in a folder of their own."
             )
         if parts[-1].behavior.partition("?")[0] != parts[0].behavior.partition("?")[0]:
-            notes.append(f"is of the behavior {parts[-1].behavior!r}, and {parts[0]._origin} of {parts[0].behavior!r}")
+            notes.append(f"is of the behavior {parts[-1].behavior!r}, and {parts[0].origin} of {parts[0].behavior!r}")
         for note in notes:
             warnings.warn(f"{file} {note}.", stacklevel=3)
-    return Demonstrations._join(parts, os.fspath(path))
+    return Demonstrations.join(parts, os.fspath(path))
 
 
 def _sizes(demo: Demonstrations) -> str:
@@ -100,7 +101,7 @@ def _arrange_floats(
         if not layout.declares_channel_first or {key, layout.spec.name} & set(overrides) or stated == "chw":
             continue
         images = records.sensors[key]
-        smoother = evidence.smoother_order(images)
+        smoother = format_detection.smoother_order(images)
         order = live[key] if live.get(key) in FLOAT_ORDERS else smoother or "hwc"
         title = f"the floats of {key} ({layout.spec.name!r})"
         if smoother not in (None, order):
@@ -116,13 +117,13 @@ def _arrange_floats(
         if order == "hwc":
             for start in range(0, len(images), _ROWS_PER_MOVE):
                 part = images[start : start + _ROWS_PER_MOVE]
-                part[:] = evidence.as_channel_last(part.copy())
+                part[:] = format_detection.as_channel_last(part.copy())
 
 
 def _pair(records: Records, shift_actions: bool | None, origin: str, notes: list[str]) -> Demonstrations:
     spec = records.codec.spec.action_spec
     rows = np.flatnonzero(~records.dones[:-1] & (records.agents[:-1] == records.agents[1:]))
-    if shift_actions is None and (sign := evidence.sign_of_no_lag(records, rows)):
+    if shift_actions is None and (sign := format_detection.sign_of_no_lag(records, rows)):
         notes.append(
             f"seems not to need its actions shifted: {sign}. Give load_demo, or the section with demo_path, "
             f"shift_actions=False; True keeps the shift"
@@ -132,8 +133,8 @@ def _pair(records: Records, shift_actions: bool | None, origin: str, notes: list
     faults = {
         "with no action": ~has_action,
         f"with an action out of range for the branches {spec.discrete_branches}": has_action
-        & ~evidence.within_range(choices, spec),
-        "with a masked action": evidence.breaks_mask(choices, records.masks[rows], spec),
+        & ~format_detection.within_range(choices, spec),
+        "with a masked action": format_detection.breaks_mask(choices, records.masks[rows], spec),
         "with NaN or infinity": ~(records.finite[rows] & np.isfinite(records.rewards[rows + 1])),
     }
     keep = ~np.any(list(faults.values()), axis=0)
@@ -154,8 +155,8 @@ def _pair(records: Records, shift_actions: bool | None, origin: str, notes: list
         rewards=records.rewards[rows + 1],
         dones=records.dones[rows + 1],
         starts=np.diff(rows, prepend=-2) != 1,
-        _stored={key: _compact(values, rows) for key, values in records.sensors.items()},
-        _origin=origin,
+        stored={key: _compact(values, rows) for key, values in records.sensors.items()},
+        origin=origin,
     )
 
 
@@ -165,3 +166,12 @@ def _compact(values: np.ndarray, rows: np.ndarray) -> np.ndarray:
         part = rows[start : start + _ROWS_PER_MOVE]
         values[start : start + len(part)] = values[part]
     return values[: len(rows)]
+
+
+def recorded_spec(demo: str | os.PathLike[str] | Demonstrations) -> BehaviorSpec:
+    if not isinstance(demo, Demonstrations):
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # They concern the transitions, and come when those are used.
+            demo = load_demo(demo)
+    # Old recordings list an empty vector sensor, which today's Unity leaves out.
+    return demo.spec._replace(observation_specs=[sensor for sensor in demo.spec.observation_specs if all(sensor.shape)])

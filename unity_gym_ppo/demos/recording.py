@@ -15,10 +15,10 @@ from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
 
 from unity_gym_ppo._arguments import check_integer
 from unity_gym_ppo._files import atomic_write
-from unity_gym_ppo.envs.drivers import mask_arguments
-from unity_gym_ppo.envs.lockstep import unity_env_in
-from unity_gym_ppo.envs.spaces import DECIDING_KEY, MASK_KEY, ActionLayout, observation_parts, sensor_spaces
+from unity_gym_ppo.envs.behavior_env import unity_env_in
 from unity_gym_ppo.envs.vector_env import UnityVectorEnv
+from unity_gym_ppo.players.fixed_policy import mask_arguments
+from unity_gym_ppo.players.spaces import DECIDING_KEY, MASK_KEY, ActionLayout, observation_parts, sensor_spaces
 from unity_gym_ppo.unity import frames, schema
 from unity_gym_ppo.unity.codec import declare_actions, declare_sensor
 from unity_gym_ppo.unity.demo_file import DemoWriter, framed
@@ -51,18 +51,19 @@ def record_demo(
         raise TypeError(f"policy must have a predict method, or be a function, not {policy!r}.")
     path = Path(path) if Path(path).suffix.lower() == ".demo" else Path(f"{os.fspath(path)}.demo")
     if isinstance(env, UnityVectorEnv):
-        env = env._env
+        env = env.vec_env
     elif isinstance(env, gym.vector.VectorEnv):
         raise TypeError(
             "Of Gymnasium's vector envs, only an unwrapped UnityVectorEnv can be recorded. Pass a single env."
         )
     if isinstance(env, VecEnv) and unwrap_vec_normalize(env) is not None:
         warnings.warn("The recording will hold what VecNormalize gives, not what the env itself does.", stacklevel=2)
-    if (training := getattr(policy, "_training", None)) is not None:
-        training[0].stream.clock += 1  # This may be its own env, so it must cut its open episodes before it goes on.
+    if (loop := getattr(policy, "training_loop", None)) is not None:
+        loop.stream.clock += 1  # This may be its own env, so it must cut its open episodes before it goes on.
     with gym.make(env) if isinstance(env, str) else nullcontext(env) as opened:
         # Wrapped as a model would wrap it, which makes images channel-first.
-        return _record(policy, BaseAlgorithm._wrap_env(opened), path, n_episodes, max_steps, deterministic)
+        wrapped = BaseAlgorithm._wrap_env(opened)
+        return _record(policy, wrapped, path, n_episodes, max_steps, deterministic)
 
 
 def _record(policy: Any, env: VecEnv, path: Path, n_episodes: int, max_steps: int, deterministic: bool) -> Path:

@@ -1,1 +1,1 @@
-"""The stream of reports, its sources, and the fixed-row faces over it."""
+"""SB3's, Gymnasium's and PettingZoo's envs, as fixed rows over a stream of reports."""

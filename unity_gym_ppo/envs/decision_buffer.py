@@ -8,7 +8,7 @@ from gymnasium import spaces
 from stable_baselines3.common.buffers import DictRolloutBuffer
 from torch import Tensor
 
-from unity_gym_ppo.envs.spaces import DECIDING_KEY
+from unity_gym_ppo.players.spaces import DECIDING_KEY
 
 if TYPE_CHECKING:
     _Base = DictRolloutBuffer

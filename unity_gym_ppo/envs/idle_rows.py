@@ -1,16 +1,15 @@
 """Refusing the algorithms and wrappers that would take an idle row for a real one.
 
 Evaluation and training call the same ``step``, and SB3 tells an env nothing about who is calling. So once a row has
-been idle, the env looks up the call stack: through its wrappers, to the function that drives them.
+been idle, the env looks up the call stack: through its wrappers, to the algorithm that drives them.
 """
 
 import inspect
-from types import FrameType
-from typing import Any
 
 from gymnasium.vector import VectorEnv
 from gymnasium.wrappers import vector
 from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.vec_env import VecEnv, VecFrameStack, VecMonitor, VecNormalize
 
 from unity_gym_ppo.envs.decision_buffer import DecisionRolloutBuffer
@@ -21,16 +20,19 @@ def idle_rows_error(harm: str) -> ValueError:
 
 
 def refuse_callers_that_count_idle_rows() -> None:
-    """Call this from a method of the env."""
+    """Any other frame is passed over, since a decorator or a helper may stand between two that matter."""
     frame = inspect.currentframe()
-    assert frame is not None
-    frame = frame.f_back
-    while frame is not None and isinstance(caller := frame.f_locals.get("self"), VecEnv | VectorEnv):
-        if harm := _harm_of_wrapper(caller):
+    while frame is not None:
+        caller = frame.f_locals.get("self") if "self" in frame.f_code.co_varnames else None
+        if isinstance(caller, BaseCallback):  # It steps an env of its own accord, as in an evaluation.
+            return
+        if isinstance(caller, VecEnv | VectorEnv) and (harm := _harm_of_wrapper(caller)):
             raise idle_rows_error(harm)
+        if isinstance(caller, BaseAlgorithm) and frame.f_code.co_name == "collect_rollouts":
+            if harm := _harm_of_algorithm(caller):
+                raise idle_rows_error(harm)
+            return
         frame = frame.f_back
-    if frame is not None and (harm := _harm_of_algorithm(frame)):
-        raise idle_rows_error(harm)
 
 
 def _harm_of_wrapper(wrapper: object) -> str | None:
@@ -50,10 +52,7 @@ def _harm_of_wrapper(wrapper: object) -> str | None:
     return None
 
 
-def _harm_of_algorithm(frame: FrameType) -> str | None:
-    model: Any = frame.f_locals.get("self")
-    if not isinstance(model, BaseAlgorithm) or frame.f_code.co_name != "collect_rollouts":
-        return None
+def _harm_of_algorithm(model: BaseAlgorithm) -> str | None:
     if isinstance(getattr(model, "rollout_buffer", None), DecisionRolloutBuffer):
         return None
     name = type(model).__name__

@@ -7,11 +7,11 @@ import numpy as np
 from gymnasium import spaces
 from mlagents_envs.base_env import ActionTuple
 
-from unity_gym_ppo.envs.behaviors import every_behavior, wait_for_behavior
-from unity_gym_ppo.envs.face import Face, public_info
-from unity_gym_ppo.envs.sources import Source
-from unity_gym_ppo.envs.spaces import DECIDING_KEY, ActionLayout, action_space_of, observation_space_of
+from unity_gym_ppo.envs.adapter import VecEnvAdapter, public_info
 from unity_gym_ppo.envs.vec_env import UnityVecEnv
+from unity_gym_ppo.players.behaviors import every_behavior, wait_for_behavior
+from unity_gym_ppo.players.sources import Source
+from unity_gym_ppo.players.spaces import DECIDING_KEY, ActionLayout, action_space_of, observation_space_of
 
 _NEEDS = "UnityParallelEnv needs the extra [pettingzoo], and Python 3.11 or later."
 try:
@@ -24,15 +24,15 @@ if [int(part) for part in pettingzoo.__version__.split(".")[:2]] < [1, 25]:
 
 
 class _SeveralBehaviors(UnityVecEnv):
-    """Starts the game and seats its behaviors. Its own ``step`` would serve only the first."""
+    """Starts the game and gives each behavior its rows. Its own ``step`` would serve only the first."""
 
     def _choose_behaviors(self, behavior: Any) -> list[str]:
         if behavior is None:
-            return every_behavior(self._pool)
+            return every_behavior(self.player_pool)
         wanted = [behavior] if isinstance(behavior, str) else behavior
         if not wanted:
             raise ValueError("behavior must name at least one behavior, or be None for all.")
-        return list(dict.fromkeys(wait_for_behavior(self._pool, name) for name in wanted))
+        return list(dict.fromkeys(wait_for_behavior(self.player_pool, name) for name in wanted))
 
 
 class _Branches(spaces.MultiDiscrete):
@@ -59,7 +59,7 @@ def _maskable(space: spaces.Space[Any]) -> spaces.Space[Any]:
     return _Branches(space.nvec) if isinstance(space, spaces.MultiDiscrete) else space
 
 
-class UnityParallelEnv(Face, pettingzoo.ParallelEnv):
+class UnityParallelEnv(VecEnvAdapter, pettingzoo.ParallelEnv):
     """Every agent of every behavior, named ``BEHAVIOR?team=N/ROW``.
 
     An agent whose episode ends leaves ``agents`` until the next `reset`; in the game it meanwhile gets zeros, or the
@@ -83,16 +83,17 @@ class UnityParallelEnv(Face, pettingzoo.ParallelEnv):
         **options: Any,
     ) -> None:
         self._adopt(_SeveralBehaviors(source, behavior=behavior, **options), render_mode)  # type: ignore[arg-type]
-        self._seating = self._env._seating
-        self.behavior_specs = {name: self._env._pool.specs[name] for name in self._seating.tables}
+        self.behavior_specs = {name: self.vec_env.player_pool.specs[name] for name in self.vec_env.row_tables.tables}
         self._layouts = {
             name: ActionLayout(action_space_of(spec.action_spec)) for name, spec in self.behavior_specs.items()
         }
-        self._seats = {
-            f"{name}/{row}": (name, row) for name, table in self._seating.tables.items() for row in range(table.n_rows)
+        self._agent_rows = {
+            f"{name}/{row}": (name, row)
+            for name, table in self.vec_env.row_tables.tables.items()
+            for row in range(table.n_rows)
         }
-        self.possible_agents = list(self._seats)
-        specs = {agent: self.behavior_specs[name] for agent, (name, _) in self._seats.items()}
+        self.possible_agents = list(self._agent_rows)
+        specs = {agent: self.behavior_specs[name] for agent, (name, _) in self._agent_rows.items()}
         self.observation_spaces = {agent: observation_space_of(spec) for agent, spec in specs.items()}
         self.action_spaces = {agent: _maskable(action_space_of(spec.action_spec)) for agent, spec in specs.items()}
         self.agents: list[str] = []
@@ -106,8 +107,8 @@ class UnityParallelEnv(Face, pettingzoo.ParallelEnv):
 
     def reset(self, seed: int | None = None, options: Any = None) -> tuple[dict[str, Any], dict[str, Any]]:
         if seed is not None:
-            self._env.seed(seed)
-        self._seating.reset()
+            self.vec_env.seed(seed)
+        self.vec_env.row_tables.reset()
         self._finished.clear()
         self.agents = self._present()
         return self._observe(self.agents), {agent: {} for agent in self.agents}
@@ -115,13 +116,13 @@ class UnityParallelEnv(Face, pettingzoo.ParallelEnv):
     def step(self, actions: Mapping[str, Any]) -> tuple[dict[str, Any], ...]:
         if not self.agents:
             raise ValueError("Call reset() before step(), also after every agent's episode has ended.")
-        if unknown := sorted(map(repr, actions.keys() - self._seats.keys())):
+        if unknown := sorted(map(repr, actions.keys() - self._agent_rows.keys())):
             raise ValueError(f"There are actions for {', '.join(unknown)}, but the agents are {self.agents}.")
-        outcomes = self._seating.step({name: self._gather(name, actions) for name in self._layouts})
+        outcomes = self.vec_env.row_tables.step({name: self._gather(name, actions) for name in self._layouts})
         reported = list(dict.fromkeys(self.agents + self._present()))
         observations, rewards, terminations, truncations, infos = self._observe(reported), {}, {}, {}, {}
         for agent in reported:
-            name, row = self._seats[agent]
+            name, row = self._agent_rows[agent]
             info = outcomes[name].infos[row]
             rewards[agent], infos[agent] = float(outcomes[name].rewards[row]), public_info(info)
             truncations[agent] = info.get("TimeLimit.truncated", False)
@@ -136,24 +137,24 @@ class UnityParallelEnv(Face, pettingzoo.ParallelEnv):
         return self._picture()
 
     def _present(self) -> list[str]:
-        tables = self._seating.tables
+        tables = self.vec_env.row_tables.tables
         return [
             agent
-            for agent, (name, row) in self._seats.items()
+            for agent, (name, row) in self._agent_rows.items()
             if tables[name].occupied[row] and agent not in self._finished
         ]
 
     def _observe(self, agents: Sequence[str]) -> dict[str, Any]:
-        tables = {name: table.observations() for name, table in self._seating.tables.items()}
-        seats = {agent: self._seats[agent] for agent in agents}
+        tables = {name: table.observations() for name, table in self.vec_env.row_tables.tables.items()}
+        places = {agent: self._agent_rows[agent] for agent in agents}
         return {
-            agent: {key: column[row] for key, column in tables[name].items()} for agent, (name, row) in seats.items()
+            agent: {key: column[row] for key, column in tables[name].items()} for agent, (name, row) in places.items()
         }
 
     def _gather(self, behavior: str, actions: Mapping[str, Any]) -> ActionTuple:
-        layout, rows = self._layouts[behavior], self._seating.deciding_rows(behavior)
+        layout, rows = self._layouts[behavior], self.vec_env.row_tables.deciding_rows(behavior)
         chosen = layout.spec.empty_action(len(rows))
-        if (masks := self._seating.tables[behavior].masks) is not None:
+        if (masks := self.vec_env.row_tables.tables[behavior].masks) is not None:
             branches = np.split(masks[rows], np.cumsum(layout.branches)[:-1], axis=1)
             chosen.discrete[:] = np.column_stack([branch.argmax(axis=1) for branch in branches])
         for place, agent in enumerate(f"{behavior}/{row}" for row in rows):

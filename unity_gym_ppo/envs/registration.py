@@ -7,7 +7,7 @@ import gymnasium as gym
 from unity_gym_ppo.scenes import catalog
 
 if TYPE_CHECKING:
-    from unity_gym_ppo.envs.sources import Source
+    from unity_gym_ppo.players.sources import Source
 
 _ENTRY_POINT = "unity_gym_ppo:UnityEnv"
 

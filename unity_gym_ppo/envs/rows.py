@@ -1,14 +1,17 @@
-"""A fixed table of rows over a ragged stream."""
+"""Fixed tables of rows over a ragged stream."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
+from mlagents_envs.base_env import ActionTuple
 from mlagents_envs.exception import UnityEnvironmentException
 
-from unity_gym_ppo.envs.roster import Roster, ending_info, grown
-from unity_gym_ppo.envs.spaces import DECIDING_KEY, MASK_KEY, sensor_spaces
+from unity_gym_ppo.players.agent_slots import AgentSlots, ending_info, grown
+from unity_gym_ppo.players.pool import PlayerPool
+from unity_gym_ppo.players.spaces import DECIDING_KEY, MASK_KEY, observation_space_of, sensor_spaces
 from unity_gym_ppo.unity.reports import Reports, players_of
 
 
@@ -48,7 +51,7 @@ class RowTable:
         self.n_rows = n = n_players * rows_per_player
         self._sensor_keys = list(sensor_spaces(space))
         self._table = {key: np.zeros((n, *(part.shape or ())), part.dtype) for key, part in space.items()}
-        self._roster = Roster()
+        self._agent_slots = AgentSlots()
         self._row_of_slot = np.empty(0, np.intp)
         self.occupied = np.zeros(n, bool)
         self._last_agent = np.full(n, -1, np.int64)
@@ -56,7 +59,7 @@ class RowTable:
         self._endings = 0
 
     def clear(self) -> None:
-        self._roster.clear()
+        self._agent_slots.clear()
         self._vacate(np.arange(self.n_rows))
         self._vacant_since[:] = 0
         self._last_agent[:] = -1
@@ -74,21 +77,21 @@ class RowTable:
 
     def deciding_rows(self, reports: Reports) -> np.ndarray:
         """The row of each decision in the reports that wait for an answer."""
-        return self._row_of_slot[self._roster.find(reports.agents[reports.n_ended :])]
+        return self._row_of_slot[self._agent_slots.find(reports.agents[reports.n_ended :])]
 
     def begin_step(self) -> Outcome:
         self._table[DECIDING_KEY][:] = 0
         return Outcome(np.zeros(self.n_rows, np.float32), np.zeros(self.n_rows, bool), [{} for _ in range(self.n_rows)])
 
     def apply(self, reports: Reports, outcome: Outcome) -> None:
-        roll = self._roster.admit(reports)
-        self._row_of_slot = grown(self._row_of_slot, self._roster.n_slots)
-        answered = self._row_of_slot[roll.slots[roll.answers]]
-        outcome.rewards[answered] += (reports.rewards + reports.group_rewards)[roll.answers]
+        slot_update = self._agent_slots.update(reports)
+        self._row_of_slot = grown(self._row_of_slot, self._agent_slots.n_slots)
+        answered = self._row_of_slot[slot_update.slots[slot_update.answers]]
+        outcome.rewards[answered] += (reports.rewards + reports.group_rewards)[slot_update.answers]
 
-        ended = answered[: len(roll.episodes)]
-        self._write(ended, reports, roll.answers[: len(ended)])
-        for row, report, episode in zip(ended, roll.answers, roll.episodes, strict=False):
+        ended = answered[: len(slot_update.episodes)]
+        self._write(ended, reports, slot_update.answers[: len(ended)])
+        for row, report, episode in zip(ended, slot_update.answers, slot_update.episodes, strict=False):
             final = {key: column[row].copy() for key, column in self._table.items()}
             outcome.infos[row] = ending_info(reports, report, episode, final)
         outcome.dones[ended] = True
@@ -96,9 +99,9 @@ class RowTable:
 
         decisions = np.arange(reports.n_ended, len(reports))
         if len(decisions) > len(answered) - len(ended):
-            newcomers = np.setdiff1d(decisions, roll.answers)
-            self._row_of_slot[roll.slots[newcomers]] = self._seat(reports.agents[newcomers])
-        self._write(self._row_of_slot[roll.slots[decisions]], reports, decisions)
+            newcomers = np.setdiff1d(decisions, slot_update.answers)
+            self._row_of_slot[slot_update.slots[newcomers]] = self._assign(reports.agents[newcomers])
+        self._write(self._row_of_slot[slot_update.slots[decisions]], reports, decisions)
 
     def _write(self, rows: np.ndarray, reports: Reports, chosen: np.ndarray) -> None:
         for key, values in zip(self._sensor_keys, reports.observations, strict=True):
@@ -114,15 +117,15 @@ class RowTable:
         self._endings += 1
         self._vacant_since[rows] = self._endings
 
-    def _seat(self, agents: np.ndarray) -> np.ndarray:
+    def _assign(self, agents: np.ndarray) -> np.ndarray:
         rows = np.empty(len(agents), np.intp)
         players = players_of(agents)
         for player in np.unique(players):
-            rows[players == player] = self._seat_in_block(agents[players == player], int(player))
+            rows[players == player] = self._assign_in_block(agents[players == player], int(player))
         self.occupied[rows], self._last_agent[rows] = True, agents
         return rows
 
-    def _seat_in_block(self, agents: np.ndarray, player: int) -> np.ndarray:
+    def _assign_in_block(self, agents: np.ndarray, player: int) -> np.ndarray:
         block = np.arange(player * self._rows_per_player, (player + 1) * self._rows_per_player)
         vacant = block[~self.occupied[block]]
         if len(agents) > len(vacant):
@@ -138,3 +141,50 @@ class RowTable:
         rows[returning] = chosen[own]
         rows[rows < 0] = np.delete(chosen, own)
         return rows
+
+
+class RowTables:
+    """A table per behavior. A step lasts until, in every player, an agent of one of them asks for a decision.
+
+    Args:
+        pool: Players that have been reset.
+        behaviors: Full names.
+        max_agents: Each table's rows per player. By default, as many as ask when the behavior first does.
+    """
+
+    def __init__(self, pool: PlayerPool, behaviors: Sequence[str], max_agents: int | None) -> None:
+        self._pool = pool
+        self._clock: int | None = None  # The pool's clock when the rows last agreed with it.
+        self.tables: dict[str, RowTable] = {}
+        for behavior in behaviors:
+            pool.wait_for_decisions(behavior)
+            waiting = self._waiting(behavior)
+            rows = max_agents or int(np.bincount(players_of(waiting.agents[waiting.n_ended :])).max())
+            self.tables[behavior] = RowTable(observation_space_of(pool.specs[behavior]), pool.n_players, rows)
+
+    def reset(self) -> None:
+        for table in self.tables.values():
+            table.clear()
+        self._fill(self._pool.reset())
+
+    def deciding_rows(self, behavior: str) -> np.ndarray:
+        """The rows that wait for an action, in the order in which `step` takes them."""
+        if self._clock != self._pool.clock:
+            raise UnityEnvironmentException("Call reset() before step(), also after training or a step that failed.")
+        return self.tables[behavior].deciding_rows(self._waiting(behavior))
+
+    def step(self, actions: Mapping[str, ActionTuple]) -> dict[str, Outcome]:
+        return self._fill(self._pool.step(actions))
+
+    def _waiting(self, behavior: str) -> Reports:
+        assert self._pool.reports is not None
+        return self._pool.reports.get(behavior) or Reports.empty(self._pool.specs[behavior])
+
+    def _fill(self, exchange: dict[str, Reports] | None) -> dict[str, Outcome]:
+        outcomes = {behavior: table.begin_step() for behavior, table in self.tables.items()}
+        while exchange is not None:
+            for behavior in self.tables.keys() & exchange.keys():
+                self.tables[behavior].apply(exchange[behavior], outcomes[behavior])
+            exchange = self._pool.step_idle_players(self.tables)
+        self._clock = self._pool.clock
+        return outcomes

@@ -4,22 +4,19 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-import gymnasium as gym
 import numpy as np
-from mlagents_envs.base_env import BehaviorSpec
-from stable_baselines3.common.monitor import Monitor
-from stable_baselines3.common.vec_env.base_vec_env import VecEnv, VecEnvIndices, VecEnvStepReturn
+from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvStepReturn
 
 from unity_gym_ppo._arguments import check_choice, check_integer
-from unity_gym_ppo.envs.behaviors import drive_with, wait_for_behavior, warn_of_absent
-from unity_gym_ppo.envs.drivers import Predictor
+from unity_gym_ppo.envs.behavior_env import BehaviorEnv
 from unity_gym_ppo.envs.idle_rows import refuse_callers_that_count_idle_rows
-from unity_gym_ppo.envs.pool import PlayerPool
-from unity_gym_ppo.envs.rows import Observations
-from unity_gym_ppo.envs.seating import Seating
-from unity_gym_ppo.envs.sources import Source
-from unity_gym_ppo.envs.spaces import ActionLayout, action_space_of, annotate, observation_space_of
-from unity_gym_ppo.envs.transforms import ObservationTransform, RewardTransform
+from unity_gym_ppo.envs.rows import Observations, RowTables
+from unity_gym_ppo.players.behaviors import set_other_policies, wait_for_behavior, warn_of_absent
+from unity_gym_ppo.players.fixed_policy import Predictor
+from unity_gym_ppo.players.pool import PlayerPool
+from unity_gym_ppo.players.sources import Source
+from unity_gym_ppo.players.spaces import ActionLayout
+from unity_gym_ppo.players.transforms import ObservationTransform, RewardTransform
 from unity_gym_ppo.unity.builtin_channels import EngineChannel
 from unity_gym_ppo.unity.wire_player import LaunchOptions
 
@@ -33,7 +30,7 @@ def camera_pictures(sensors: Iterable[np.ndarray], behavior: str) -> list[np.nda
     raise ValueError(f"Cannot render {behavior!r}: Unity sends no picture unless the agent has a camera sensor.")
 
 
-class UnityVecEnv(VecEnv):
+class UnityVecEnv(BehaviorEnv):
     """One behavior of a Unity game, with a row per agent.
 
     A step lasts until some agent of every player asks for a decision. Rows whose agent is not asking have
@@ -122,54 +119,31 @@ class UnityVecEnv(VecEnv):
             no_graphics, base_port, host, timeout, num_areas, env_args, log_folder, float_order or {}
         )
         side_channels = list(side_channels)
-        self._pool = PlayerPool(source, n_players, seed, [engine, *side_channels], options)
+        self.player_pool = PlayerPool(source, n_players, seed, [engine, *side_channels], options)
         try:
             if side_channels:
-                self._pool.require_side_channels("your side channels")
+                self.player_pool.require_side_channels("your side channels")
             if environment_parameters:
                 self.set_environment_parameters(environment_parameters)
-            drive_with(self._pool, dict(other_policies or {}))
-            self._pool.reset()
+            set_other_policies(self.player_pool, dict(other_policies or {}))
+            self.player_pool.reset()
             behaviors = self._choose_behaviors(behavior)
             for name in behaviors:
-                self._pool.check_float_order(name)
+                self.player_pool.check_float_order(name)
                 if transform_observation or transform_reward:
-                    self._pool.wait_for_decisions(name)
-                    self._pool.transform(name, transform_observation, transform_reward)
-            self._seating = Seating(self._pool, behaviors, max_agents)
-            warn_of_absent(self._pool, other_policies or ())
+                    self.player_pool.wait_for_decisions(name)
+                    self.player_pool.transform(name, transform_observation, transform_reward)
+            self.row_tables = RowTables(self.player_pool, behaviors, max_agents)
+            warn_of_absent(self.player_pool, other_policies or ())
         except BaseException:
-            self._pool.close()
+            self.player_pool.close()
             raise
-        self.behavior = behaviors[0]
-        self._rows = self._seating.tables[self.behavior]
-        self._action_layout = ActionLayout(action_space_of(self.behavior_spec.action_spec))
+        self._rows = self.row_tables.tables[behaviors[0]]
         self._has_idled = False
-        self.num_envs, self.render_mode = self._rows.n_rows, render_mode
-        space = annotate(
-            observation_space_of(self.behavior_spec), self.behavior_spec, transform_observation is not None
+        super().__init__(
+            self.player_pool, behaviors[0], self._rows.n_rows, render_mode, transform_observation is not None
         )
-        super().__init__(self.num_envs, space, self._action_layout.space)
-
-    @property
-    def behavior_spec(self) -> BehaviorSpec:
-        """The behavior's sensors, in the order of the observation keys, and its actions."""
-        return self._pool.specs[self.behavior]
-
-    @property
-    def float_properties(self) -> dict[str, float]:
-        """The latest value of each float property, whichever side set it."""
-        return dict(self._pool.float_properties.values)
-
-    def set_environment_parameters(self, parameters: Mapping[str, Any] | None = None, /, **more: Any) -> None:
-        """Send numbers, or samplers written as in ML-Agents' YAML, to every player with the next step or reset."""
-        self._pool.set_parameters({**(parameters or {}), **more})
-
-    def set_float_properties(self, properties: Mapping[str, float] | None = None, /, **more: float) -> None:
-        """Send values to every player's ``FloatPropertiesChannel`` with the next step or reset."""
-        self._pool.require_side_channels("float properties")
-        for key, value in {**(properties or {}), **more}.items():
-            self._pool.float_properties.set(key, value)
+        self._action_layout = ActionLayout(self.action_space)
 
     def action_masks(self) -> np.ndarray:
         """bool [rows, sum of branches], True where an action is allowed."""
@@ -179,22 +153,22 @@ class UnityVecEnv(VecEnv):
 
     def seed(self, seed: int | None = None) -> Sequence[int | None]:
         """Seed the next reset. Unity takes a seed only as it starts, so that reset may restart the players."""
-        return np.repeat(self._pool.seed(seed), self.num_envs // self._pool.n_players).tolist()
+        return np.repeat(self.player_pool.seed(seed), self.num_envs // self.player_pool.n_players).tolist()
 
     def reset(self) -> dict[str, np.ndarray]:
-        self._seating.reset()
+        self.row_tables.reset()
         return self._observe(np.ones(self.num_envs, bool))
 
     def step_async(self, actions: Any) -> None:
-        rows = self._seating.deciding_rows(self.behavior)
+        rows = self.row_tables.deciding_rows(self.behavior)
         self._actions = self._action_layout.from_space(actions, self.num_envs, rows)
 
     def step_wait(self) -> VecEnvStepReturn:
-        outcome = self._seating.step({self.behavior: self._actions})[self.behavior]
+        outcome = self.row_tables.step({self.behavior: self._actions})[self.behavior]
         return self._observe(outcome.dones), outcome.rewards, outcome.dones, outcome.infos
 
     def close(self) -> None:
-        self._pool.close()
+        self.player_pool.close()
 
     def __enter__(self) -> "UnityVecEnv":
         return self
@@ -204,53 +178,36 @@ class UnityVecEnv(VecEnv):
 
     def get_images(self) -> Sequence[np.ndarray | None]:
         """A picture per player for a scene in this process, and otherwise what each row's first camera sees."""
-        pictures = [player.render() for player in self._pool.players]
-        if pictures[0] is not None:
-            return pictures
-        return camera_pictures(self._rows.observations().values(), self.behavior)
+        pictures = super().get_images()
+        return camera_pictures(self._rows.observations().values(), self.behavior) if pictures[0] is None else pictures
 
     def has_attr(self, attr_name: str) -> bool:
         return self._rows.masks is not None if attr_name == "action_masks" else hasattr(self, attr_name)
 
-    def get_attr(self, attr_name: str, indices: VecEnvIndices = None) -> list[Any]:
-        """Rows are not separate envs, so each gives this env's attribute."""
-        return [getattr(self, attr_name) for _ in self._get_indices(indices)]
-
-    def set_attr(self, attr_name: str, value: Any, indices: VecEnvIndices = None) -> None:
-        self._require_all_rows(f"set {attr_name}", indices)
-        setattr(self, attr_name, value)
-
     def env_method(
         self, method_name: str, *method_args: Any, indices: VecEnvIndices = None, **method_kwargs: Any
     ) -> list[Any]:
-        """``action_masks`` gives each row its own mask. Any other method of this env is called once, for all rows."""
+        """``action_masks`` gives each row its own mask."""
         if method_name == "action_masks":
             return list(self.action_masks()[list(self._get_indices(indices))])
-        self._require_all_rows(f"call {method_name}", indices)
-        return [getattr(self, method_name)(*method_args, **method_kwargs)] * self.num_envs
+        return super().env_method(method_name, *method_args, indices=indices, **method_kwargs)
 
-    def env_is_wrapped(
-        self, wrapper_class: type[gym.Wrapper[Any, Any, Any, Any]], indices: VecEnvIndices = None
-    ) -> list[bool]:
-        # The rows write Monitor's episode summaries themselves, so that idle steps do not count.
-        return [wrapper_class is Monitor for _ in self._get_indices(indices)]
-
-    def _require_all_rows(self, purpose: str, indices: VecEnvIndices) -> None:
-        if set(self._get_indices(indices)) != set(range(self.num_envs)):
-            raise ValueError(f"Cannot {purpose} for the rows {indices!r} alone: rows share their players.")
-
-    def _double_rows(self) -> None:
-        self._seating = Seating(self._pool, [self.behavior], 2 * self.num_envs // self._pool.n_players)
-        self._rows = self._seating.tables[self.behavior]
+    def double_rows(self) -> None:
+        self.row_tables = RowTables(self.player_pool, [self.behavior], 2 * self.num_envs // self.player_pool.n_players)
+        self._rows = self.row_tables.tables[self.behavior]
         self.num_envs = self._rows.n_rows
 
     def _choose_behaviors(self, behavior: str | None) -> list[str]:
-        return [wait_for_behavior(self._pool, behavior)]
+        return [wait_for_behavior(self.player_pool, behavior)]
 
     @property
-    def _can_render(self) -> bool:
+    def has_idle_rows(self) -> bool:
+        return self._rows.has_idle_rows
+
+    @property
+    def can_render(self) -> bool:
         has_camera = any(len(sensor.shape) == 3 for sensor in self.behavior_spec.observation_specs)
-        return has_camera or self._pool.players[0].render() is not None
+        return has_camera or self.player_pool.players[0].render() is not None
 
     def _observe(self, dones: np.ndarray) -> dict[str, np.ndarray]:
         self._has_idled = self._has_idled or self._rows.has_idle_rows

@@ -7,13 +7,13 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
 from unity_gym_ppo._arguments import check_integer
-from unity_gym_ppo.envs.face import Face, public_info
-from unity_gym_ppo.envs.sources import Source, with_agents
+from unity_gym_ppo.envs.adapter import VecEnvAdapter, public_info
 from unity_gym_ppo.envs.vec_env import UnityVecEnv
+from unity_gym_ppo.players.sources import Source, with_agents
 from unity_gym_ppo.scenes.catalog import scene_name
 
 
-class UnityVectorEnv(Face, VectorEnv[Any, Any, Any]):
+class UnityVectorEnv(VecEnvAdapter, VectorEnv[Any, Any, Any]):
     """A row per agent, as in `UnityVecEnv`.
 
     The autoreset mode is ``SAME_STEP``: Unity starts an agent's next episode at once and cannot hold one agent back.
@@ -37,12 +37,12 @@ class UnityVectorEnv(Face, VectorEnv[Any, Any, Any]):
         if options and not np.all(options.get("reset_mask", True)):
             raise ValueError("Unity resets a whole game, so reset_mask cannot leave rows out.")
         if seed is not None:
-            self._env.seed(seed)
+            self.vec_env.seed(seed)
         super().reset(seed=seed)
-        return self._env.reset(), {}
+        return self.vec_env.reset(), {}
 
     def step(self, actions: Any) -> tuple[Any, np.ndarray, np.ndarray, np.ndarray, dict[str, Any]]:
-        observations, rewards, dones, row_infos = self._env.step(actions)
+        observations, rewards, dones, row_infos = self.vec_env.step(actions)
         truncations, infos = np.zeros_like(dones), {}  # type: ignore[var-annotated]
         for row in np.flatnonzero(dones).tolist():
             info = row_infos[row]
@@ -52,7 +52,7 @@ class UnityVectorEnv(Face, VectorEnv[Any, Any, Any]):
         return observations, rewards, dones & ~truncations, truncations, infos
 
     def render(self) -> tuple[Any, ...] | None:
-        return tuple(self._env.get_images()) if self.render_mode else None
+        return tuple(self.vec_env.get_images()) if self.render_mode else None
 
     def close(self, **kwargs: Any) -> None:
         super().close()
@@ -60,7 +60,7 @@ class UnityVectorEnv(Face, VectorEnv[Any, Any, Any]):
 
     def action_masks(self) -> np.ndarray:
         """bool [rows, sum of branches], True where an action is allowed."""
-        return self._env.action_masks()
+        return self.vec_env.action_masks()
 
 
 def make_vector_env(source: Source, num_envs: int = 1, **options: Any) -> UnityVectorEnv:

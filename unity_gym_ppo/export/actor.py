@@ -11,12 +11,12 @@ from stable_baselines3.common.policies import BaseModel, BasePolicy
 from stable_baselines3.common.vec_env import VecNormalize
 from torch import Tensor
 
-from unity_gym_ppo.envs.spaces import DECIDING_KEY, MASK_KEY, PLAIN_KEY, ActionLayout, sensor_spaces
 from unity_gym_ppo.export.tracer import NotExportable
 from unity_gym_ppo.networks.distribution import SAMPLE_LIMIT
 from unity_gym_ppo.networks.heads import ActionParameters
 from unity_gym_ppo.networks.policy import UnityPolicy
 from unity_gym_ppo.networks.prediction import State
+from unity_gym_ppo.players.spaces import DECIDING_KEY, MASK_KEY, PLAIN_KEY, ActionLayout, sensor_spaces
 
 
 def has_float_sensors(observation_space: spaces.Space[Any]) -> bool:
@@ -110,7 +110,7 @@ class UnityActor(Actor):
     def _action_parameters(
         self, inputs: dict[str, Tensor], memory: Tensor | None
     ) -> tuple[ActionParameters, Tensor | None]:
-        return self.policy._action_parameters(inputs, memory)
+        return self.policy.action_parameters(inputs, memory)
 
 
 class StockActor(Actor):

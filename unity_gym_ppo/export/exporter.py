@@ -14,8 +14,7 @@ from onnx import numpy_helper
 from stable_baselines3.common.policies import BasePolicy
 
 from unity_gym_ppo._files import atomic_write
-from unity_gym_ppo.envs.lockstep import unity_env_in
-from unity_gym_ppo.envs.spaces import DECIDING_KEY
+from unity_gym_ppo.envs.behavior_env import unity_env_in
 from unity_gym_ppo.export.actor import Actor, StockActor, UnityActor, actor_of, has_float_sensors
 from unity_gym_ppo.export.builder import MASKED_LOGITS, build_graph
 from unity_gym_ppo.export.contract import check_contract, sensor_spec
@@ -23,6 +22,7 @@ from unity_gym_ppo.export.tracer import NotExportable, UnsupportedLayer
 from unity_gym_ppo.export.verification import verify
 from unity_gym_ppo.export.wrappers import normalizer_to_fold
 from unity_gym_ppo.networks.policy import UnityPolicy
+from unity_gym_ppo.players.spaces import DECIDING_KEY
 from unity_gym_ppo.unity.layout import AS_DECLARED
 
 
@@ -58,7 +58,8 @@ def export_onnx(model: Any, path: str | os.PathLike[str]) -> Path:
 
 
 def _warn_of_unknowns(model: Any, actor: Actor) -> None:
-    if undecided := [key for key, order in getattr(model, "_float_orders", {}).items() if order == AS_DECLARED]:
+    float_orders = model.training_state.float_orders if hasattr(model, "training_state") else {}
+    if undecided := [key for key, order in float_orders.items() if order == AS_DECLARED]:
         warnings.warn(
             f"If {undecided} is an uncompressed sensor of a game with package 3.0 to 4.0.0, ML-Agents trained this "
             "model on a scrambled picture, which Unity will not give it. Pass the game as env (--env) to settle that. "

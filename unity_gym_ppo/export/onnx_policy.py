@@ -8,7 +8,6 @@ import numpy as np
 import onnx
 from mlagents_envs.base_env import ActionTuple
 
-from unity_gym_ppo.envs.spaces import MASK_KEY, ActionLayout, action_space_of, observation_space_of
 from unity_gym_ppo.export.contract import (
     MASKS,
     MEMORY_IN,
@@ -19,6 +18,7 @@ from unity_gym_ppo.export.contract import (
     read_onnx,
 )
 from unity_gym_ppo.networks.prediction import State, predict_with
+from unity_gym_ppo.players.spaces import MASK_KEY, ActionLayout, action_space_of, observation_space_of
 
 
 def open_session(model: onnx.ModelProto) -> Any:

@@ -4,40 +4,19 @@ from typing import Any
 
 from stable_baselines3.common import vec_env
 
-from unity_gym_ppo.envs.spaces import is_transformed
+from unity_gym_ppo.envs.wrappers import TRANSFORM, changes_to_observations, changing_wrappers
 from unity_gym_ppo.export.tracer import NotExportable
-
-_TRANSFORM = "transform_observation"
-# These change neither observations nor actions.
-_TRANSPARENT = (vec_env.VecMonitor, vec_env.VecCheckNan, vec_env.VecVideoRecorder)
-
-
-def changing_wrappers(env: Any) -> list[vec_env.VecEnvWrapper]:
-    """The wrappers that may stand between what Unity sends and what the policy sees."""
-    found = []
-    while isinstance(env, vec_env.VecEnvWrapper):
-        rewards_only = type(env) is vec_env.VecNormalize and not env.norm_obs
-        if type(env) not in _TRANSPARENT and not rewards_only:
-            found.append(env)
-        env = env.venv
-    return found
-
-
-def changes_to_observations(env: Any) -> list[str]:
-    """The names of those wrappers, and of the env's own transform if it has one."""
-    transform = (
-        [_TRANSFORM] if is_transformed(getattr(getattr(env, "unwrapped", None), "observation_space", None)) else []
-    )
-    return [type(wrapper).__name__ for wrapper in changing_wrappers(env)] + transform
+from unity_gym_ppo.players.fixed_policy import trained_wrappers
+from unity_gym_ppo.players.spaces import is_transformed
 
 
 def normalizer_to_fold(model: Any) -> vec_env.VecNormalize | None:
     """The model's ``VecNormalize``, if it has one. Any other wrapper that matters is refused."""
     env: Any = getattr(model, "env", None)
-    changes = (*changes_to_observations(env), *getattr(model, "_trained_wrappers", ()))
-    if _TRANSFORM in changes or is_transformed(getattr(model, "observation_space", None)):
+    changes = (*changes_to_observations(env), *(trained_wrappers(model) or ()))
+    if TRANSFORM in changes or is_transformed(getattr(model, "observation_space", None)):
         raise NotExportable(
-            f"The model observes through {_TRANSFORM}, which Unity would not apply. Make that change in the game's "
+            f"The model observes through {TRANSFORM}, which Unity would not apply. Make that change in the game's "
             "sensor, or in the policy's make_body."
         )
     wrappers = changing_wrappers(env)
@@ -54,9 +33,7 @@ def normalizer_to_fold(model: Any) -> vec_env.VecNormalize | None:
     was_normalized = (
         getattr(model, "_last_original_obs", None) is not None and vec_env.unwrap_vec_normalize(env) is None
     )
-    lost = {*getattr(model, "_trained_wrappers", ["VecNormalize"] * was_normalized)} - {
-        type(one).__name__ for one in wrappers
-    }
+    lost = {*(trained_wrappers(model) or ["VecNormalize"] * was_normalized)} - {type(one).__name__ for one in wrappers}
     if lost:
         raise NotExportable(
             f"The model was trained through {', '.join(sorted(lost))}, which its env now lacks. Load it with the env "

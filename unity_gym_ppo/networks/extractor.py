@@ -8,8 +8,8 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, Combine
 from torch import Tensor, nn
 
 from unity_gym_ppo.config.settings import NetworkSettings
-from unity_gym_ppo.envs.spaces import sensor_spaces
 from unity_gym_ppo.networks.layers import swish_layers
+from unity_gym_ppo.players.spaces import sensor_spaces
 
 
 class ExtractorBody(nn.Module):

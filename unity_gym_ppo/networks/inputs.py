@@ -12,8 +12,8 @@ from torch.nn import functional
 
 from unity_gym_ppo._arguments import check_choice, check_integer
 from unity_gym_ppo.config.settings import NetworkSettings
-from unity_gym_ppo.envs.spaces import sensor_spaces
 from unity_gym_ppo.networks.normalizer import Normalizer
+from unity_gym_ppo.players.spaces import sensor_spaces
 
 
 def _is_image(space: spaces.Space[Any]) -> bool:

@@ -20,6 +20,24 @@ def seeded_initialization(seed: int) -> Iterator[None]:
         yield
 
 
+@contextmanager
+def drawing_from(generator: torch.Generator | None) -> Iterator[None]:
+    """Let layers such as dropout draw from ``generator``, and leave torch's global one as it was.
+
+    Off the main thread it does nothing, since several threads would undo each other's changes.
+    """
+    if generator is None or threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    before = torch.get_rng_state()
+    torch.set_rng_state(generator.get_state())
+    try:
+        yield
+    finally:
+        generator.set_state(torch.get_rng_state())
+        torch.set_rng_state(before)
+
+
 def dense(n_in: int, n_out: int, gain: float = 1.0, std: float | None = None) -> nn.Linear:
     """A linear layer with zero bias and normal weights, by default of deviation ``gain / sqrt(n_in)``."""
     layer = nn.Linear(n_in, n_out)

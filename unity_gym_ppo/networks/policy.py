@@ -14,7 +14,6 @@ from torch import Tensor, nn
 
 from unity_gym_ppo.config.settings import EXTRINSIC, NetworkSettings
 from unity_gym_ppo.config.validation import validate
-from unity_gym_ppo.envs.spaces import MASK_KEY, ActionLayout, observation_parts
 from unity_gym_ppo.networks.body import Body
 from unity_gym_ppo.networks.distribution import SAMPLE_LIMIT, ActionDistribution
 from unity_gym_ppo.networks.extractor import ExtractorBody
@@ -23,6 +22,7 @@ from unity_gym_ppo.networks.inputs import SensorInputs
 from unity_gym_ppo.networks.layers import seeded_initialization
 from unity_gym_ppo.networks.memory import Memory, Sequences
 from unity_gym_ppo.networks.prediction import State, predict_with
+from unity_gym_ppo.players.spaces import MASK_KEY, ActionLayout, observation_parts
 
 
 class UnityPolicy(BasePolicy):
@@ -105,7 +105,7 @@ class UnityPolicy(BasePolicy):
         return value_head(n_features, len(self.streams))
 
     def get_distribution(self, obs: PyTorchObs) -> ActionDistribution:
-        return self._step(observation_parts(obs), None)[0]
+        return self.run_actor(observation_parts(obs), None)[0]
 
     def predict_stream_values(self, obs: PyTorchObs) -> dict[str, Tensor]:
         """A [B] value for each reward stream."""
@@ -117,13 +117,13 @@ class UnityPolicy(BasePolicy):
 
     def forward(self, obs: PyTorchObs, deterministic: bool = False) -> tuple[Tensor, Tensor, Tensor]:
         """Returns unscaled actions, values, and the log-probability of each whole action."""
-        distribution, values = self._evaluate(obs)
+        distribution, values = self.run_actor_and_critic(obs)
         actions = distribution.get_actions(deterministic)
         return self._in_sb3_form(actions), self._main_value(values), distribution.log_prob(actions)
 
     def evaluate_actions(self, obs: PyTorchObs, actions: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Returns values, the log-probability of each whole action as `forward` gave it, and entropies."""
-        distribution, values = self._evaluate(obs)
+        distribution, values = self.run_actor_and_critic(obs)
         return self._main_value(values), distribution.log_prob(actions), distribution.entropy()
 
     def predict(
@@ -141,15 +141,15 @@ class UnityPolicy(BasePolicy):
 
         def step(batch: dict[str, np.ndarray], memory: np.ndarray) -> tuple[ActionTuple, np.ndarray]:
             with torch.no_grad():
-                distribution, next_memory = self._step_arrays(batch, memory, self.device)
-                return self._to_env_actions(distribution.get_actions(deterministic).cpu().numpy()), next_memory
+                distribution, next_memory = self.run_actor_on_arrays(batch, memory, self.device)
+                return self.to_env_actions(distribution.get_actions(deterministic).cpu().numpy()), next_memory
 
         self.set_training_mode(False)
         return predict_with(
             step, self.observation_space, self.action_layout, self.memory_size, observation, state, episode_start
         )
 
-    def _scramble(self, key: str) -> None:
+    def scramble_sensor(self, key: str) -> None:
         self.inputs.scrambled = tuple(dict.fromkeys([*self.inputs.scrambled, key]))
         self.settings = self.settings.model_copy(update={"scrambled_sensors": self.inputs.scrambled})
 
@@ -166,7 +166,7 @@ class UnityPolicy(BasePolicy):
         return (body, Memory(size, self.memory_size), self.memory_size // 2) if self.memory_size else (body, None, size)
 
     @property
-    def _critic_parts(self) -> tuple[nn.Module, Memory | None]:
+    def critic_parts(self) -> tuple[nn.Module, Memory | None]:
         return (
             (self.actor_body, self.actor_memory) if self.critic_body is None else (self.critic_body, self.critic_memory)
         )
@@ -177,29 +177,31 @@ class UnityPolicy(BasePolicy):
             return features, state
         return memory(features, features.new_zeros(len(features), self.memory_size) if state is None else state)
 
-    def _action_parameters(
+    def action_parameters(
         self, sensors: Mapping[str, Tensor], state: Tensor | None
     ) -> tuple[ActionParameters, Tensor | None]:
         features, state = self._recall(self.actor_memory, self.actor_body(self.inputs(sensors)), state)
         return ActionParameters(*self.action_head(features)), state
 
-    def _step(self, parts: Mapping[str, Tensor], state: Tensor | None) -> tuple[ActionDistribution, Tensor | None]:
-        parameters, state = self._action_parameters(parts, state)
+    def run_actor(self, parts: Mapping[str, Tensor], state: Tensor | None) -> tuple[ActionDistribution, Tensor | None]:
+        parameters, state = self.action_parameters(parts, state)
         return self._distribution(parameters, parts), state
 
-    def _step_arrays(
+    def run_actor_on_arrays(
         self, batch: Mapping[str, np.ndarray], memory: np.ndarray, device: torch.device
     ) -> tuple[ActionDistribution, np.ndarray]:
         tensors = {key: torch.from_numpy(values).to(device) for key, values in batch.items()}
-        distribution, state = self._step(tensors, torch.from_numpy(memory).to(device) if self.memory_size else None)
+        distribution, state = self.run_actor(tensors, torch.from_numpy(memory).to(device) if self.memory_size else None)
         return distribution, memory if state is None else state.cpu().numpy()
 
-    def _evaluate(self, obs: PyTorchObs, sequences: Sequences | None = None) -> tuple[ActionDistribution, Tensor]:
+    def run_actor_and_critic(
+        self, obs: PyTorchObs, sequences: Sequences | None = None
+    ) -> tuple[ActionDistribution, Tensor]:
         """The distribution and the [B, streams] values, doing nothing twice."""
         parts = observation_parts(obs)
-        return self._evaluate_inputs(self.inputs(parts), parts, sequences)
+        return self.run_on_inputs(self.inputs(parts), parts, sequences)
 
-    def _evaluate_inputs(
+    def run_on_inputs(
         self, inputs: Mapping[str, Tensor], parts: Mapping[str, Tensor], sequences: Sequences | None
     ) -> tuple[ActionDistribution, Tensor]:
         """``parts`` has any mask."""
@@ -210,7 +212,7 @@ class UnityPolicy(BasePolicy):
             critic_features = self._unroll(self.critic_memory, self.critic_body(inputs), critic_states, sequences)
         return self._distribution(self.action_head(features), parts), self.value_head(critic_features)
 
-    def _actor_distribution(self, parts: Mapping[str, Tensor], sequences: Sequences) -> ActionDistribution:
+    def actor_distribution(self, parts: Mapping[str, Tensor], sequences: Sequences) -> ActionDistribution:
         features = self._unroll(
             self.actor_memory, self.actor_body(self.inputs(parts)), sequences.actor_states, sequences
         )
@@ -224,14 +226,14 @@ class UnityPolicy(BasePolicy):
         return memory.unroll(features, states, sequences.lengths)
 
     def _values(self, obs: PyTorchObs) -> Tensor:
-        body, memory = self._critic_parts
+        body, memory = self.critic_parts
         return self.value_head(self._recall(memory, body(self.inputs(observation_parts(obs))), None)[0])
 
     def _distribution(self, parameters: ActionParameters, parts: Mapping[str, Tensor]) -> ActionDistribution:
         masks = parts[MASK_KEY].bool() if MASK_KEY in parts else None
         return ActionDistribution(parameters, self.action_spec, masks, self.generator, self.settings.tanh_squash)
 
-    def _to_env_actions(self, actions: np.ndarray) -> ActionTuple:
+    def to_env_actions(self, actions: np.ndarray) -> ActionTuple:
         """Turn [B, continuous size + branches] samples into what a game gets."""
         samples, choices = (
             actions[:, : self.action_spec.continuous_size],

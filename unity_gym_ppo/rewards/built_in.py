@@ -11,8 +11,8 @@ from torch.nn import functional
 
 from unity_gym_ppo.config.settings import DemoSource, NetworkSettings, SignalNetwork
 from unity_gym_ppo.config.validation import Settings
-from unity_gym_ppo.envs.spaces import ActionLayout
-from unity_gym_ppo.rewards.expert import Expert
+from unity_gym_ppo.players.spaces import ActionLayout
+from unity_gym_ppo.rewards.demo_buffer import DemoBuffer
 from unity_gym_ppo.rewards.signal import RewardSignal
 
 
@@ -41,7 +41,7 @@ class BuiltInSignal(RewardSignal):
         self.action_spec = ActionLayout(context.action_space).spec
         self.n_action_inputs = self.action_spec.continuous_size + sum(self.action_spec.discrete_branches)
 
-    def prepare(self, strength: float, open_demo: Callable[[DemoSource], Expert]) -> None:
+    def prepare(self, strength: float, open_demo: Callable[[DemoSource], DemoBuffer]) -> None:
         """Called before training, and not for a model that only predicts."""
 
     def flat_actions(self, continuous: Tensor, discrete: Tensor) -> Tensor:

@@ -54,7 +54,7 @@ class CuriositySignal(BuiltInSignal):
         hidden = self.inverse_layer(torch.cat([before, after], dim=1))
         inverse_loss = hidden.new_zeros(())
         if self.action_spec.continuous_size:
-            inverse_loss = (self.inverse_heads[0](hidden) - transitions._samples).square().sum(dim=1).mean()
+            inverse_loss = (self.inverse_heads[0](hidden) - transitions.samples).square().sum(dim=1).mean()
         if branches := list(self.action_spec.discrete_branches):
             logits, choices = (
                 self.inverse_heads[-1](hidden).split(branches, dim=1),
@@ -71,5 +71,5 @@ class CuriositySignal(BuiltInSignal):
         return before, after
 
     def _surprise(self, transitions: Transitions, before: Tensor, after: Tensor) -> Tensor:
-        actions = self.flat_actions(transitions._samples, transitions.discrete_actions)
+        actions = self.flat_actions(transitions.samples, transitions.discrete_actions)
         return 0.5 * (after - self.forward_model(torch.cat([before, actions], dim=1))).square().sum(dim=1)

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from unity_gym_ppo._arguments import check_choice, check_integer
 from unity_gym_ppo.config.settings import ExtrinsicSettings
-from unity_gym_ppo.envs.spaces import sensor_spaces
+from unity_gym_ppo.players.spaces import sensor_spaces
 from unity_gym_ppo.rewards.built_in import BuiltInSignal
 from unity_gym_ppo.rewards.signal import Transitions
 
@@ -22,7 +22,7 @@ class ExtrinsicSignal(BuiltInSignal):
             case "group":
                 return transitions.group_rewards
             case "info":
-                return transitions._infos[key]
+                return transitions.infos[key]
             case "sensor":
                 return transitions.next_observations[key][:, column]
         return transitions.rewards + transitions.group_rewards

@@ -11,7 +11,7 @@ from unity_gym_ppo.networks.body import Body
 from unity_gym_ppo.networks.inputs import SensorInputs
 from unity_gym_ppo.networks.layers import dense, to_device, xavier
 from unity_gym_ppo.rewards.built_in import BuiltInSignal, SignalContext
-from unity_gym_ppo.rewards.expert import Expert
+from unity_gym_ppo.rewards.demo_buffer import DemoBuffer
 from unity_gym_ppo.rewards.signal import Transitions
 
 _PENALTY_WEIGHT, _TINY = 10.0, 1e-7
@@ -50,7 +50,7 @@ class GailSignal(BuiltInSignal):
     def set_extra_state(self, state: Tensor) -> None:
         self.generator.set_state(state.cpu())
 
-    def prepare(self, strength: float, open_demo: Callable[[DemoSource], Expert]) -> None:
+    def prepare(self, strength: float, open_demo: Callable[[DemoSource], DemoBuffer]) -> None:
         self._expert = open_demo(self.settings)
         # The recording alone sets the scale, so that it does not drift with the learner.
         self.inputs.update_statistics(self._expert.columns, slice(None), restart=True)

@@ -1,13 +1,15 @@
 """The base of reward signals."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar
 
 from gymnasium import spaces
 from torch import Tensor, nn
+
+from unity_gym_ppo.networks.policy import UnityPolicy
 
 
 @dataclass
@@ -20,8 +22,8 @@ class Transitions:
     group_rewards: Tensor  # [B]
     terminated: Tensor  # bool [B]: the episode ended, and not by a time limit
     truncated: Tensor  # bool [B]: it ended by a time limit
-    _samples: Tensor  # [B, size]: the continuous actions before they were limited and scaled
-    _infos: dict[str, Tensor]  # [B] for each `info` key that a stream reads
+    samples: Tensor  # [B, size]: the continuous actions before they were limited and scaled
+    infos: dict[str, Tensor]  # [B] for each `info` key that a stream reads
     _gather: Callable[[bool], dict[str, Tensor]]
 
     @cached_property
@@ -33,6 +35,32 @@ class Transitions:
     def next_observations(self) -> dict[str, Tensor]:
         """What each agent reported next; at an ending, its final observation."""
         return self._gather(True)
+
+
+def transitions_of(
+    policy: UnityPolicy,
+    column: Callable[[str], Tensor],
+    observations: Callable[[bool], dict[str, Tensor]],
+    actions: Sequence[Tensor],
+    info_keys: Sequence[str],
+) -> Transitions:
+    """Some rows of an experience.
+
+    Args:
+        policy: The one that acted.
+        column: Gives the rows' part of a column.
+        observations: Gives their observations as stored, or with True those that followed.
+        actions: The continuous and the discrete ones, as the game got them.
+        info_keys: The experience's.
+    """
+    return Transitions(
+        continuous_actions=actions[0],
+        discrete_actions=actions[1].long(),
+        **{name: column(name) for name in ("rewards", "group_rewards", "terminated", "truncated")},
+        samples=column("actions")[:, : policy.action_spec.continuous_size],
+        infos=dict(zip(info_keys, column("infos").unbind(dim=1), strict=True)) if info_keys else {},
+        _gather=lambda following: policy.inputs.as_floats(observations(following)),
+    )
 
 
 class RewardSignal(nn.Module, ABC):
@@ -60,6 +88,3 @@ class RewardSignal(nn.Module, ABC):
     def compute_loss(self, transitions: Transitions) -> tuple[Tensor, dict[str, Tensor]]:
         """Override this to learn from each minibatch. Returns a loss for Adam, and scalars by their TensorBoard tag."""
         raise NotImplementedError
-
-    def _overrides(self, method: str) -> bool:
-        return getattr(type(self), method) is not getattr(RewardSignal, method)

@@ -2,10 +2,13 @@
 
 import warnings
 from collections import defaultdict, deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from unity_gym_ppo._logging import log
 from unity_gym_ppo.config.parameter_schema import CompletionCriteria, Lesson, Parameter
+from unity_gym_ppo.run.hooks import BehaviorRun, Request, RunHook
+from unity_gym_ppo.unity.reports import Reports
 
 _EPISODES_IF_UNSET = 10  # ML-Agents would let one lucky episode end a lesson.
 _SMOOTHING = 0.25
@@ -90,3 +93,43 @@ class Curriculum:
 
 def _least_episodes(criteria: CompletionCriteria) -> int:
     return criteria.min_lesson_length or (_EPISODES_IF_UNSET if criteria.measure == "reward" else 0)
+
+
+class CurriculumHook(RunHook):
+    """Tells the game of each new lesson, through ``set_parameters``."""
+
+    def __init__(self, curriculum: Curriculum, set_parameters: Callable[[Mapping[str, Any]], None]) -> None:
+        self._curriculum, self._set_parameters = curriculum, set_parameters
+        self._behaviors: list[BehaviorRun] = []
+        if curriculum.lessons:
+            set_parameters(curriculum.values())
+
+    def on_start(self) -> None:
+        self._log_lessons(list(self._curriculum.lessons))
+
+    def on_behavior(self, behavior: BehaviorRun) -> None:
+        self._behaviors.append(behavior)
+        behavior.extras["lessons"] = self._curriculum.lessons
+
+    def on_step(self, behavior: BehaviorRun, returns: list[float]) -> None:
+        for name, number in self._curriculum.lessons.items() if behavior.summary_is_due else ():
+            behavior.model.logger.record(f"Environment/Lesson Number/{name}", number)
+        self._curriculum.report(behavior.name, behavior.step / behavior.settings.max_steps, returns)
+
+    def after_exchange(self, exchange: Mapping[str, Reports], lost_players: Sequence[int]) -> Request:
+        curriculum = self._curriculum
+        if not curriculum.advanced:
+            return Request.NONE
+        names, needs_reset = curriculum.advanced, curriculum.needs_reset
+        curriculum.advanced, curriculum.needs_reset = [], False
+        self._set_parameters(curriculum.values(names))
+        self._log_lessons(names)
+        for behavior in self._behaviors:
+            behavior.returns.start_lesson(behavior.collector.n_open_episodes)
+        # Saving now, so that a run never resumes in a lesson that its weights have not earned.
+        return Request.SAVE | (Request.RESET if needs_reset else Request.NONE)
+
+    def _log_lessons(self, names: list[str]) -> None:
+        curriculum = self._curriculum
+        for name, value in curriculum.values(list(filter(curriculum.is_staged, names))).items():
+            log.info(f"{name} is in lesson {curriculum.lessons[name]}, {curriculum.lesson(name).name!r}: {value}")

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from unity_gym_ppo.algorithms.catalog import open_model
-from unity_gym_ppo.envs.drivers import Driver, Predictor
-from unity_gym_ppo.envs.roster import grown
+from unity_gym_ppo.algorithms.opening import open_model
 from unity_gym_ppo.envs.vec_env import UnityVecEnv, camera_pictures
 from unity_gym_ppo.export.onnx_policy import OnnxPolicy
+from unity_gym_ppo.players.agent_slots import grown
+from unity_gym_ppo.players.fixed_policy import FixedPolicy, Predictor
 
 
 def read_model(path: str | os.PathLike[str], env: UnityVecEnv | None = None) -> Any:
@@ -31,8 +31,8 @@ def play_episodes(
     policy: Predictor, env: UnityVecEnv, n_episodes: int, deterministic: bool, max_steps: int, n_pictures: int
 ) -> Scores:
     """Score the first ``n_episodes`` to begin. The first to end would be the short ones."""
-    pool, driver, scores = env._pool, Driver(policy, env.behavior, env.behavior_spec, deterministic), Scores()
-    exchange, counts = pool.reset(), np.empty(0, bool)  # By roster slot: whether its episode is one of those.
+    pool, fixed, scores = env.player_pool, FixedPolicy(policy, env.behavior, env.behavior_spec, deterministic), Scores()
+    exchange, counts = pool.reset(), np.empty(0, bool)  # By agent slot: whether its episode is one of those.
     n_begun = n_steps = 0
     while len(scores.returns) < n_episodes:
         if n_steps > max_steps:
@@ -44,13 +44,13 @@ def play_episodes(
         if (reports := exchange.get(env.behavior)) is None:
             exchange = pool.step({})
             continue
-        actions, roll = driver.answer(reports), driver.roll
-        for slot, episode in zip(roll.slots[roll.answers], roll.episodes, strict=False):
+        actions, slot_update = fixed.answer(reports), fixed.slot_update
+        for slot, episode in zip(slot_update.slots[slot_update.answers], slot_update.episodes, strict=False):
             if counts[slot]:
                 scores.returns.append(episode["r"])
                 scores.lengths.append(episode["l"])
-        starting = roll.slots[np.setdiff1d(np.arange(reports.n_ended, len(reports)), roll.answers)]
-        counts = grown(counts, driver.roster.n_slots)
+        starting = slot_update.slots[np.setdiff1d(np.arange(reports.n_ended, len(reports)), slot_update.answers)]
+        counts = grown(counts, fixed.agent_slots.n_slots)
         counts[starting] = n_begun + np.arange(len(starting)) < n_episodes
         n_begun, n_steps = n_begun + len(starting), n_steps + reports.n_deciding
         if len(scores.pictures) < n_pictures and reports.n_deciding:

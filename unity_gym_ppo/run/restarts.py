@@ -1,12 +1,18 @@
-"""How often a lost player may be started again."""
+"""What a run does about a lost player, and about an Editor that has stopped or is silent."""
 
+import sys
 import time
 import warnings
 from collections import defaultdict
+from pathlib import Path
 
-from mlagents_envs.exception import UnityEnvironmentException
+from mlagents_envs.exception import UnityCommunicatorStoppedException, UnityEnvironmentException, UnityTimeOutException
 
+from unity_gym_ppo._logging import log
 from unity_gym_ppo.config.run_config import EnvSettings
+from unity_gym_ppo.players.pool import SpecChanged
+from unity_gym_ppo.run.checkpoints import riding_out_a_full_disk
+from unity_gym_ppo.run.trainer_controller import TrainerController
 
 
 class RestartBudget:
@@ -32,3 +38,26 @@ class RestartBudget:
             warnings.warn(f"Restart {len(times)} of player {player}; its open episodes are cut. {error}", stacklevel=2)
             return
         raise UnityEnvironmentException(f"Giving up on player {player}, since {limit}. {error}") from error
+
+
+def save_while_editor_is_silent(controller: TrainerController, folder: Path) -> None:
+    """A pause and a crash look the same from here."""
+    if controller.behaviors:
+        riding_out_a_full_disk(controller.save)
+        log.info(
+            f"The Editor is silent, so the run has been saved in {folder}. If it has crashed, press Ctrl-C and go on "
+            "with --resume."
+        )
+
+
+def wait_for_play(controller: TrainerController, folder: Path, player: int, error: Exception) -> None:
+    """The Editor is gone. Returning starts to listen for it again."""
+    if not (sys.stdin and sys.stdin.isatty()):
+        raise error
+    if isinstance(error, UnityCommunicatorStoppedException):
+        controller.save()
+        log.info(f"Saved in {folder}. Press Play to go on, or Ctrl-C to end.")
+    elif isinstance(error, SpecChanged):
+        log.info(f"{error} Change it back and press Play, or press Ctrl-C.")
+    elif not isinstance(error, UnityTimeOutException):
+        raise error

@@ -12,7 +12,7 @@ from pathlib import Path
 from mlagents_envs.exception import UnityEnvironmentException
 
 _BUILD_SUFFIXES = (".app", ".exe", ".x86_64", ".x86")
-_GUARD = Path(__file__).with_name("guard.py")
+_WATCHDOG = Path(__file__).with_name("watchdog.py")
 _TAIL_LINES, _TAIL_BYTES = 15, 4096
 _SECONDS_TO_STOP = 5
 
@@ -86,8 +86,8 @@ class PlayerProcess:
             flags += ["-logFile", str(self._log)]
         with self._output.open("wb") as output:
             # In a session or group of its own, so that Ctrl-C reaches only the trainer, which saves first.
-            self._guard = subprocess.Popen(
-                [sys.executable, "-I", "-S", str(_GUARD), *command, *flags, *arguments],
+            self._watchdog = subprocess.Popen(
+                [sys.executable, "-I", "-S", str(_WATCHDOG), *command, *flags, *arguments],
                 stdin=subprocess.PIPE,
                 stdout=output,
                 stderr=subprocess.STDOUT,
@@ -98,7 +98,7 @@ class PlayerProcess:
 
     @property
     def exit_code(self) -> int | None:
-        return self._guard.poll()
+        return self._watchdog.poll()
 
     def log_tail(self) -> str:
         return "\n".join(filter(None, [_read_tail(self._log), _read_tail(self._output)]))
@@ -107,11 +107,11 @@ class PlayerProcess:
         """Give the player ``patience`` seconds to quit by itself, then end it."""
         try:
             with contextlib.suppress(subprocess.TimeoutExpired):
-                self._guard.wait(patience)
+                self._watchdog.wait(patience)
         finally:
-            assert self._guard.stdin is not None
-            with contextlib.suppress(OSError), self._guard.stdin as lifeline:
+            assert self._watchdog.stdin is not None
+            with contextlib.suppress(OSError), self._watchdog.stdin as lifeline:
                 lifeline.write(b"q")  # Closing alone would not do if a forked child holds the pipe too.
             with contextlib.suppress(subprocess.TimeoutExpired):
-                self._guard.wait(_SECONDS_TO_STOP)
+                self._watchdog.wait(_SECONDS_TO_STOP)
             shutil.rmtree(self._scratch, ignore_errors=True)

@@ -47,8 +47,8 @@ class Player(ABC):
     def close(self) -> None:
         """Stop the game. Calling it again does nothing."""
 
-    def has_answered(self, doorbell: threading.Event) -> bool:
-        """Whether `receive` would return, or fail, at once. If not, ``doorbell`` is set when the answer comes."""
+    def has_answered(self, answered: threading.Event) -> bool:
+        """Whether `receive` would return, or fail, at once. If not, ``answered`` is set when the answer comes."""
         return True
 
     def render(self) -> np.ndarray | None:

@@ -54,7 +54,7 @@ class ExchangeServer:
         self._replies: queue.SimpleQueue[bytes] = queue.SimpleQueue()
         self._closed = False
         #: Set at each call, for somebody who waits for any of several servers.
-        self.doorbell: threading.Event | None = None
+        self.answered: threading.Event | None = None
         hosts = _loopbacks() if host is None else [host.strip("[]")]
         # A free port can be taken between the probe and gRPC's own bind.
         for attempts_left in reversed(range(_PORT_ATTEMPTS if port is None else 1)):
@@ -86,8 +86,8 @@ class ExchangeServer:
         if self._closed:
             return _GOODBYE
         self._calls.put(request)
-        if self.doorbell is not None:
-            self.doorbell.set()
+        if self.answered is not None:
+            self.answered.set()
         return self._replies.get()
 
     def wait(self, seconds: float) -> bytes | None:

@@ -115,7 +115,7 @@ def split_frames(data: bytes) -> Iterator[tuple[uuid.UUID, bytes]]:
         yield uuid.UUID(bytes_le=channel_id), data[start:offset]
 
 
-class Switchboard:
+class SideChannelManager:
     """Carries the messages of several channels. A user's channel may share its id with a built-in one."""
 
     def __init__(self, channels: Iterable[Any]) -> None:

@@ -2,7 +2,6 @@
 
 import math
 import os
-import sys
 import threading
 import time
 import warnings
@@ -23,6 +22,7 @@ from mlagents_envs.exception import (
 
 from unity_gym_ppo import __version__
 from unity_gym_ppo._arguments import check_integer
+from unity_gym_ppo._logging import log
 from unity_gym_ppo.unity import schema
 from unity_gym_ppo.unity.codec import BehaviorCodec
 from unity_gym_ppo.unity.launcher import PlayerProcess
@@ -111,7 +111,7 @@ class WirePlayer(Player):
         self.port = self._link.server.port
         if command is None:
             _editors[self.port] = self
-            print(f"Listening on port {self.port}. Press Play in the Unity Editor.", file=sys.stderr, flush=True)
+            log.warning(f"Listening on port {self.port}. Press Play in the Unity Editor.")
             return
         log_file = None if options.log_folder is None else Path(options.log_folder) / f"Player-{index}.log"
         try:
@@ -148,9 +148,9 @@ class WirePlayer(Player):
         self._deciding = {name: batch.n_deciding for name, batch in reports.items()}
         return Exchange(reports, output.side_channel)
 
-    def has_answered(self, doorbell: threading.Event) -> bool:
+    def has_answered(self, answered: threading.Event) -> bool:
         server, process = self._link.server, self._link.process
-        server.doorbell = doorbell
+        server.answered = answered
         if server.wait(0) is not None or process is None:  # The Editor is the only player, so nobody waits behind it.
             return True
         # As in `_wait_for_call`, a long pause of this whole process does not count.
@@ -161,10 +161,10 @@ class WirePlayer(Player):
     def close(self) -> None:
         self._release()
 
-    @staticmethod
-    def _take_over_editor(port: int) -> None:
+    def _take_over_editor(self, port: int) -> None:
         """The Editor dials one port, so a notebook's cell that is run again needs it back from its first run."""
-        if (earlier := _editors.get(port)) is not None and earlier._release.alive:
+        earlier: WirePlayer = _editors.get(port, self)
+        if earlier is not self and earlier._release.alive:
             earlier._fate = "went to a newer env, since it serves one at a time. Use a build for a second env"
             earlier.close()
             warnings.warn("An earlier env still held the Unity Editor, and has been closed.", stacklevel=2)

@@ -6,8 +6,8 @@ from rl_zoo3.callbacks import TrialEvalCallback
 from stable_baselines3.common.callbacks import EvalCallback
 from stable_baselines3.common.vec_env import VecEnvWrapper
 
-from unity_gym_ppo.envs.lockstep import unity_env_in
 from unity_gym_ppo.envs.rows import TooManyAgents
+from unity_gym_ppo.envs.vec_env import UnityVecEnv
 
 
 class RoomyEvalCallback(EvalCallback):
@@ -19,9 +19,9 @@ class RoomyEvalCallback(EvalCallback):
                 return super()._on_step()
             except TooManyAgents:
                 env: Any = self.eval_env
-                if (game := unity_env_in(env)) is None:
+                if not isinstance(game := env.unwrapped, UnityVecEnv):
                     raise
-                game._double_rows()
+                game.double_rows()
                 while isinstance(env, VecEnvWrapper):
                     env.num_envs, env = game.num_envs, env.venv
 

@@ -9,7 +9,7 @@ from typing import Any
 import gymnasium as gym
 
 from unity_gym_ppo._arguments import check_choice, describe_choices
-from unity_gym_ppo.algorithms.catalog import open_model
+from unity_gym_ppo.algorithms.opening import open_model
 from unity_gym_ppo.envs.vec_env import UnityVecEnv
 from unity_gym_ppo.export.onnx_policy import OnnxPolicy
 

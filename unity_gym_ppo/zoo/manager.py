@@ -11,14 +11,15 @@ from stable_baselines3.common.callbacks import EvalCallback
 from stable_baselines3.common.utils import ConstantSchedule
 from stable_baselines3.common.vec_env import VecEnv
 
-from unity_gym_ppo.algorithms import catalog
+from unity_gym_ppo._logging import log
+from unity_gym_ppo.config.registry import TRAINER_TYPES, model_class
 from unity_gym_ppo.envs.registration import is_unity_id
-from unity_gym_ppo.envs.spaces import sensor_spaces
 from unity_gym_ppo.envs.vec_env import UnityVecEnv
+from unity_gym_ppo.players.spaces import sensor_spaces
 from unity_gym_ppo.zoo.games import game_arguments, open_game, refuse_unfit_keys
 from unity_gym_ppo.zoo.monitor import EpisodeLog
 
-ALGORITHMS: dict[str, type[BaseAlgorithm]] = {f"unity_{name}": one for name, one in catalog.ALGORITHMS.items()}
+ALGORITHMS: dict[str, type[BaseAlgorithm]] = {f"unity_{name}": model_class(name) for name in TRAINER_TYPES}
 _FOR_DICTS = {"MlpPolicy": "MultiInputPolicy", "MlpLstmPolicy": "MultiInputLstmPolicy"}
 
 
@@ -92,7 +93,7 @@ class UnityExperimentManager(ExperimentManager):
                 if self.optimize_hyperparameters:
                     raise ValueError("-optimize needs a build: each trial opens two envs, and the Editor serves one.")
                 if self.eval_freq > 0:
-                    print("The Editor serves one env at a time, so there is no evaluation.")
+                    log.info("The Editor serves one env at a time, so there is no evaluation.")
                     self.eval_freq = -1
             # Zoo divides its frequencies by n_envs here, so the training env starts now to tell its rows.
             self._first_game = open_game(arguments)

@@ -41,7 +41,9 @@ class _Playback(VecEnvWrapper):
     def render(self, mode: str | None = None) -> np.ndarray | None:
         if mode != "human":
             return self.venv.render(mode)
-        if (picture := self._game._pool.players[0].render()) is not None:  # A real player has a window of its own.
+        if (
+            picture := self._game.player_pool.players[0].render()
+        ) is not None:  # A real player has a window of its own.
             self._show(picture)
         return None
 

@@ -1,0 +1,241 @@
+"""The base of every algorithm, and the ways into and out of a model: YAML, recordings, checkpoints, zips and ONNX."""
+
+import os
+import warnings
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+import torch
+from mlagents_envs.base_env import BehaviorSpec
+from stable_baselines3.common.type_aliases import GymEnv
+from stable_baselines3.common.utils import check_for_correct_spaces, get_system_info
+
+from unity_gym_ppo._arguments import check_choice
+from unity_gym_ppo._logging import log
+from unity_gym_ppo.algorithms.building import ConfiguredAlgorithm
+from unity_gym_ppo.checkpoints import mlagents_import
+from unity_gym_ppo.checkpoints.archive import Location
+from unity_gym_ppo.checkpoints.encoding import is_plain
+from unity_gym_ppo.checkpoints.mlagents import Checkpoint
+from unity_gym_ppo.checkpoints.mlagents_weights import copy_weights
+from unity_gym_ppo.checkpoints.model_file import STATE_KEYS, ModelFile, write_model
+from unity_gym_ppo.checkpoints.transfer import take_progress, take_weights
+from unity_gym_ppo.config.run_config import load_config
+from unity_gym_ppo.demos.demonstrations import Demonstrations
+from unity_gym_ppo.demos.loading import recorded_spec
+from unity_gym_ppo.envs.behavior_env import unity_env_in
+from unity_gym_ppo.export.exporter import export_onnx
+from unity_gym_ppo.networks.policy import UnityPolicy
+from unity_gym_ppo.players.behaviors import without_team
+from unity_gym_ppo.players.spaces import action_space_of, annotate, observation_space_of
+from unity_gym_ppo.rewards.demo_buffer import DemoLoader
+from unity_gym_ppo.training.pretrain import pretrain
+from unity_gym_ppo.training.schedules import SampledSchedule, with_implied
+
+SelfModel = TypeVar("SelfModel", bound="UnityAlgorithm")
+# These name keys of the zip, so renaming one takes a new format version.
+_ESSENTIAL = ("observation_space", "action_space", "policy_class", "policy_kwargs")
+_SB3_SETTINGS = ("seed", "verbose", "tensorboard_log", "_stats_window_size")
+
+
+class UnityAlgorithm(ConfiguredAlgorithm):
+    """A subclass sets ``trainer_type``, ``_settings_class`` and ``_trainer_class``."""
+
+    @classmethod
+    def from_config(
+        cls: type[SelfModel], path: str | os.PathLike[str], env: GymEnv | str, **overrides: Any
+    ) -> SelfModel:
+        """Build a model from the settings that an ML-Agents YAML file has for the env's behavior.
+
+        Args:
+            path: The file. Only ``behaviors`` and ``default_settings`` concern a model.
+            env: As for the constructor.
+            overrides: Constructor arguments, which win over the file. ``policy_kwargs`` are merged with its own.
+        """
+        unity = unity_env_in(env)
+        behavior = load_config(path).behavior(without_team(unity.behavior) if unity else None)
+        if behavior.trainer_type != cls.trainer_type:
+            raise ValueError(
+                f"{path} has trainer_type: {behavior.trainer_type}, so call "
+                f"Unity{behavior.trainer_type.upper()}.from_config."
+            )
+        arguments = {"policy": UnityPolicy, "env": env, **behavior.arguments()}
+        arguments["policy_kwargs"].update(overrides.pop("policy_kwargs", None) or {})
+        return cls(**arguments | with_implied(overrides, cls._settings_class.model_fields))
+
+    @classmethod
+    def from_mlagents(
+        cls: type[SelfModel], checkpoint: str | os.PathLike[str], env: GymEnv | None = None, **settings: Any
+    ) -> SelfModel:
+        """Read a ``.pt`` of mlagents-learn, to predict, export or train on. Only tensors are read from it.
+
+        Args:
+            checkpoint: The file. It gives the architecture, the weights, the normalizer and the step count.
+            env: An env with its sensors and actions. Without one, they are read from the ``.onnx`` beside it.
+            settings: Constructor arguments, since a checkpoint holds no hyper-parameters, nor ``sequence_length``.
+        """
+        file = Checkpoint(checkpoint)
+        settings["policy_kwargs"] = {**file.network_settings(), **(settings.get("policy_kwargs") or {})}
+        model: UnityAlgorithm = cls(settings.pop("policy", UnityPolicy), env, _init_setup_model=False, **settings)
+        with mlagents_import.fitting(file, None if env is None else model.observation_space) as spec:
+            model._build({} if spec is None else _spaces_of(spec))
+            streams = model._copy_checkpoint(file)
+        mlagents_import.take_progress(model.training_state, file, streams, cls.trainer_type)
+        model._fit_sensors_to_env()
+        return model  # type: ignore[return-value]
+
+    @classmethod
+    def from_demo(cls: type[SelfModel], demo: str | os.PathLike[str] | Demonstrations, **settings: Any) -> SelfModel:
+        """Build an untrained model with a recording's sensors and actions, to `pretrain` with no game running.
+
+        Args:
+            demo: A path, or what `load_demo` returned.
+            settings: Constructor arguments.
+        """
+        spaces = _spaces_of(recorded_spec(demo))
+        model: UnityAlgorithm = cls(settings.pop("policy", UnityPolicy), None, _init_setup_model=False, **settings)
+        model._build(spaces)
+        return model  # type: ignore[return-value]
+
+    def pretrain(
+        self: SelfModel,
+        demo: str | os.PathLike[str] | Demonstrations,
+        n_epochs: int = 50,
+        *,
+        batch_size: int = 64,
+        learning_rate: float = 1e-3,
+    ) -> SelfModel:
+        """Teach the actor to do what a recording does. The env, if there is one, is not stepped.
+
+        Args:
+            demo: A path, or what `load_demo` returned.
+            n_epochs: The passes over it.
+            batch_size: The transitions in a minibatch.
+            learning_rate: For an Adam of this call's own. It falls linearly over the epochs.
+        """
+        state, loader = self.training_state, DemoLoader()
+        with loader.reopening(self.env, self.observation_space, self.action_space, state.float_orders):
+            summary = pretrain(state, demo, loader, n_epochs, batch_size, learning_rate)
+        self._forget_open_episodes()  # What is in the buffer came from another policy.
+        if self.verbose:
+            log.info(summary)
+        return self
+
+    def export_onnx(self, path: str | os.PathLike[str]) -> Path:
+        """Write the actor as a model that Unity runs. Returns the file's path."""
+        return export_onnx(self, path)
+
+    def save(self, path: Location, exclude: Iterable[str] | None = None, include: Iterable[str] | None = None) -> None:
+        """Write a zip with all that training needs to go on. A failure leaves an earlier file as it was."""
+        include, parameters, settings = list(include or ()), self.get_parameters(), self._setting_names()
+        exclude = {*(exclude or ()), *self._excluded_save_params()} - {*include}
+        # What a subclass has added is saved too, as far as that needs no pickle.
+        foreign = sorted(vars(self).keys() - self._own_attributes - exclude - {*_ESSENTIAL})
+        added = [name for name in foreign if is_plain(getattr(self, name))]
+        if dropped := [name for name in foreign if name not in added and name not in parameters]:
+            warnings.warn(
+                f"The attributes {dropped} are not saved, since they are not plain data. Name modules and optimizers "
+                "in _get_torch_save_params, and what needs no saving in _excluded_save_params.",
+                stacklevel=2,
+            )
+        for name in include:
+            if not is_plain(getattr(self, name, NotImplemented)):
+                raise ValueError(
+                    f"Cannot include {name!r}: only attributes made of numbers, text, arrays, lists and dicts "
+                    "are saved."
+                )
+        names = [*_ESSENTIAL, *(name for name in (*settings, *added, *include) if name not in exclude)]
+        values = {name: getattr(self, name) for name in names}
+        if "reward_signals" in values:  # Loading builds the value heads in this order.
+            values["reward_signals"] = {name: self.reward_signals[name] for name in self._trainer.stream_settings()}
+        values.update({name: SampledSchedule.of(values[name]) for name in settings if callable(values.get(name))})
+        write_model(path, self.trainer_type, values, self.training_state, parameters, exclude)
+
+    @classmethod
+    def load(
+        cls: type[SelfModel],
+        path: Location,
+        env: GymEnv | None = None,
+        device: torch.device | str = "auto",
+        custom_objects: dict[str, Any] | None = None,
+        print_system_info: bool = False,
+        force_reset: bool = True,
+        **kwargs: Any,
+    ) -> SelfModel:
+        """Read a zip from `save`, running no code from it.
+
+        Args:
+            path: The file, with or without ``.zip``.
+            env: An env with the same spaces and any number of rows. Not needed for ``predict``.
+            device: As for the constructor.
+            custom_objects: By name, your classes that are not imported from the same module as when saving, or
+                replacements for saved settings.
+            print_system_info: Print this system's versions.
+            force_reset: Unused: open episodes are not saved, so training always starts from a reset.
+            kwargs: Settings to change.
+        """
+        if print_system_info:
+            get_system_info()
+        file, custom_objects = path if isinstance(path, ModelFile) else ModelFile(path), custom_objects or {}
+        if (saved_by := file.algorithm.upper()) != cls.trainer_type.upper():
+            raise ValueError(f"{file.location} was trained with {saved_by}, so call Unity{saved_by}.load.")
+        for name in kwargs:
+            check_choice("setting", name, dict.fromkeys([*cls._setting_names(), *file.keys]))
+        # As in SB3, a custom object that is named like an attribute replaces it.
+        changes = {name: value for name, value in custom_objects.items() if name in file.keys} | kwargs
+        changes = with_implied(changes, cls._setting_names())
+        stored = file.attributes(custom_objects, leave_out=changes)
+        values = stored | changes
+
+        model: UnityAlgorithm = cls(policy=values["policy_class"], env=env, device=device, _init_setup_model=False)
+        if model.env is not None:
+            check_for_correct_spaces(model.env, values["observation_space"], values["action_space"])
+            values["n_envs"] = model.n_envs
+        model._assign({name: value for name, value in stored.items() if name not in STATE_KEYS})
+        model._build({name: value for name, value in changes.items() if name not in STATE_KEYS})
+        if "reward_signals" in changes and "reward_signals" in file.keys:
+            # Value heads and signals go by their names, and the new settings may have other ones.
+            others = {name: value for name, value in custom_objects.items() if name != "reward_signals"}
+            source = cls.load(file, None, "cpu", others)  # type: ignore[arg-type]
+            if fresh := take_weights(model.training_state, source.training_state):
+                warnings.warn(f"With these reward_signals, some parts start fresh: {', '.join(fresh)}.", stacklevel=2)
+            take_progress(model.training_state, source.training_state, with_generators=False)
+        else:
+            model._load_parameters(file)
+        file.restore(model.training_state, values, model._stats_window_size, with_generators="seed" not in changes)
+        model._fit_sensors_to_env()
+        return model  # type: ignore[return-value]
+
+    def take_weights_from(self, source: "UnityAlgorithm") -> list[str]:
+        """Internal: copy each layer that fits. Returns the names of those that stay fresh."""
+        fresh = take_weights(self.training_state, source.training_state)
+        self._fit_sensors_to_env()
+        return fresh
+
+    def _load_parameters(self, file: ModelFile) -> None:
+        # An optimizer may have been left out in saving, and cloning may have been turned on or off since.
+        parameters = {name: state for name, state in self.get_parameters().items() if name.endswith("optimizer")}
+        parameters.update(file.parameters)
+        if self.cloning_optimizer is None:
+            parameters.pop("cloning_optimizer", None)
+        try:
+            self.set_parameters(parameters)
+        except (RuntimeError, ValueError) as error:
+            raise ValueError(
+                f"The weights in {file.location} do not fit the network that its settings build: {error}"
+            ) from None
+
+    def _copy_checkpoint(self, checkpoint: Checkpoint) -> list[str]:
+        """Returns the streams whose critics it had."""
+        copy_weights(checkpoint, self.policy)
+        return checkpoint.streams if checkpoint.critic else []
+
+    @classmethod
+    def _setting_names(cls) -> list[str]:
+        return [*cls._settings_class.model_fields, *_SB3_SETTINGS]
+
+
+def _spaces_of(spec: BehaviorSpec) -> Mapping[str, Any]:
+    observation_space = annotate(observation_space_of(spec), spec, transformed=False)
+    return {"observation_space": observation_space, "action_space": action_space_of(spec.action_spec)}

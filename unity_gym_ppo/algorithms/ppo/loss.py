@@ -1,0 +1,50 @@
+"""PPO's loss, in ML-Agents' form. Where clipping wins, a term is a constant and has no gradient."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from unity_gym_ppo.algorithms.ppo.rollout import Minibatch
+from unity_gym_ppo.networks.policy import UnityPolicy
+
+
+def ppo_loss(
+    policy: UnityPolicy, batch: Minibatch, coefficients: Mapping[str, Any]
+) -> tuple[Tensor, dict[str, Tensor]]:
+    """Returns the loss, and its terms. ``coefficients`` are the scheduled settings and ``vf_coef``."""
+    distribution, values = policy.run_actor_and_critic(batch.observations, batch.sequences)
+    log_ratios = distribution.log_prob_parts(batch.actions) - batch.old_log_probs
+    policy_loss = clipped_policy_loss(log_ratios, batch.advantages, coefficients["clip_range"])
+    value_loss = clipped_value_loss(values, batch.old_values, batch.returns, coefficients.get("clip_range_vf"))
+    entropy = distribution.entropy().mean()
+    loss = policy_loss.add(value_loss, alpha=coefficients["vf_coef"]).sub(entropy, alpha=coefficients["ent_coef"])
+    terms = {"policy_gradient_loss": policy_loss, "value_loss": value_loss, "entropy": entropy}
+    return loss, {**terms, "log_ratios": log_ratios}
+
+
+def clipped_policy_loss(log_ratios: Tensor, advantages: Tensor, clip_range: float) -> Tensor:
+    """Each action column has its own clipped ratio: ``log_ratios`` is [B, A], ``advantages`` [B]."""
+    ratios, costs = log_ratios.exp(), advantages[:, None].neg()
+    plain, clipped = ratios * costs, ratios.detach().clamp(1 - clip_range, 1 + clip_range) * costs
+    return torch.where(clipped > plain, clipped, plain).mean()
+
+
+def clipped_value_loss(values: Tensor, old_values: Tensor, returns: Tensor, clip_range: float | None) -> Tensor:
+    """The worse of the plain and the clipped squared error, averaged over [B, streams]."""
+    if clip_range is not None:
+        plain = values.detach()
+        clipped = plain.clamp(old_values - clip_range, old_values + clip_range)
+        values = torch.where((clipped - returns).abs() > (plain - returns).abs(), clipped, values)
+    return torch.nn.functional.mse_loss(values, returns)
+
+
+def approximate_kl(log_ratios: Tensor) -> float:
+    """SB3's estimate of the divergence between the old and the new policy, for the whole action."""
+    joint = log_ratios.sum(dim=1)
+    return (joint.expm1() - joint).mean().item()
+
+
+def clip_fraction(log_ratios: Tensor, clip_range: float) -> float:
+    return (log_ratios.expm1().abs() > clip_range).float().mean().item()

@@ -1,0 +1,198 @@
+"""Finished experience, made ready for an update."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from unity_gym_ppo.algorithms.ppo.critic_memory import unroll_critic
+from unity_gym_ppo.algorithms.ppo.gae import estimate_advantages
+from unity_gym_ppo.config.settings import StreamSettings
+from unity_gym_ppo.networks.layers import to_device
+from unity_gym_ppo.networks.memory import Sequences
+from unity_gym_ppo.networks.policy import UnityPolicy
+from unity_gym_ppo.networks.sequences import cut_into_sequences, shuffled_batches, spans
+from unity_gym_ppo.rewards.reward_streams import RewardStreams
+from unity_gym_ppo.rewards.signal import Transitions, transitions_of
+from unity_gym_ppo.training.devices import release_freed_memory
+from unity_gym_ppo.training.distributed import Ranks
+from unity_gym_ppo.training.experience import Experience
+
+# What one pass without gradients may take, which bounds its memory.
+_ROWS_PER_PASS, _VALUES_PER_PASS = 1024, 2**21
+_VALUES_PER_RELEASE = 2**24
+_ALONE = Ranks()
+
+
+@dataclass
+class Minibatch:
+    """B real transitions, never padding. A is the continuous actions plus branches, S the number of reward streams."""
+
+    observations: dict[str, Tensor]  # As stored: images may be uint8.
+    actions: Tensor  # [B, A], unscaled
+    old_log_probs: Tensor  # [B, A]
+    advantages: Tensor  # [B], averaged over streams
+    old_values: Tensor  # [B, S]
+    returns: Tensor  # [B, S]
+    sequences: Sequences | None = None  # With memory.
+    rows: Any = None  # [B], of the experience
+
+
+class Rollout:
+    """Computes rewards, values and advantages for all finished segments at once.
+
+    Attributes:
+        rows: [N] rows of the experience, segment after segment.
+        stored: The experience's observations, which ``rows`` index.
+        rewards: [N, S], scaled by strength.
+        values: [N, S].
+        returns: [N, S].
+        advantages: [N], averaged over streams.
+    """
+
+    def __init__(
+        self,
+        experience: Experience,
+        policy: UnityPolicy,
+        streams: Mapping[str, StreamSettings],
+        signals: RewardStreams,
+        gae_lambda: float,
+        ranks: Ranks = _ALONE,
+    ) -> None:
+        self._ranks = ranks
+        self._policy, self._device, self._columns = policy, policy.device, dict(experience.columns)
+        self.stored = dict(experience.observations)
+        self._info_keys, self._size = experience.info_keys, experience.size
+        self._moved: dict[str, Tensor] = {}
+        self.rows, segment_lengths = experience.finished_segments()
+        # Without memory, each row is a sequence of its own.
+        self._sequence_length = experience.sequence_length
+        self._lengths = cut_into_sequences(segment_lengths, self._sequence_length)
+        if not len(self.rows):  # Other ranks have all the experience, and this one must still take part.
+            self.rewards = self.values = self.returns = np.empty((0, len(streams)), np.float32)
+            self.advantages, self._rows_per_pass = np.empty(0, np.float32), 1
+            self._compute_rewards(streams, signals)
+            return
+        self._observations = {
+            key: self._tensor(column[: experience.size]) for key, column in experience.observations.items()
+        }
+        row_size = sum(column[0].numel() for column in self._observations.values())
+        self._image_size = sum(column[0].numel() for column in self._observations.values() if column.ndim == 4)
+        if self._image_size * len(self.rows) < _VALUES_PER_RELEASE:
+            self._image_size = 0  # So few images leave little behind, and getting the pages back would cost more.
+        self._values_since_release = _VALUES_PER_RELEASE  # So that every update with many releases at least once.
+        self._rows_per_pass = max(1, min(_ROWS_PER_PASS, _VALUES_PER_PASS // row_size))
+
+        last_rows = self.rows[np.cumsum(segment_lengths) - 1]
+        with torch.no_grad():
+            self.rewards = self._compute_rewards(streams, signals)
+            self.values, next_values = self._compute_values(self._columns["next_row"][last_rows])
+        stops_at_endings = np.array([not stream.bootstrap_endings for stream in streams.values()])
+        next_values[self._columns["terminated"][last_rows, None] & stops_at_endings] = 0
+        gammas = np.array([stream.gamma for stream in streams.values()])
+        advantages = estimate_advantages(self.rewards, self.values, next_values, segment_lengths, gammas, gae_lambda)
+        self.returns, self.advantages = advantages + self.values, advantages.mean(axis=1)
+
+    def minibatches(
+        self, batch_size: int, n_epochs: int, standardize: bool, rng: np.random.Generator
+    ) -> Iterator[Minibatch | None]:
+        """Shuffle the sequences anew for each epoch.
+
+        As in ML-Agents, a short sequence takes up a whole one's room in ``batch_size``, and a last, partial minibatch
+        is left out, unless it is the only one. With several ranks, all their sequences are shuffled as one, and each
+        rank gets its own part of each minibatch, or None.
+        """
+        ranks, advantages = self._ranks, self.advantages
+        exact = advantages.astype(np.float64)
+        sums = np.array(ranks.gather([len(self._lengths), len(exact), exact.sum(), np.square(exact).sum()]))
+        first, (count, n_rows, total, squares) = int(sums[: ranks.rank, 0].sum()), sums.sum(axis=0).tolist()
+        if standardize:
+            mean, spread = total / n_rows, max(squares / n_rows - (total / n_rows) ** 2, 0) ** 0.5
+            advantages = ((exact - mean) / (spread + 1e-10)).astype(np.float32)
+        leaders_rng = ranks.share(rng)
+        rng = rng if ranks.is_leader else leaders_rng
+        acted = [self._columns[name][self.rows] for name in ("actions", "log_probs")]
+        tensors = [self._tensor(column) for column in (self.rows, *acted, advantages, self.values, self.returns)]
+        starts = np.cumsum(self._lengths) - self._lengths
+        for _ in range(n_epochs):
+            everyones = shuffled_batches(int(count), batch_size // self._sequence_length, rng) - first
+            is_own = (everyones >= 0) & (everyones < len(self._lengths))
+            own = everyones[is_own]
+            chosen = np.split(own, is_own.sum(axis=1).cumsum()[:-1])
+            places = spans(starts[own], self._lengths[own])
+            order = self._tensor(places)
+            sizes = np.bincount(is_own.nonzero()[0], self._lengths[own], len(chosen)).astype(int).tolist()
+            first_rows = self._tensor(self.rows[starts[own]]).split(list(map(len, chosen)))
+            shuffled = (tensor[order].split(sizes) for tensor in tensors)
+            for picked, firsts, rows, *rest in zip(chosen, first_rows, *shuffled, strict=True):
+                if not len(picked):
+                    yield None
+                    continue
+                batch = Minibatch(self._gather(rows), *rest)
+                batch.rows = rows
+                if self._policy.memory_size:
+                    actor, critic = (self._column(name, firsts) for name in ("actor_state", "critic_state"))
+                    batch.sequences = Sequences(torch.from_numpy(self._lengths[picked]), actor, critic)
+                yield batch
+
+    def _tensor(self, array: np.ndarray) -> Tensor:
+        return to_device(array, self._device)
+
+    def _column(self, name: str, rows: Tensor) -> Tensor:
+        """A column moves to the device once, when it is first needed."""
+        if name not in self._moved:
+            self._moved[name] = self._tensor(self._columns[name][: self._size])
+        return self._moved[name].index_select(0, rows)
+
+    @cached_property
+    def _env_actions(self) -> tuple[Tensor, Tensor]:
+        actions = self._policy.to_env_actions(self._columns["actions"][: self._size])
+        return self._tensor(actions.continuous), self._tensor(actions.discrete)
+
+    def _gather(self, rows: Tensor) -> dict[str, Tensor]:
+        self._values_since_release += len(rows) * self._image_size
+        if self._values_since_release > _VALUES_PER_RELEASE:
+            release_freed_memory()
+            self._values_since_release = 0
+        return {key: column.index_select(0, rows) for key, column in self._observations.items()}
+
+    def _compute_values(self, bootstrap_rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        policy = self._policy
+        body, memory = policy.critic_parts
+
+        def encode(rows: np.ndarray) -> Tensor:
+            return torch.cat(
+                [body(policy.inputs(self._gather(part))) for part in self._tensor(rows).split(self._rows_per_pass)]
+            )
+
+        features, following = encode(self.rows), encode(bootstrap_rows)
+        if memory is not None:
+            links, states = self._columns["next_row"], self._columns["critic_state"]
+            features = unroll_critic(memory, features, self.rows, self._lengths, links, states, self._tensor)
+            following, _ = memory(following, self._tensor(states[bootstrap_rows]))
+        return policy.value_head(features).cpu().numpy(), policy.value_head(following).cpu().numpy()
+
+    def _compute_rewards(self, streams: Mapping[str, StreamSettings], signals: RewardStreams) -> np.ndarray:
+        rewards = np.empty((len(self.rows), len(streams)), np.float32)
+        parts = [slice(start, start + self._rows_per_pass) for start in range(0, len(self.rows), self._rows_per_pass)]
+        rows = self._tensor(self.rows)
+        signals.signals.eval()
+        if watching := signals.with_statistics:
+            with self._ranks.merging_statistics(watching):
+                for transitions in (self.transitions(rows[part]) for part in parts):
+                    for signal in watching:
+                        signal.update_statistics(transitions)
+        for part in parts:
+            rewards[part] = signals.compute(streams, self.transitions(rows[part])).cpu().numpy()
+        return rewards
+
+    def transitions(self, rows: Tensor) -> Transitions:
+        def observations(following: bool) -> dict[str, Tensor]:
+            return self._gather(self._column("next_row", rows) if following else rows)
+
+        actions = [column.index_select(0, rows) for column in self._env_actions]
+        return transitions_of(self._policy, partial(self._column, rows=rows), observations, actions, self._info_keys)

@@ -1,0 +1,204 @@
+"""ML-Agents' SAC behind SB3's API."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+from stable_baselines3.common.type_aliases import GymEnv
+from torch import Tensor
+
+from unity_gym_ppo.algorithms.base import UnityAlgorithm
+from unity_gym_ppo.algorithms.sac.collector import OffPolicyCollector
+from unity_gym_ppo.algorithms.sac.critics import SoftCritics
+from unity_gym_ppo.algorithms.sac.loss import ReplayBatch, soft_losses
+from unity_gym_ppo.algorithms.sac.settings import SACSettings
+from unity_gym_ppo.algorithms.sac.trainer import SACTrainer
+from unity_gym_ppo.checkpoints.mlagents import Checkpoint
+from unity_gym_ppo.checkpoints.mlagents_weights import copy_critic
+from unity_gym_ppo.checkpoints.replay_file import read_replay, write_replay
+from unity_gym_ppo.config.settings import Schedule
+from unity_gym_ppo.networks.layers import drawing_from
+from unity_gym_ppo.networks.policy import UnityPolicy
+from unity_gym_ppo.players.fixed_policy import describe_spaces
+from unity_gym_ppo.players.spaces import ActionLayout
+from unity_gym_ppo.players.stream import Stream
+from unity_gym_ppo.training.replay import ReplayBuffer, require_size
+
+
+class UnitySAC(UnityAlgorithm):
+    """Soft actor-critic in ML-Agents' form, with masked discrete and hybrid actions, and memory.
+
+    It needs fewer steps of the game than `UnityPPO`, and more arithmetic for each. To change the loss, override
+    `compute_loss`. The arguments that are not listed are as for `UnityPPO`.
+
+    Args:
+        buffer_size: The reports that the replay buffer keeps: decisions, and the final observations of episodes.
+        learning_starts: ML-Agents' ``buffer_init_steps``: the transitions to collect before the first update.
+        batch_size: The transitions drawn for an update.
+        tau: How far the target moves towards V in each update.
+        steps_per_update: The transitions played for each update, over all agents.
+        init_entcoef: Where the entropy coefficients start.
+        reward_signal_steps_per_update: Likewise for the reward signals that learn. By default, ``steps_per_update``.
+        time_horizon: With memory, the steps after which a new sequence starts at the latest.
+        behavioral_cloning: It clones after every update, so set its ``samples_per_update``.
+        threaded: Let no player wait for another. A seed then no longer fixes the run.
+        summary_freq: Write the logs every this many steps, instead of every ``log_interval`` thousand.
+    """
+
+    trainer_type, _settings_class, _trainer_class = "sac", SACSettings, SACTrainer
+    _trainer: SACTrainer
+    buffer_size: int
+    learning_starts: int
+    tau: float
+    steps_per_update: float
+    init_entcoef: float
+    reward_signal_steps_per_update: float | None
+    #: None until the model is to learn.
+    replay_buffer: ReplayBuffer | None = None
+
+    def __init__(
+        self,
+        policy: str | type[UnityPolicy],
+        env: GymEnv | str | None,
+        learning_rate: float | Schedule = 3e-4,
+        *,
+        buffer_size: int = 50_000,
+        learning_starts: int = 0,
+        batch_size: int = 128,
+        tau: float = 0.005,
+        gamma: float = 0.99,
+        steps_per_update: float = 1,
+        init_entcoef: float = 1.0,
+        reward_signal_steps_per_update: float | None = None,
+        time_horizon: int = 64,
+        learning_rate_schedule: str = "constant",
+        max_steps: int | None = None,
+        reward_signals: Mapping[str, Mapping[str, Any]] | None = None,
+        behavioral_cloning: Mapping[str, Any] | None = None,
+        threaded: bool = False,
+        summary_freq: int | None = None,
+        stats_window_size: int = 100,
+        tensorboard_log: str | None = None,
+        policy_kwargs: dict[str, Any] | None = None,
+        verbose: int = 0,
+        seed: int | None = None,
+        device: torch.device | str = "auto",
+        _init_setup_model: bool = True,
+    ) -> None:
+        super().__init__(**{name: value for name, value in locals().items() if name not in ("self", "__class__")})
+
+    @property
+    def critics(self) -> Any:
+        """The Q networks, V's target and the entropy coefficients."""
+        return self.training_state.networks["critics"]
+
+    @critics.setter
+    def critics(self, critics: SoftCritics) -> None:
+        self.training_state.networks["critics"] = critics
+
+    def train(self, gradient_steps: int = 1) -> None:
+        """Make so many updates from the replay buffer. `learn` calls this as steps are played."""
+        if not self.start_time:  # It has not learned in this process, so it has no logger and no recordings yet.
+            self._start_counting(0, False, "UnitySAC")
+        with drawing_from(self.training_state.layer_generator):
+            self._trainer.update(self._buffer, gradient_steps)
+        self._record_update()
+
+    def compute_loss(self, batch: ReplayBatch, coefficients: Mapping[str, float]) -> tuple[Tensor, dict[str, Tensor]]:
+        """The loss of one minibatch: the sum of the actor's, V's, both Qs' and the entropy coefficients'.
+
+        Args:
+            batch: The transitions.
+            coefficients: The present ``learning_rate``.
+
+        Returns:
+            The loss, and scalars that are logged under ``train/``.
+        """
+        return soft_losses(self.policy, self.critics, batch)
+
+    _stock_loss = compute_loss
+
+    def save_replay_buffer(self, path: str | os.PathLike[str]) -> None:
+        """Write the replay buffer, which `save` leaves out. A path without a suffix gets ``.zip``."""
+        write_replay(self.replay_buffer or self._trainer.make_buffer(), _with_suffix(path), self._buffer_fits())
+
+    def load_replay_buffer(self, path: str | os.PathLike[str], truncate_last_traj: bool = True) -> None:
+        """Read what `save_replay_buffer` wrote, running no code from it. A smaller buffer takes the newest part.
+
+        Args:
+            path: The file.
+            truncate_last_traj: Unused: open episodes are always cut.
+        """
+        buffer = self._trainer.make_buffer()
+        read_replay(buffer, _with_suffix(path), self._buffer_fits())
+        self.replay_buffer = buffer
+        self._forget_open_episodes()
+
+    def take_weights_from(self, source: UnityAlgorithm) -> list[str]:
+        fresh = super().take_weights_from(source)
+        if not isinstance(source, UnitySAC):
+            self.critics.follow(self.policy, 1)
+        return fresh
+
+    def _make_collector(self, stream: Stream, stats_reader: str) -> OffPolicyCollector:
+        self._buffer.forget_agents()
+        return OffPolicyCollector(self._trainer, self._calls(), stream, self._buffer, stats_reader)
+
+    @property
+    def _buffer(self) -> ReplayBuffer:
+        if self.replay_buffer is None:
+            self.replay_buffer = self._trainer.make_buffer()
+        return self.replay_buffer
+
+    def _buffer_fits(self) -> dict[str, Any]:
+        return {
+            "spaces": describe_spaces(self),
+            "memory size": self.policy.memory_size,
+            "info keys": list(self.training_state.rewards.info_keys),
+        }
+
+    def _prepare_to_learn(self) -> None:
+        if self._trainer.ranks.size > 1:
+            raise ValueError("UnitySAC cannot be used with several ranks. Run it in one process, with n_players.")
+        if getattr(self.get_vec_normalize_env(), "training", False):
+            raise ValueError(
+                "The replay buffer would keep values that VecNormalize has scaled by statistics of their day. Use "
+                "policy_kwargs={'normalize': True}."
+            )
+        super()._prepare_to_learn()
+        require_size(self.buffer_size, 2 * self.n_envs)  # Each agent may end and decide in one exchange.
+        if self._buffer.length != self.buffer_size:
+            raise ValueError(
+                f"buffer_size cannot change from {self._buffer.length} in a live model. Save it and its replay "
+                f"buffer, and pass buffer_size to load."
+            )
+        self.signals.eval()
+
+    def _policy_arguments(self) -> dict[str, Any]:
+        needed = {"shared_critic": False, "conditional_sigma": True, "tanh_squash": True}
+        for name in needed if ActionLayout(self.action_space).spec.continuous_size else ["shared_critic"]:
+            if self.policy_kwargs.get(name, needed[name]) != needed[name]:
+                raise ValueError(f"UnitySAC needs a policy with {name}={needed[name]}. Leave it out, or use UnityPPO.")
+        return {**self.policy_kwargs, **needed}
+
+    def _make_networks(self, policy: UnityPolicy) -> dict[str, torch.nn.Module]:
+        critics = SoftCritics(policy, self.init_entcoef)
+        policy.optimizer.add_param_group(
+            {"params": [weight for weight in critics.parameters() if weight.requires_grad]}
+        )
+        return {"critics": critics}
+
+    def _copy_checkpoint(self, checkpoint: Checkpoint) -> list[str]:
+        super()._copy_checkpoint(checkpoint)
+        policy = self.policy
+        self.critics.follow(policy, 1)
+        for name, tensors in checkpoint.soft_critics.items():
+            modules = (*policy.critic_parts, policy.value_head) if name == "value" else self.critics.network(name)
+            copy_critic(checkpoint, tensors, policy, *modules)
+        return checkpoint.streams if checkpoint.soft_critics else []
+
+
+def _with_suffix(path: str | os.PathLike[str]) -> Path:
+    return Path(path) if Path(path).suffix else Path(path).with_suffix(".zip")

@@ -1,0 +1,126 @@
+"""SAC's update."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from unity_gym_ppo.algorithms.numpy_policy import is_stock_network
+from unity_gym_ppo.algorithms.numpy_sac import NumpySac
+from unity_gym_ppo.algorithms.sac.loss import ReplayBatch, soft_losses
+from unity_gym_ppo.algorithms.sac.settings import SACSettings
+from unity_gym_ppo.networks.layers import to_device
+from unity_gym_ppo.networks.memory import Sequences
+from unity_gym_ppo.players.spaces import MASK_KEY
+from unity_gym_ppo.rewards.signal import Transitions, transitions_of
+from unity_gym_ppo.training.devices import numpy_threads, torch_threads
+from unity_gym_ppo.training.finite import all_or_nothing, require_finite_gradients
+from unity_gym_ppo.training.optimizers import UpdateRule
+from unity_gym_ppo.training.replay import ReplayBuffer, require_room
+from unity_gym_ppo.training.trainer import Trainer
+
+
+class SACTrainer(Trainer[SACSettings]):
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        #: Of the networks, and of the reward signals. They outlast a call of `learn`.
+        self.updates_due = np.zeros(2)
+
+    def make_buffer(self) -> ReplayBuffer:
+        policy, size = self.state.policy, self.settings().buffer_size
+        for_policy = partial(ReplayBuffer.for_policy, policy, info_keys=self.state.rewards.info_keys)
+        require_room(size, for_policy(0).row_bytes(policy.inputs.spaces))
+        return for_policy(size)
+
+    def update(self, buffer: ReplayBuffer, gradient_steps: int = 1) -> None:
+        state, settings, coefficients = self.state, self.settings(), self.follow_schedules()
+        policy, rule = state.policy, UpdateRule(state.policy, self.ranks)
+        critics: Any = state.networks["critics"]
+        # GRADIENT
+        shortcut = None if self._custom_loss() else self.fast_actor()
+
+        def take_gradients(batch, coefficients):
+            if shortcut:
+                return shortcut.soft_gradients(batch)
+            policy.set_training_mode(True)
+            loss, terms = (self._custom_loss() or (lambda b, c: soft_losses(policy, critics, b)))(batch, coefficients)
+            policy.optimizer.zero_grad()
+            loss.backward()
+            return {name: torch.as_tensor(value).detach() for name, value in terms.items()}
+
+        with torch_threads(self.n_threads), numpy_threads(self.n_threads if shortcut else 1):
+            for _ in range(gradient_steps):
+                batch = self.draw_batch(buffer)
+                terms = take_gradients(batch, coefficients)
+                require_finite_gradients(policy.optimizer)
+                rule.step(len(batch.rewards))
+                critics.follow(policy, settings.tau)
+                state.progress.n_updates += 1
+                if settings.behavioral_cloning is not None:
+                    with all_or_nothing({"policy": policy, "cloning_optimizer": state.cloning.optimizer}):
+                        self.clone()
+                self.stats.add_update({name: float(value) for name, value in {**terms, **coefficients}.items()})
+
+    def draw_batch(self, buffer: ReplayBuffer) -> ReplayBatch:
+        state, streams, device = self.state, self.stream_settings(), self.state.policy.device
+        if not buffer.n_transitions:
+            raise ValueError("The replay buffer is empty. Call learn or load_replay_buffer first.")
+        rows, lengths = buffer.draw(self.settings().batch_size, state.rng)
+        transitions, sequences = self._transitions(buffer, rows), None
+        with torch.no_grad():
+            rewards = state.rewards.compute(streams, transitions)
+        gammas = np.array([stream.gamma for stream in streams.values()], np.float32)
+        stops = buffer.columns["terminated"][rows, None] & [not stream.bootstrap_endings for stream in streams.values()]
+        if state.policy.memory_size:
+            states = _take(buffer.columns["actor_state"], rows[lengths.cumsum() - lengths], device)
+            sequences = Sequences(torch.from_numpy(lengths), states, torch.zeros_like(states))
+        masks = {key: _take(column, rows, device) for key, column in buffer.observations.items() if key == MASK_KEY}
+        return ReplayBatch(transitions, masks, rewards, to_device(gammas * ~stops, device), sequences)
+
+    def update_signals(self, buffer: ReplayBuffer, n_updates: int) -> None:
+        rewards, batch_size = self.state.rewards, self.settings().batch_size
+        if not n_updates or rewards.optimizer is None:
+            return
+        parts = {"signals": rewards.signals, "signal_optimizer": rewards.optimizer}
+        with torch_threads(self.n_threads), all_or_nothing(parts):
+            rewards.signals.train()
+            for _ in range(n_updates):
+                self.step_signals(lambda: self._transitions(buffer, buffer.draw(batch_size, self.state.rng)[0]))
+        rewards.signals.eval()
+        self.finish_signals()
+
+    def update_signal_statistics(self, buffer: ReplayBuffer, new_rows: np.ndarray) -> None:
+        if len(new_rows) and (signals := self.state.rewards.with_statistics):
+            transitions = self._transitions(buffer, new_rows)
+            with torch.no_grad():
+                for signal in signals:
+                    signal.update_statistics(transitions)
+
+    def fast_actor(self) -> Any:
+        policy, critics = self.state.policy, self.state.networks["critics"]
+        fits = (
+            policy.device.type == "cpu"
+            and not policy.memory_size
+            and is_stock_network(policy, *map(critics.modules_of, ("q1", "q2")))
+        )
+        return NumpySac(policy, critics) if fits else None
+
+    def _transitions(self, buffer: ReplayBuffer, rows: np.ndarray) -> Transitions:
+        policy = self.state.policy
+        device = policy.device
+
+        def observations(following: bool) -> dict[str, Tensor]:
+            picked = buffer.columns["next_row"][rows] if following else rows
+            return {key: _take(buffer.observations[key], picked, device) for key in policy.inputs.shapes}
+
+        played = policy.to_env_actions(buffer.columns["actions"][rows])
+        actions = [to_device(part, device) for part in (played.continuous, played.discrete)]
+        return transitions_of(
+            policy, lambda name: _take(buffer.columns[name], rows, device), observations, actions, buffer.info_keys
+        )
+
+
+def _take(column: np.ndarray, rows: np.ndarray, device: torch.device) -> Tensor:
+    return to_device(column.take(rows, axis=0), device)

@@ -1,0 +1,88 @@
+"""A training state and a model's settings, to and from format 1 of the model zip."""
+
+from collections import deque
+from collections.abc import Collection, Mapping
+from operator import attrgetter
+from typing import Any
+
+from unity_gym_ppo.checkpoints.archive import Location, read_archive, write_archive
+from unity_gym_ppo.checkpoints.encoding import decode, encode, is_plain
+from unity_gym_ppo.training.state import NormalizerStage, TrainingState
+
+#: The key in the file -> where a `TrainingState` has that. Renaming a key takes a new format version.
+STATE_KEYS = {
+    "n_envs": "progress.n_envs",
+    "num_timesteps": "progress.num_timesteps",
+    "_total_timesteps": "progress.total_timesteps",
+    "_lifetime_steps": "progress.lifetime_steps",
+    "_n_updates": "progress.n_updates",
+    "_normalizer_stage": "progress.normalizer_stage",
+    "_float_orders": "float_orders",
+    "_trained_wrappers": "trained_wrappers",
+}
+_HISTORY_KEYS = {"ep_info_buffer": "episodes", "ep_success_buffer": "successes"}
+_ALWAYS_SAVED = ("policy", "n_envs", "_float_orders", "_trained_wrappers")
+_VARIABLES = "pytorch_variables"
+
+
+def write_model(
+    location: Location,
+    algorithm: str,
+    attributes: Mapping[str, Any],
+    state: TrainingState,
+    parameters: Mapping[str, Any],
+    exclude: Collection[str],
+) -> None:
+    """Write a model's own ``attributes``, the ``parameters`` of its modules and optimizers, and its state."""
+
+    def kept(values: Mapping[str, Any]) -> dict[str, Any]:
+        return {key: value for key, value in values.items() if key in _ALWAYS_SAVED or key not in exclude}
+
+    data = {
+        "algorithm": algorithm,
+        "attributes": {**attributes, **kept({key: attrgetter(path)(state) for key, path in STATE_KEYS.items()})},
+        "histories": {key: list(filter(is_plain, getattr(state, name) or ())) for key, name in _HISTORY_KEYS.items()},
+        "rng": state.rng.bit_generator.state,
+    }
+    variables = {"generator": state.policy.generator.get_state(), "run": state.extras}
+    write_archive(location, encode(data), {**kept(parameters), _VARIABLES: variables})
+
+
+class ModelFile:
+    """A zip that has been read.
+
+    Attributes:
+        algorithm: The ``trainer_type`` that saved it.
+        keys: The names of its attributes.
+        parameters: The state dicts of its modules and optimizers.
+        extras: What a run keeps with the model.
+    """
+
+    def __init__(self, location: Location) -> None:
+        self.location = location
+        self._data, self.parameters = read_archive(location)
+        missing = ({"policy", _VARIABLES} - self.parameters.keys()) | (
+            {"attributes", "histories", "rng"} - self._data.keys()
+        )
+        if missing:
+            raise ValueError(f"{location} is damaged: it lacks {', '.join(sorted(missing))}.")
+        self._variables = self.parameters.pop(_VARIABLES)
+        self.algorithm, self.keys = str(self._data.get("algorithm", "ppo")), list(self._data["attributes"])
+        self.extras: dict[str, Any] = self._variables.get("run", {})
+
+    def attributes(self, custom_objects: Mapping[str, Any], leave_out: Collection[str]) -> dict[str, Any]:
+        stored = self._data["attributes"].items()
+        return {key: decode(value, custom_objects) for key, value in stored if key not in leave_out}
+
+    def restore(self, state: TrainingState, values: Mapping[str, Any], window: int, with_generators: bool) -> None:
+        """All but the parameters. ``values`` are the attributes, with any that the user has replaced."""
+        for key in STATE_KEYS.keys() & values.keys():
+            owner, _, name = STATE_KEYS[key].rpartition(".")
+            setattr(getattr(state, owner) if owner else state, name, values[key])
+        state.progress.normalizer_stage = NormalizerStage(state.progress.normalizer_stage)
+        for key, name in _HISTORY_KEYS.items():
+            setattr(state, name, deque(decode(self._data["histories"][key], {}), maxlen=window))
+        state.extras = self.extras
+        if with_generators:
+            state.policy.generator.set_state(self._variables["generator"])
+            state.rng.bit_generator.state = self._data["rng"]

@@ -1,0 +1,91 @@
+"""Taking over from another training state what fits."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import nn
+
+from unity_gym_ppo.training.state import TrainingState
+
+
+def _modules(state: TrainingState) -> dict[str, nn.Module]:
+    """Those that fit or do not, each by itself. A signal goes by its stream's name, not its place."""
+    children = (child for network in (state.policy, *state.networks.values()) for child in network.named_children())
+    signals = zip(state.policy.streams, state.rewards.signals, strict=True)
+    return {**dict(children), **{f"signal {name}": signal for name, signal in signals}}
+
+
+def _layer(module: str, key: str) -> str:
+    return f"{module}.{key}".rpartition(".")[0]
+
+
+def take_weights(state: TrainingState, source: TrainingState) -> list[str]:
+    """Copy each layer whose name and shapes agree. Returns the names of those that stay fresh."""
+    sources = _modules(source)
+    fresh: list[str] = []
+    for name, module in _modules(state).items():
+        own, other = module.state_dict(), sources[name].state_dict() if name in sources else {}
+        has_stream_rows = name.endswith("_head") and name != "action_head"
+        if has_stream_rows and type(module) is type(sources.get(name)) is nn.Linear:
+            other = dict(_by_stream(name, own, other, state.policy.streams, source.policy.streams, fresh))
+        misfits = {
+            _layer(name, key)
+            for key, value in own.items()
+            if getattr(other.get(key), "shape", None) != getattr(value, "shape", ())
+        }
+        module.load_state_dict(
+            {key: value if _layer(name, key) in misfits else other[key] for key, value in own.items()}
+        )
+        fresh += [name] if own and name not in sources else sorted(misfits)
+    if state.policy.inputs.has_statistics:
+        state.progress.normalizer_stage = source.progress.normalizer_stage
+    state.float_orders = dict(source.float_orders)
+    for key in source.policy.settings.scrambled_sensors:
+        if source.policy.inputs.shapes[key] == state.policy.inputs.shapes.get(key):
+            state.policy.scramble_sensor(key)
+    return fresh
+
+
+def _by_stream(
+    head: str,
+    own: dict[str, Any],
+    other: dict[str, Any],
+    streams: Sequence[str],
+    known: Sequence[str],
+    fresh: list[str],
+) -> Iterator[tuple[str, Any]]:
+    """The source's head, which has rows for the ``known`` streams, with the rows for each of ``streams``."""
+    if own["weight"].chunk(len(streams))[0].shape == other["weight"].chunk(len(known))[0].shape:
+        fresh += [f"{head} of {name}" for name in streams if name not in known]
+        for key, rows in own.items():
+            given = dict(zip(known, other[key].to(rows.device).chunk(len(known)), strict=True))
+            yield key, torch.cat(list(map(given.get, streams, rows.chunk(len(streams)))))
+
+
+def take_progress(state: TrainingState, source: TrainingState, with_generators: bool = True) -> None:
+    """After `take_weights`: the counters, the random generators, and the optimizers' state for each copied weight."""
+    state.progress = replace(
+        source.progress, n_envs=state.progress.n_envs, normalizer_stage=state.progress.normalizer_stage
+    )
+    state.episodes, state.successes, state.extras = source.episodes, source.successes, source.extras
+    if with_generators:
+        state.rng = source.rng
+        state.policy.generator.set_state(source.policy.generator.get_state())
+    own_weights, given = (
+        {(name, key): weight for name, module in _modules(one).items() for key, weight in module.named_parameters()}
+        for one in (state, source)
+    )
+    origin = {weight: given.get(name) for name, weight in own_weights.items()}
+    for name, optimizer in state.optimizers.items():
+        if type(other := source.optimizers.get(name)) is not type(optimizer):
+            continue
+        packed = optimizer.state_dict()  # Its weights are numbered in the order of the groups.
+        for number, weight in enumerate(weight for group in optimizer.param_groups for weight in group["params"]):
+            earlier: Any = origin.get(weight)
+            if other is not None and earlier in other.state and torch.equal(earlier.cpu(), weight.cpu()):
+                packed["state"][number] = other.state[earlier]
+        optimizer.load_state_dict(packed)
+    if state.cloning.optimizer is not None and source.cloning.optimizer is not None:
+        state.cloning.optimizer.param_groups[0]["lr"] = source.cloning.optimizer.param_groups[0]["lr"]

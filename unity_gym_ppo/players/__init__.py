@@ -1,0 +1,1 @@
+"""Games as streams of reports: starting players, stepping them together, and playing given policies."""

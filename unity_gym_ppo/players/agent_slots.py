@@ -1,0 +1,119 @@
+"""A slot number for each agent that is in the middle of an episode."""
+
+import time
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from unity_gym_ppo.unity.reports import Reports, ids_of, players_of
+
+_VACANT = -1
+
+
+class SlotUpdate(NamedTuple):
+    """Where a batch of reports belongs. A slot that an ending frees may go to a decision of the same batch."""
+
+    #: int [N]: each report's slot. -1 for the ending of an agent that has no decision open.
+    slots: np.ndarray
+    #: int [K], rising: the reports that answer an open decision. The other decisions start an episode.
+    answers: np.ndarray
+    #: Monitor's summary for each ending among ``answers``, where they come first.
+    episodes: list[dict[str, Any]]
+
+
+def ending_info(reports: Reports, report: int, episode: dict[str, Any], observation: Any) -> dict[str, Any]:
+    """SB3's ``info`` for the ending in row ``report``."""
+    return {
+        "terminal_observation": observation,
+        "TimeLimit.truncated": bool(reports.interrupted[report]),
+        "episode": episode,
+        "agent_id": int(ids_of(reports.agents[report : report + 1])[0]),
+    }
+
+
+def grown(array: np.ndarray, length: int, fill: Any = 0) -> np.ndarray:
+    """``array``, padded along its first axis to at least ``length``."""
+    if len(array) >= length:
+        return array
+    return np.concatenate([array, np.full((length - len(array), *array.shape[1:]), fill, array.dtype)])
+
+
+class AgentSlots:
+    """Gives each agent a small, reusable slot number from its episode's first decision to its ending.
+
+    Whoever keeps something per agent keeps it in an array over slots, so ever-new ids cost no memory.
+    """
+
+    def __init__(self) -> None:
+        self._agents = np.empty(0, np.int64)
+        self._returns = np.empty(0, np.float64)
+        self._lengths = np.empty(0, np.int64)
+        self._by_agent = np.empty(0, np.intp)  # Sorts `_agents`.
+        # Most often the agents that asked last time ask again, and nothing else happens.
+        self._usual: SlotUpdate | None = None
+        self._usual_agents = b""
+        self._started = time.time()
+
+    @property
+    def n_slots(self) -> int:
+        return len(self._agents)
+
+    @property
+    def n_playing(self) -> int:
+        return int(np.count_nonzero(self._agents != _VACANT))
+
+    def clear(self, player: int | None = None) -> np.ndarray:
+        """Forget one player's agents, or all. Returns the slots that they may have had."""
+        slots = np.arange(self.n_slots) if player is None else np.flatnonzero(players_of(self._agents) == player)
+        self._agents[slots], self._usual = _VACANT, None
+        self._by_agent = self._agents.argsort()
+        return slots
+
+    def update(self, reports: Reports) -> SlotUpdate:
+        n_ended, earned = reports.n_ended, reports.rewards + reports.group_rewards
+        if not n_ended and self._usual is not None and reports.agents.tobytes() == self._usual_agents:
+            self._returns[self._usual.slots] += earned
+            self._lengths[self._usual.slots] += 1
+            return self._usual
+        slots = self.find(reports.agents)
+        ending = slots[:n_ended][slots[:n_ended] != _VACANT]
+        if len(ending):
+            self._agents[ending] = _VACANT
+            # An agent that ends and decides in one batch has begun another episode.
+            deciding = slots[n_ended:]
+            deciding[self._agents[deciding] == _VACANT] = _VACANT
+        answers = np.flatnonzero(slots != _VACANT)
+        # A first decision's reward was earned by no action, so it counts nowhere.
+        self._returns[slots[answers]] += earned[answers]
+        self._lengths[slots[answers]] += 1
+        episodes = self._summarize(ending)
+        if len(ending) or len(answers) < len(slots):
+            self._assign(reports.agents[n_ended:], slots[n_ended:])
+        self._usual_agents = reports.agents[n_ended:].tobytes()
+        self._usual = SlotUpdate(slots[n_ended:], np.arange(reports.n_deciding), [])
+        return SlotUpdate(slots, answers, episodes)
+
+    def find(self, agents: np.ndarray) -> np.ndarray:
+        if not self.n_slots:
+            return np.full(len(agents), _VACANT)
+        slots = self._by_agent.take(self._agents.searchsorted(agents, sorter=self._by_agent), mode="clip")
+        slots[self._agents[slots] != agents] = _VACANT
+        return slots
+
+    def _summarize(self, slots: np.ndarray) -> list[dict[str, Any]]:
+        if not len(slots):
+            return []
+        elapsed = round(time.time() - self._started, 6)
+        totals = zip(self._returns[slots].round(6).tolist(), self._lengths[slots].tolist(), strict=True)
+        return [{"r": total, "l": length, "t": elapsed} for total, length in totals]
+
+    def _assign(self, agents: np.ndarray, slots: np.ndarray) -> None:
+        """Fill in the vacant entries of ``slots``."""
+        newcomers = np.flatnonzero(slots == _VACANT)
+        needed = self.n_playing + len(newcomers)
+        self._agents = grown(self._agents, needed, _VACANT)
+        self._returns, self._lengths = grown(self._returns, needed), grown(self._lengths, needed)
+        slots[newcomers] = free = np.flatnonzero(self._agents == _VACANT)[: len(newcomers)]
+        self._agents[free] = agents[newcomers]
+        self._returns[free] = self._lengths[free] = 0
+        self._by_agent = self._agents.argsort()

@@ -1,0 +1,136 @@
+"""What a run's hooks see of it, and when they are called."""
+
+from collections import deque
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import Flag, auto
+from typing import Any
+
+import numpy as np
+from stable_baselines3.common.callbacks import BaseCallback
+
+from unity_gym_ppo.algorithms.base import UnityAlgorithm
+from unity_gym_ppo.config.mlagents_schema import Behavior
+from unity_gym_ppo.training.collector import Collector
+from unity_gym_ppo.unity.reports import Reports
+
+_LEAST_EPISODES = 20  # A model is judged on at least this many.
+
+
+class EpisodeReturns:
+    """One behavior's, as far as they are needed for summaries and to judge its model."""
+
+    def __init__(self) -> None:
+        self.since_summary: list[float] = []
+        self._recent: deque[float] = deque(maxlen=_LEAST_EPISODES)
+        self._n_in_lesson = 0  # Of `since_summary`.
+        self._n_to_skip = 0
+
+    @property
+    def mean(self) -> float | None:
+        """In this lesson: since the latest summary, or over the latest episodes if that is more of them."""
+        returns = self.since_summary[-self._n_in_lesson :] if self._n_in_lesson > len(self._recent) else self._recent
+        return float(np.mean(returns)) if returns else None
+
+    @property
+    def are_enough(self) -> bool:
+        return len(self._recent) == _LEAST_EPISODES
+
+    def add(self, returns: list[float]) -> None:
+        self.since_summary += returns
+        own, self._n_to_skip = returns[self._n_to_skip :], max(self._n_to_skip - len(returns), 0)
+        self._recent.extend(own)
+        self._n_in_lesson += len(own)
+
+    def end_summary(self) -> None:
+        self.since_summary, self._n_in_lesson = [], 0
+
+    def start_lesson(self, n_open_episodes: int) -> None:
+        """The episodes that are open now began under the earlier lesson."""
+        self._recent.clear()
+        self._n_in_lesson, self._n_to_skip = 0, n_open_episodes
+
+
+@dataclass
+class BehaviorRun:
+    """One behavior that a run trains."""
+
+    name: str
+    settings: Behavior
+    model: UnityAlgorithm
+    returns: EpisodeReturns = field(default_factory=EpisodeReturns)
+    collector: Collector = field(init=False)  # From after the hooks' `on_behavior`.
+
+    @property
+    def step(self) -> int:
+        return self.model.num_timesteps
+
+    @property
+    def extras(self) -> dict[str, Any]:
+        """What hooks keep in the model's zip, so that one rename saves it together with the weights."""
+        return self.model.training_state.extras
+
+    @property
+    def elo(self) -> float | None:
+        return self.extras["self_play"]["elo"] if self.settings.self_play else None
+
+    @property
+    def summary_is_due(self) -> bool:
+        return self.model.training_state.progress.has_just_passed(self.settings.summary_freq)
+
+
+class Request(Flag):
+    NONE = 0
+    RESET = auto()  # Of the game. Open episodes are cut.
+    SAVE = auto()  # Each behavior's latest checkpoint, and the status.
+
+
+class RunHook:
+    """The controller calls its hooks in a fixed order, and `on_stop` in the reverse of that."""
+
+    def on_start(self) -> None:
+        """The game has answered, and its first behaviors have models. Until now, no file has been changed."""
+
+    def on_behavior(self, behavior: BehaviorRun) -> None:
+        """It has appeared, and is about to train."""
+
+    def on_step(self, behavior: BehaviorRun, returns: list[float]) -> None:
+        """It has counted a step, in which episodes with these returns ended. The exchange is not over yet."""
+
+    def on_update(self, behavior: BehaviorRun, is_over: bool) -> None:
+        """Before and after an update."""
+
+    def after_exchange(self, exchange: Mapping[str, Reports], lost_players: Sequence[int]) -> Request:
+        """The reports are by role."""
+        return Request.NONE
+
+    def before_exchange(self, request: Request) -> None:
+        """With what all hooks together have asked for."""
+
+    def on_stop(self) -> None:
+        """Write what a stop leaves behind. The run may go on, if it is only the Editor that has stopped."""
+
+
+class HookCallback(BaseCallback):
+    """Calls the hooks from one behavior's model, and stops that at its ``max_steps``."""
+
+    def __init__(self, behavior: BehaviorRun, hooks: Sequence[RunHook]) -> None:
+        super().__init__()
+        self._behavior, self._hooks = behavior, hooks
+
+    def _on_step(self) -> bool:
+        behavior, infos = self._behavior, self.locals["infos"] if self.locals["dones"].any() else ()
+        behavior.returns.add(returns := [info["episode"]["r"] for info in infos if "episode" in info])
+        for hook in self._hooks:
+            hook.on_step(behavior, returns)
+        if behavior.summary_is_due:
+            behavior.returns.end_summary()
+        return behavior.step < behavior.settings.max_steps
+
+    def _on_rollout_end(self) -> None:
+        for hook in self._hooks:
+            hook.on_update(self._behavior, is_over=False)
+
+    def _on_rollout_start(self) -> None:
+        for hook in self._hooks:
+            hook.on_update(self._behavior, is_over=True)

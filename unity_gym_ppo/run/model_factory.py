@@ -1,0 +1,222 @@
+"""Building a behavior's model, and what it starts from: nothing, another model's weights, or where it stopped."""
+
+import contextlib
+import os
+import warnings
+import zlib
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from unity_gym_ppo._files import newest_copy
+from unity_gym_ppo._logging import log
+from unity_gym_ppo.algorithms.base import UnityAlgorithm
+from unity_gym_ppo.algorithms.opening import open_model
+from unity_gym_ppo.checkpoints.mlagents import Checkpoint
+from unity_gym_ppo.checkpoints.model_file import ModelFile
+from unity_gym_ppo.checkpoints.transfer import take_progress
+from unity_gym_ppo.config.registry import model_class
+from unity_gym_ppo.config.run_config import CheckpointSettings, RunConfig
+from unity_gym_ppo.envs.behavior_env import RunEnv
+from unity_gym_ppo.players.behaviors import without_team
+from unity_gym_ppo.players.fixed_policy import describe_spaces
+from unity_gym_ppo.players.pool import PlayerPool
+from unity_gym_ppo.rewards.extrinsic import ExtrinsicSignal
+from unity_gym_ppo.run.results import ResultsFolder
+from unity_gym_ppo.training.replay import require_room_for_all
+from unity_gym_ppo.unity.reports import Reports
+
+# These may change between the parts of a run, or are not the configuration's to say.
+_FREE_SETTINGS = {"sequence_length", "goal_sensors", "entity_sensors", "scrambled_sensors", "hidden_columns"}
+
+
+class ModelFactory:
+    """Only the leader of several ranks reads any file. The others get their weights from it."""
+
+    def __init__(self, config: RunConfig, results: ResultsFolder, is_leader: bool) -> None:
+        self._config, self._results, self._is_leader = config, results, is_leader
+        self._where = where = config.checkpoint_settings if is_leader else CheckpointSettings()
+        self.resumes = where.resume or results.is_restart
+        self._earlier_run: ResultsFolder | None = None
+        if where.initialize_from:
+            self._earlier_run = ResultsFolder(where.results_dir, where.initialize_from, must_exist=True)
+            if self._earlier_run.path.resolve() == results.path.resolve():
+                raise ValueError("A run cannot be initialized from itself. Use --resume, or choose another --run-id.")
+        if where.force and not self.resumes:
+            _refuse_init_from_inside(results, config)
+        self._replay_buffers: list[Any] = []
+
+    def build(self, pool: PlayerPool, reports: Mapping[str, Reports]) -> dict[str, UnityAlgorithm]:
+        """A model for each behavior among these reports, which are by full name."""
+        models: dict[str, Any] = {}
+        for behavior in dict.fromkeys(map(without_team, reports)):
+            teams = {name: own.n_deciding for name, own in reports.items() if without_team(name) == behavior}
+            model = models[behavior] = self._new_model(pool, behavior, teams)
+            self._start(model, behavior)
+            if (buffer := getattr(model, "replay_buffer", None)) is not None:
+                self._replay_buffers.append((buffer, model.policy.inputs.spaces))
+        require_room_for_all(self._replay_buffers)
+        return models
+
+    def saved_lessons(self) -> dict[str, int]:
+        """For each parameter, the lesson that the checkpoint of the behavior which moves it on was in."""
+        lessons: dict[str, int] = {}
+        for name, parameter in self._config.environment_parameters.items() if self.resumes else ():
+            criteria = (lesson.completion_criteria for lesson in parameter.curriculum)
+            for behavior in {one.behavior for one in criteria if one}:
+                for path in self._results.checkpoints(behavior):
+                    with contextlib.suppress(ValueError, KeyError):
+                        lessons[name] = max(lessons.get(name, 0), ModelFile(path).extras["lessons"][name])
+                        break
+        return lessons
+
+    def _new_model(self, pool: PlayerPool, behavior: str, teams: Mapping[str, int]) -> UnityAlgorithm:
+        """``teams`` has the number of agents that ask, by full name."""
+        config, settings, first = self._config, self._config.behavior(behavior), next(iter(teams))
+        env = RunEnv(pool, first, max(teams[first] if settings.self_play else sum(teams.values()), 1))
+        arguments = {
+            "policy": "MultiInputPolicy",
+            **settings.arguments(),
+            "seed": (config.env_settings.seed + zlib.crc32(behavior.encode())) % 2**32,
+            "device": config.torch_settings.device or "auto",
+        }
+        if self._where.inference:  # Playing needs no recording, and only the least buffer.
+            signals = {key: entry for key, entry in arguments["reward_signals"].items() if key != "gail"}
+            arguments.update(reward_signals=signals or None, behavioral_cloning=None)
+            if "buffer_size" in arguments:
+                arguments["buffer_size"] = 8 * env.num_envs
+        return model_class(settings.trainer_type)(env=env, **arguments)
+
+    def _start(self, model: UnityAlgorithm, behavior: str) -> None:
+        settings, where = self._config.behavior(behavior), self._where
+        if where.resume or (self.resumes and self._results.checkpoints(behavior)):
+            _resume(model, behavior, self._results)
+            if settings.saves_replay_buffer and not where.inference:
+                _resume_replay(model, behavior, self._results)
+        elif self._is_leader:
+            _initialize(model, behavior, settings.init_path, self._earlier_run)
+            if where.inference and not (self._earlier_run or settings.init_path):
+                warnings.warn(
+                    f"{behavior} plays untrained. Add --resume to play what the run has learned.", stacklevel=2
+                )
+
+
+def _resume(model: UnityAlgorithm, behavior: str, results: ResultsFolder) -> None:
+    """Go on from the latest checkpoint that can be read. The model has the present configuration's settings."""
+    if (found := _first_readable(results.checkpoints(behavior), model)) is None:
+        warnings.warn(f"{results.path} has no checkpoint of {behavior}, which starts from nothing.", stacklevel=2)
+        return
+    path, source = found
+    if differences := list(_network_differences(source, model)):
+        raise ValueError(
+            f"Cannot resume from {path}, since the network has changed: {'; '.join(differences)}. Change it back, or "
+            "start a new run with --initialize-from, which loads what fits."
+        )
+    fresh = model.take_weights_from(source)
+    take_progress(model.training_state, source.training_state)
+    if path.suffix == ".pt":
+        fresh += ["the optimizers", *(["the entropy coefficients"] if model.trainer_type == "sac" else [])]
+    log.info(f"Resuming {behavior} at step {model.num_timesteps} from {path}.{_listed(fresh)}")
+
+
+def _resume_replay(model: Any, behavior: str, results: ResultsFolder) -> None:
+    """A run can go on without its replay buffer, so one that is missing or damaged does not stop it."""
+    try:
+        model.load_replay_buffer(newest_copy(results.replay_buffer(behavior)))
+    except (FileNotFoundError, ValueError) as error:
+        warnings.warn(f"{behavior} goes on with an empty replay buffer. {error}", stacklevel=2)
+    else:
+        log.info(f"Its replay buffer holds {model.replay_buffer.n_transitions} transitions.")
+
+
+def _initialize(model: UnityAlgorithm, behavior: str, init_path: str | None, earlier_run: ResultsFolder | None) -> None:
+    """Load the weights that fit, from ``init_path`` or else from that run, in which a bare file name is looked for."""
+    if init_path is None and earlier_run is not None:
+        if not (candidates := earlier_run.checkpoints(behavior)):
+            warnings.warn(
+                f"{earlier_run.path} has no checkpoint of {behavior}, which starts from nothing.", stacklevel=2
+            )
+    elif init_path is not None:
+        candidates = [find_checkpoint(init_path, earlier_run.behavior_folder(behavior) if earlier_run else None)]
+    else:
+        return
+    if (found := _first_readable(candidates, model)) is not None:
+        fresh = model.take_weights_from(found[1])
+        changes = "".join(f" Changed: {difference}." for difference in _network_differences(found[1], model))
+        log.info(f"Initialized {behavior} from {found[0]}.{changes}{_listed(fresh)}")
+
+
+def _refuse_init_from_inside(results: ResultsFolder, config: RunConfig) -> None:
+    for settings in filter(None, (config.default_settings, *config.behaviors.values())):
+        if settings.init_path and Path(settings.init_path.replace("\\", "/")).resolve().is_relative_to(
+            results.path.resolve()
+        ):
+            raise ValueError(f"--force would remove the init_path {settings.init_path}. Choose another --run-id.")
+
+
+def find_checkpoint(init_path: str, folder: Path | None) -> Path:
+    path = Path(init_path if os.path.exists(init_path) else init_path.replace("\\", "/")).expanduser()
+    if folder is not None and path.parent == Path():
+        path = folder / path
+    # Where both are, this trainer has gone on from the other's checkpoint.
+    for candidate in (newest_copy(path.with_suffix(".zip")) if path.suffix == ".pt" else path, path):
+        if candidate.is_file():
+            return candidate
+    raise FileNotFoundError(f"init_path names {path}, but there is no such .pt or .zip (looked from {Path.cwd()}).")
+
+
+def _first_readable(candidates: list[Path], model: UnityAlgorithm) -> tuple[Path, UnityAlgorithm] | None:
+    errors = []
+    for path in candidates:
+        try:
+            source = _read(path, model)
+        except (ValueError, FloatingPointError) as error:
+            errors.append(error)
+            continue
+        if errors:
+            warnings.warn(f"Falling back on {path}. {errors[0]}", stacklevel=3)
+        return path, source
+    if errors:
+        raise errors[0]
+    return None
+
+
+def _read(path: Path, model: UnityAlgorithm) -> UnityAlgorithm:
+    if path.suffix != ".pt":
+        return open_model(path)
+    checkpoint = Checkpoint(path)
+    # Its own export tells its sensors, which may not be the game's any more.
+    env = None if checkpoint.exported_spec(whole_run=True) else model.env
+    # Only the value heads come from it, so any stream of the game stands in for each of its own.
+    streams = {name: {"signal_class": ExtrinsicSignal} for name in checkpoint.streams} or None
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # What starts fresh is listed afterwards.
+        return model_class(checkpoint.trainer_type).from_mlagents(
+            path, env, reward_signals=streams, device="cpu", seed=model.seed
+        )
+
+
+def _network_differences(source: UnityAlgorithm, model: UnityAlgorithm) -> Iterator[str]:
+    if source.trainer_type != model.trainer_type:
+        yield f"trainer_type was {source.trainer_type}, and is {model.trainer_type}"
+    if (before := describe_spaces(source)) != (after := describe_spaces(model)):
+        yield f"it had {before}, and the game has {after}"
+    shapes, roles = model.policy.inputs.shapes.values(), model.policy.settings
+    unused = {
+        "vis_encode_type": all(len(shape) < 3 for shape in shapes),
+        "goal_conditioning_type": not roles.goal_sensors,
+        "normalize": all(len(shape) > 1 for shape in shapes),
+    }
+    for name, value in model.policy.settings:
+        if (
+            name not in _FREE_SETTINGS
+            and not unused.get(name)
+            and (old := getattr(source.policy.settings, name)) != value
+        ):
+            yield f"{name} was {old}, and is {value}"
+    if type(source.policy) is not type(model.policy):
+        yield f"the policy was a {type(source.policy).__name__}, and is a {type(model.policy).__name__}"
+
+
+def _listed(fresh: list[str]) -> str:
+    return f" These start fresh: {', '.join(fresh)}." if fresh else ""

@@ -1,0 +1,29 @@
+"""``training_status.json``, with ML-Agents' keys."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from unity_gym_ppo import __version__
+from unity_gym_ppo.run.results import ResultsFolder, write_bytes
+
+
+class TrainingStatus:
+    """An entry for each behavior and each environment parameter, and ``metadata``. Hooks fill in their own keys."""
+
+    def __init__(self, results: ResultsFolder, resumes: bool) -> None:
+        self._path = results.status
+        self._entries: dict[str, Any] = results.read_json(results.status) if resumes else {}
+
+    def entry(self, name: str) -> dict[str, Any]:
+        return self._entries.setdefault(name, {})
+
+    def lessons(self) -> dict[str, int]:
+        entries = self._entries.items()
+        return {name: one["lesson_num"] for name, one in entries if isinstance(one, dict) and "lesson_num" in one}
+
+    def write(self, lessons: Mapping[str, int]) -> None:
+        for name, number in lessons.items():
+            self.entry(name)["lesson_num"] = number
+        self.entry("metadata").update(stats_format_version="0.3.0", unity_gym_ppo_version=__version__)
+        write_bytes(self._path, json.dumps(self._entries, indent=4).encode())

@@ -1,0 +1,125 @@
+"""What a run writes for people: console lines, TensorBoard's summaries, the reward curve, and where the time went."""
+
+import contextlib
+import io
+import json
+import time
+import warnings
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from stable_baselines3.common.logger import Logger
+
+from unity_gym_ppo import __version__
+from unity_gym_ppo._logging import log
+from unity_gym_ppo.run.hooks import BehaviorRun, RunHook
+from unity_gym_ppo.run.results import ResultsFolder, write_bytes
+from unity_gym_ppo.run.tensorboard import board_logger
+
+
+class SummaryHook(RunHook):
+    """``results`` is None on a rank that leaves the writing to the leader."""
+
+    def __init__(self, results: ResultsFolder | None, seed: int) -> None:
+        self._results, self._seed, self.timers = results, seed, Timers()
+        self._behaviors: list[BehaviorRun] = []
+        self._update_began: dict[str, float] = {}
+
+    def on_behavior(self, behavior: BehaviorRun) -> None:
+        name, step, max_steps = behavior.name, behavior.step, behavior.settings.max_steps
+        self._behaviors.append(behavior)
+        results = self._results
+        behavior.model.set_logger(board_logger(results.behavior_folder(name), step) if results else Logger(None, []))
+        if step >= max_steps:
+            log.info(f"{name} has reached its max_steps of {max_steps}. Raise that to train it further.")
+        else:
+            log.info(f"Training {name} up to step {max_steps}, with seed {self._seed}.")
+        if behavior.settings.network_settings.deterministic:
+            warnings.warn(f"{name} acts deterministically, so it explores nothing while it trains.", stacklevel=2)
+
+    def on_step(self, behavior: BehaviorRun, returns: list[float]) -> None:
+        if not behavior.summary_is_due:
+            return
+        returns, elo = behavior.returns.since_summary, behavior.elo
+        line = summary_line(behavior.name, behavior.step, self.timers.elapsed, returns)
+        log.info(line if elo is None else f"{line}  ELO {elo:.1f}")
+        if elo is not None:
+            behavior.model.logger.record("Self-play/ELO", elo)
+        if returns:
+            point = [behavior.step, float(np.mean(returns)), float(np.std(returns))]
+            behavior.extras.setdefault("curve", []).append(point)
+
+    def on_update(self, behavior: BehaviorRun, is_over: bool) -> None:
+        if not is_over:
+            self._update_began[behavior.name] = self.timers.elapsed
+        elif behavior.name in self._update_began:
+            self.timers.add("update", self._update_began.pop(behavior.name))
+
+    def on_stop(self) -> None:
+        if (results := self._results) is None:
+            return
+        for behavior in self._behaviors:
+            if curve := behavior.extras.get("curve"):
+                write_bytes(results.beside(behavior.name, "-reward.png"), draw_curve(behavior.name, curve))
+        write_bytes(results.logs / "timers.json", json.dumps(self.timers.tree(), indent=4).encode())
+
+
+def summary_line(behavior: str, step: int, seconds: float, returns: list[float]) -> str:
+    outcome = f"mean reward {np.mean(returns):.3f} +/- {np.std(returns):.3f}" if returns else "no episode ended"
+    return f"{behavior}  step {step}  {seconds:.1f} s  {outcome}"
+
+
+def draw_curve(behavior: str, points: Sequence[Sequence[float]]) -> bytes:
+    """A PNG of each summary's step, mean reward and spread."""
+    from matplotlib.figure import Figure
+
+    steps, means, spreads = zip(*points, strict=True)
+    figure, file = Figure(figsize=(7, 4), layout="constrained"), io.BytesIO()
+    axes = figure.subplots()
+    low, high = ([mean + sign * spread for mean, spread in zip(means, spreads, strict=True)] for sign in (-1, 1))
+    axes.fill_between(steps, low, high, alpha=0.2)
+    axes.plot(steps, means, marker=".")
+    axes.set(xlabel="steps", ylabel="mean reward per episode, with its spread")
+    axes.set_title(behavior, parse_math=False)
+    figure.savefig(file, format="png")
+    return file.getvalue()
+
+
+class Timers:
+    def __init__(self) -> None:
+        self._started = time.monotonic()
+        self._totals: dict[str, float] = defaultdict(float)
+        self._counts: dict[str, int] = defaultdict(int)
+
+    @property
+    def elapsed(self) -> float:
+        return time.monotonic() - self._started
+
+    def add(self, name: str, since: float) -> None:
+        self._totals[name] += self.elapsed - since
+        self._counts[name] += 1
+
+    @contextlib.contextmanager
+    def timing(self, name: str) -> Iterator[None]:
+        since = self.elapsed
+        try:
+            yield
+        finally:
+            self.add(name, since)
+
+    def tree(self) -> dict[str, Any]:
+        """In the form of ML-Agents' ``timers.json``. The root's own time is playing: the game, the wire and acting."""
+        children = {
+            name: {"total": total, "count": self._counts[name], "self": total} for name, total in self._totals.items()
+        }
+        total, metadata = self.elapsed, {"timer_format_version": "0.1.0", "unity_gym_ppo_version": __version__}
+        return {
+            "name": "root",
+            "metadata": metadata,
+            "total": total,
+            "count": 1,
+            "self": total - sum(self._totals.values()),
+            "children": children,
+        }

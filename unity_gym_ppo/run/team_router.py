@@ -1,0 +1,87 @@
+"""A pool's behaviors and teams, regrouped by who plays them."""
+
+from collections.abc import Callable, Mapping
+
+from mlagents_envs.base_env import ActionTuple
+
+from unity_gym_ppo.players.fixed_policy import FixedPolicy
+from unity_gym_ppo.players.pool import PlayerPool
+from unity_gym_ppo.players.stream import Stream
+from unity_gym_ppo.unity.builtin_channels import Stat
+from unity_gym_ppo.unity.reports import Reports
+
+
+class TeamRouter(Stream):
+    """A stream by role. The teams that share a role come as one batch, since their agents' ids are distinct.
+
+    Args:
+        pool: The players.
+        assign: From an exchange to the role of each full name in it. One without a role is left to the pool.
+    """
+
+    def __init__(self, pool: PlayerPool, assign: Callable[[dict[str, Reports]], Mapping[str, str]]) -> None:
+        super().__init__()
+        self._pool, self._assign = pool, assign
+        self._members: dict[str, dict[str, Reports]] = {}
+
+    def reset(self) -> dict[str, Reports]:
+        self._advance_clock()
+        return self._publish(self._pool.reset())
+
+    def step(self, actions: Mapping[str, ActionTuple]) -> dict[str, Reports]:
+        return self.advance(actions)
+
+    def advance(
+        self,
+        actions: Mapping[str, ActionTuple],
+        waits_for_all: bool = True,
+        meanwhile: Callable[[], None] = lambda: None,
+    ) -> dict[str, Reports]:
+        return self._publish(self._pool.advance(self._by_name(actions), waits_for_all, meanwhile))
+
+    def _by_name(self, actions: Mapping[str, ActionTuple]) -> dict[str, ActionTuple]:
+        self._advance_clock()
+        by_name = {}
+        for role, chosen in actions.items():
+            start, members = 0, self._members[role]
+            for name, reports in members.items():
+                rows = slice(start, start := start + reports.n_deciding)
+                by_name[name] = (
+                    chosen if len(members) == 1 else ActionTuple(chosen.continuous[rows], chosen.discrete[rows])
+                )
+        return by_name
+
+    def demand_reset(self) -> None:
+        """The loop will cut every open episode, and reset."""
+        self._advance_clock()
+
+    def collect_stats(self, reader: str = "") -> dict[str, Stat]:
+        return self._pool.collect_stats(reader)
+
+    def _publish(self, exchange: dict[str, Reports]) -> dict[str, Reports]:
+        self._members, self.lost_players = {}, self._pool.lost_players
+        for name, role in self._assign(exchange).items():
+            self._members.setdefault(role, {})[name] = exchange[name]
+        self.reports = {role: Reports.join(list(members.values())) for role, members in self._members.items()}
+        return self.reports
+
+
+class FixedPolicyLearner:
+    """A role in the training loop that plays and does not learn."""
+
+    finished = waits_for_all = True
+
+    def __init__(self, policy: FixedPolicy) -> None:
+        self.policy = policy
+
+    def observe(self, reports: Reports) -> None:
+        self._actions = self.policy.answer(reports)
+
+    def act(self) -> ActionTuple:
+        return self._actions
+
+    def meanwhile(self) -> None:
+        pass
+
+    def cut(self, player: int | None = None) -> None:
+        self.policy.agent_slots.clear(player)

@@ -1,0 +1,166 @@
+"""A run in progress: it gives each behavior that appears a learner, drives the loop, and calls the hooks."""
+
+import warnings
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from typing import Any
+
+import torch
+from stable_baselines3.common.callbacks import BaseCallback
+
+from unity_gym_ppo._arguments import describe_choices
+from unity_gym_ppo.algorithms.base import UnityAlgorithm
+from unity_gym_ppo.config.run_config import RunConfig
+from unity_gym_ppo.players.behaviors import EXCHANGES_TO_APPEAR, without_team
+from unity_gym_ppo.players.pool import PlayerPool
+from unity_gym_ppo.run.hooks import BehaviorRun, HookCallback, Request, RunHook
+from unity_gym_ppo.run.inference import InferencePlayer
+from unity_gym_ppo.run.model_factory import ModelFactory
+from unity_gym_ppo.run.self_play import GhostController
+from unity_gym_ppo.run.team_router import TeamRouter
+from unity_gym_ppo.training.devices import playing
+from unity_gym_ppo.training.distributed import Ranks
+from unity_gym_ppo.training.loop import Learner, TrainingLoop
+from unity_gym_ppo.training.rank_sync import RankSync
+from unity_gym_ppo.unity.reports import Reports
+
+
+class TrainerController:
+    """Drives every behavior of a game with one `TrainingLoop`.
+
+    Args:
+        config: The run's settings.
+        factory: Builds a behavior's model.
+        ghosts: Knows which teams learn. It is one of the hooks, too.
+        hooks: Called in this order.
+        callbacks_for: The user's callbacks for a behavior.
+        only: The one behavior to train, or None for all.
+        ranks: The processes of this run.
+    """
+
+    def __init__(
+        self,
+        config: RunConfig,
+        factory: ModelFactory,
+        ghosts: GhostController,
+        hooks: Sequence[RunHook],
+        callbacks_for: Callable[[str], list[BaseCallback]],
+        only: str | None,
+        ranks: Ranks,
+    ) -> None:
+        self._config, self._factory, self._ghosts, self._hooks = config, factory, ghosts, hooks
+        self._callbacks_for, self._only, self._ranks = callbacks_for, only, ranks
+        self.models: dict[str, UnityAlgorithm] = {}
+        #: Those that are trained, which under inference is none.
+        self.behaviors: dict[str, BehaviorRun] = {}
+        #: The behaviors that the user has named anywhere, and has not been warned about.
+        self.expected = set(config.behaviors)
+        self._learners: dict[str, Learner] = {}  # By role.
+        self._n_threads, self._exchanges_without_work = torch.get_num_threads(), 0
+
+    def run(self, pool: PlayerPool) -> None:
+        self._pool, self._router = pool, TeamRouter(pool, self._roles_in)
+        self._loop = TrainingLoop(self._router, self._learners)
+        self._sync = RankSync(self._ranks, self._learners, self._describe, self._add_from_another_rank)
+        with playing():
+            try:
+                self._loop.run(self._between_exchanges)
+            finally:  # While the threads are still set for playing, since an update restores them to that.
+                for behavior in self.behaviors.values():
+                    behavior.collector.abandon_update()
+
+    def save(self) -> None:
+        """Write all that a stop leaves behind. One hook's failure does not keep the others from it."""
+        with ExitStack() as stack:
+            for hook in self._hooks if self.behaviors else ():
+                stack.callback(hook.on_stop)
+
+    def close(self) -> None:
+        for behavior in self.behaviors.values():
+            try:
+                behavior.collector.finish()
+            finally:
+                behavior.model.logger.close()
+
+    def warn_of_absent(self) -> None:
+        seen = set(map(without_team, self._pool.specs)) if self.models else self.expected
+        absent, self.expected = sorted(self.expected - seen), set()
+        if absent:
+            warnings.warn(f"The run names {absent}, which the game has not shown. It has {sorted(seen)}.", stacklevel=2)
+        self._ghosts.warn_if_no_rival()
+
+    def _between_exchanges(self) -> bool:
+        """Returns whether to go on."""
+        router, request = self._router, Request.NONE
+        if router.clock == EXCHANGES_TO_APPEAR:
+            self.warn_of_absent()
+        goes_on = self._has_work()
+        if self._ranks.size > 1:  # It counts steps, so it comes before the hooks that act on them.
+            goes_on = self._sync.poll(goes_on)
+        for hook in self._hooks:
+            request |= hook.after_exchange(router.reports or {}, router.lost_players)
+        for hook in self._hooks:
+            hook.before_exchange(request)
+        if Request.RESET in request:
+            router.demand_reset()
+        return goes_on
+
+    def _has_work(self) -> bool:
+        """With nothing to train, it plays on a while for a behavior that may come late."""
+        plays_only = self.models and self._config.checkpoint_settings.inference
+        if plays_only or not all(behavior.collector.finished for behavior in self.behaviors.values()):
+            self._exchanges_without_work = 0
+            return True
+        self._exchanges_without_work += 1
+        seen = set(map(without_team, self._pool.specs))
+        if self._exchanges_without_work < EXCHANGES_TO_APPEAR:
+            return not self.models or (self._only is None and not seen.issuperset(self._config.behaviors))
+        if not self.models:
+            raise ValueError(
+                f"No behavior {self._only or 'to train'!r} appeared in the first {EXCHANGES_TO_APPEAR} steps. "
+                f"{describe_choices(self._only, sorted(seen))}"
+            )
+        return False
+
+    def _roles_in(self, exchange: dict[str, Reports]) -> dict[str, str]:
+        """For each full name that the run plays, the key of its learner."""
+        wanted = (name for name in exchange if self._only in (None, name, without_team(name)))
+        names = [name for name in wanted if self._pool.policy_for(name) is None]
+        if new := {name: exchange[name] for name in names if without_team(name) not in self.models}:
+            self._add_behaviors(new)
+        roles = {name: self._ghosts.role_of(name) for name in names}
+        for name, role in roles.items():
+            if role not in self._learners:
+                self._learners[role] = self._ghosts.new_ghost(name, self._pool.specs[name])
+        return roles
+
+    def _add_behaviors(self, reports: dict[str, Reports]) -> None:
+        # Whatever may yet be refused comes before the results folder is touched.
+        models = self._factory.build(self._pool, reports)
+        callbacks = {name: self._callbacks_for(name) for name in models}
+        if not self.models:
+            for hook in self._hooks:
+                hook.on_start()
+        for name, model in models.items():
+            self.models[name], settings = model, self._config.behavior(name)
+            if self._config.checkpoint_settings.inference:
+                self._learners[name] = InferencePlayer(name, model, settings)
+                continue
+            behavior = BehaviorRun(name, settings, model)
+            for hook in self._hooks:
+                hook.on_behavior(behavior)
+            steps, own = max(settings.max_steps - behavior.step, 0), HookCallback(behavior, self._hooks)
+            collector = model.join_loop(self._loop, name, steps, [own, *callbacks[name]], self._n_threads)
+            collector.deterministic = settings.network_settings.deterministic
+            collector.gives_details = bool(callbacks[name])
+            self._learners[name] = behavior.collector = collector
+            self.behaviors[name] = behavior
+
+    def _describe(self, behavior: str) -> Any:
+        return next((name, spec) for name, spec in self._pool.specs.items() if without_team(name) == behavior)
+
+    def _add_from_another_rank(self, description: Any) -> None:
+        """A behavior that this rank's game has not shown so far."""
+        name, spec = description
+        self._pool.specs[name] = spec
+        self._add_behaviors({name: Reports.empty(spec)})

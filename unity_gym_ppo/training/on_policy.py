@@ -1,0 +1,90 @@
+"""Updating whenever the buffer is full, and then emptying it."""
+
+from abc import abstractmethod
+
+import numpy as np
+
+from unity_gym_ppo.players.agent_slots import SlotUpdate
+from unity_gym_ppo.training.collector import Collector
+from unity_gym_ppo.training.experience import Experience
+from unity_gym_ppo.training.state import NormalizerStage
+from unity_gym_ppo.training.threaded import BackgroundUpdate
+from unity_gym_ppo.training.trainer import SettingsT, Trainer
+from unity_gym_ppo.unity.reports import Reports
+
+
+class OnPolicyTrainer(Trainer[SettingsT]):
+    """Its `update` learns from ``buffer.finished_segments()``, and ends with `update_normalizer`."""
+
+    @property
+    @abstractmethod
+    def rows_per_update(self) -> int:
+        """An update starts when finished segments hold more transitions than this."""
+
+    def make_buffer(self) -> Experience:
+        return Experience.for_policy(self.state.policy, self.rows_per_update, self.state.rewards.info_keys)
+
+    def update_normalizer(self, observations: dict[str, np.ndarray], rows: np.ndarray) -> None:
+        """Only after the gradient steps, so that they saw what the actor saw."""
+        policy = self.state.policy
+        if self.state.progress.normalizer_stage == NormalizerStage.PRIMED:  # The priming rows are among these.
+            policy.inputs.forget()
+        with self.ranks.merging_statistics([policy]):
+            if len(rows):
+                policy.inputs.update_statistics(observations, rows)
+        self.state.progress.normalizer_stage = NormalizerStage.TRAINED
+
+
+class OnPolicyCollector(Collector):
+    _trainer: OnPolicyTrainer
+    _background: BackgroundUpdate | None = None
+
+    def update(self) -> None:
+        self.callback.on_rollout_end()
+        self._adopt_update()
+        is_last = self._has_reached_total
+        if self._trainer.settings().threaded and not is_last:
+            self._background = self._calls.train_in_background()
+        if self._background is None:
+            self._calls.train()
+        self.experience.discard_finished(in_place=self._background is None)
+        self._end_iteration()
+        self._policy.set_training_mode(False)
+        self.finished = is_last
+        if not self.finished:
+            self._start_rollout()
+
+    def abandon_update(self) -> None:
+        if self._background is not None:
+            self._background.abandon()
+            self._background = None
+
+    def _learn_from(self, reports: Reports, slot_update: SlotUpdate, closed: np.ndarray) -> None:
+        if not self.finished:
+            self._count_and_update(reports, slot_update, closed)
+        elif self.experience.n_finished > 2 * self._trainer.rows_per_update:  # It plays on while other behaviors learn.
+            self.experience.discard_finished()
+
+    def _count_and_update(self, reports: Reports, slot_update: SlotUpdate, closed: np.ndarray) -> None:
+        if self._state.progress.normalizer_stage == NormalizerStage.EMPTY and reports.n_deciding:
+            self._prime_normalizer()
+        if self._background is not None and self._background.is_done:
+            self._adopt_update()
+        for step in self._completed_steps(reports, slot_update, closed):
+            self._count_step(step)
+            if self.finished:
+                self._adopt_update()
+                return
+        if self.experience.n_finished > self._trainer.rows_per_update:
+            self.update()
+
+    def _prime_normalizer(self) -> None:
+        """Give an empty normalizer the decisions that wait, so that the first actions see about the right scale."""
+        if (reports := self._reports) is not None and reports.n_deciding:
+            self._policy.inputs.update_statistics(self._sensors(reports), slice(reports.n_ended, None))
+        self._state.progress.normalizer_stage = NormalizerStage.PRIMED
+
+    def _adopt_update(self) -> None:
+        if self._background is not None:
+            self._background.adopt()  # An interrupt here leaves it for `abandon_update`.
+            self._background = None

@@ -1,0 +1,107 @@
+"""All that training changes. Saving, resuming, ranks and threads each handle this, and no more."""
+
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from enum import Enum
+from typing import Any
+
+import numpy as np
+import torch
+
+from unity_gym_ppo.networks.policy import UnityPolicy
+from unity_gym_ppo.rewards.reward_streams import RewardStreams
+from unity_gym_ppo.training.cloning import BehavioralCloning
+from unity_gym_ppo.training.finite import all_or_nothing
+
+
+class NormalizerStage(str, Enum):
+    EMPTY = "empty"
+    PRIMED = "primed"  # From the first reports, which the first update forgets again.
+    TRAINED = "trained"
+
+
+@dataclass
+class Progress:
+    n_envs: int = 1  # The transitions that count as one step for callbacks.
+    num_timesteps: int = 0
+    lifetime_steps: int = 0  # Unlike `num_timesteps`, never reset.
+    n_updates: int = 0
+    normalizer_stage: NormalizerStage = NormalizerStage.EMPTY
+    remaining: float = 1.0  # The share of the schedules that was left at the latest update.
+    # Of the present call of `learn`.
+    total_timesteps: int = 0
+    steps_at_start: int = 0
+    updates_at_start: int = 0
+
+    def has_just_passed(self, interval: int) -> bool:
+        """Whether the latest step crossed a multiple of it."""
+        return self.num_timesteps % interval < self.n_envs
+
+
+@dataclass
+class TrainingState:
+    """The fields without a default are there once the model has built its networks."""
+
+    policy: UnityPolicy = field(init=False)
+    rewards: RewardStreams = field(init=False)
+    cloning: BehavioralCloning = field(default_factory=BehavioralCloning)
+    #: What an algorithm trains beside the policy, such as SAC's ``critics``, by its name in the zip.
+    networks: dict[str, torch.nn.Module] = field(default_factory=dict)
+    #: Likewise, the modules and optimizers that a user's subclass names in ``_get_torch_save_params``.
+    user_parts: dict[str, Any] = field(default_factory=dict)
+    progress: Progress = field(default_factory=Progress)
+    rng: np.random.Generator = field(init=False)
+    #: With a seed, it stands in for torch's global generator while a user's layers are built and trained.
+    layer_generator: torch.Generator | None = None
+    episodes: deque[dict[str, Any]] | None = None
+    successes: deque[Any] | None = None
+    #: How each image sensor that arrives as floats was read in training.
+    float_orders: dict[str, str] = field(default_factory=dict)
+    #: What changed the observations in training.
+    trained_wrappers: list[str] = field(default_factory=list)
+    #: Tensors and plain data that a run keeps with the model: its lessons, curve, rating and snapshots.
+    extras: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def optimizers(self) -> dict[str, torch.optim.Optimizer]:
+        optimizers = {
+            "policy.optimizer": self.policy.optimizer,
+            "signal_optimizer": self.rewards.optimizer,
+            "cloning_optimizer": self.cloning.optimizer,
+        }
+        return {name: optimizer for name, optimizer in optimizers.items() if optimizer is not None}
+
+    @property
+    def parts(self) -> dict[str, Any]:
+        """Everything that has a ``state_dict``, by its name in the zip."""
+        signals = {"signals": self.rewards.signals} if self.rewards.signals.state_dict() else {}
+        return {"policy": self.policy, **signals, **self.networks, **self.optimizers, **self.user_parts}
+
+    @contextmanager
+    def all_or_nothing(self) -> Iterator[None]:
+        """Undo an update that fails, or that leaves a non-finite number."""
+        progress = replace(self.progress)
+        try:
+            with all_or_nothing(self.parts):
+                yield
+        except BaseException:
+            self.progress = progress
+            raise
+
+    def count_step(self) -> None:
+        self.progress.num_timesteps += self.progress.n_envs
+        self.progress.lifetime_steps += self.progress.n_envs
+
+    def adopt_update(self, copy: "TrainingState") -> None:
+        """Take the results of an update that was made on a copy, while the steps were counted here."""
+        own, theirs = self.parts, copy.progress
+        for name, part in copy.parts.items():
+            own[name].load_state_dict(part.state_dict())
+        self.progress = replace(
+            self.progress,
+            n_updates=theirs.n_updates,
+            normalizer_stage=theirs.normalizer_stage,
+            remaining=theirs.remaining,
+        )

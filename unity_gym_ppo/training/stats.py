@@ -1,0 +1,99 @@
+"""What goes to TensorBoard beside SB3's own tags."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+from stable_baselines3.common.logger import Logger
+
+from unity_gym_ppo.training.distributed import Ranks
+from unity_gym_ppo.unity.builtin_channels import Aggregation, Stat
+
+# SB3's tag -> ML-Agents' tag for the same number.
+_MLAGENTS_TAGS = {
+    "train/policy_gradient_loss": "Losses/Policy Loss",
+    "train/actor_loss": "Losses/Policy Loss",
+    "train/q1_loss": "Losses/Q1 Loss",
+    "train/q2_loss": "Losses/Q2 Loss",
+    "train/discrete_ent_coef": "Policy/Discrete Entropy Coeff",
+    "train/continuous_ent_coef": "Policy/Continuous Entropy Coeff",
+    "train/value_loss": "Losses/Value Loss",
+    "train/entropy": "Policy/Entropy",
+    "train/learning_rate": "Policy/Learning Rate",
+    "train/clip_range": "Policy/Epsilon",
+    "train/ent_coef": "Policy/Beta",
+}
+# The console's table would only repeat these, and it raises when two long tags shorten to the same text.
+_NOT_ON_CONSOLE = ("stdout", "log")
+
+
+class TrainingStats:
+    """Keeps ML-Agents' statistics, which are means since the previous summary."""
+
+    def __init__(self) -> None:
+        self._sums: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(2))  # total, count
+        self._episodes_since_update = 0
+        self._latest: dict[str, float] = {}  # SB3's tags, which show the latest update.
+
+    def add(self, tag: str, total: float, count: int = 1) -> None:
+        self._sums[tag] += total, count
+
+    def add_means(self, means: Mapping[str, float]) -> None:
+        for tag, value in means.items():
+            self.add(tag, value)
+
+    def split_off(self) -> "TrainingStats":
+        """Statistics for an update on another thread, which takes with it the episodes whose rewards it will count."""
+        other = TrainingStats()
+        other._episodes_since_update, self._episodes_since_update = self._episodes_since_update, 0
+        return other
+
+    def take_in(self, other: "TrainingStats") -> None:
+        for tag, sums in other._sums.items():
+            self._sums[tag] += sums
+        self._latest.update(other._latest)
+
+    def add_episodes(self, episodes: Iterable[Mapping[str, Any]]) -> None:
+        for episode in episodes:
+            self.add("Environment/Cumulative Reward", episode["r"])
+            self.add("Environment/Episode Length", episode["l"])
+            self._episodes_since_update += 1
+
+    def add_update(self, statistics: Mapping[str, float]) -> None:
+        for name, value in statistics.items():
+            self._latest[tag := f"train/{name}"] = value
+            if tag in _MLAGENTS_TAGS:
+                self.add(_MLAGENTS_TAGS[tag], value)
+        if "entropy" in statistics:
+            self._latest["train/entropy_loss"] = -statistics["entropy"]
+
+    def record_latest(self, logger: Logger) -> None:
+        for tag, value in self._latest.items():
+            logger.record(tag, value)
+        self._latest.clear()
+
+    def add_streams(self, names: Iterable[str], values: np.ndarray, rewards: np.ndarray, ranks: Ranks) -> None:
+        """From an update's [N, streams] values and rewards."""
+        own = len(values), values.sum(axis=0), rewards.sum(axis=0)
+        count, values, rewards = map(np.add.reduce, zip(*ranks.gather(own), strict=True))
+        for index, name in enumerate(names):
+            title = name.capitalize()
+            self.add(f"Policy/{title} Value Estimate", values[index], count)
+            # Per episode, as in ML-Agents: everything paid, over the episodes that ended meanwhile.
+            self.add(f"Policy/{title} Reward", rewards[index], self._episodes_since_update)
+        self._episodes_since_update = 0
+
+    def write(self, logger: Logger, game_stats: Mapping[str, Stat]) -> None:
+        for tag in [tag for tag, (_, count) in self._sums.items() if count]:
+            total, count = self._sums.pop(tag)
+            logger.record(tag, float(total / count), exclude=_NOT_ON_CONSOLE)
+        for tag, stat in game_stats.items():
+            logger.record(tag, stat.value, exclude=_NOT_ON_CONSOLE)
+            finite = (
+                [value for value in stat.recent if np.isfinite(value)]
+                if stat.aggregation == Aggregation.HISTOGRAM
+                else []
+            )
+            if finite:
+                logger.record(f"{tag}_hist", np.array(finite), exclude=(*_NOT_ON_CONSOLE, "csv", "json"))
