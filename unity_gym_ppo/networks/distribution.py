@@ -1,6 +1,7 @@
 """The joint distribution over continuous actions and masked branches."""
 
 import math
+from collections.abc import Sequence
 from functools import lru_cache
 
 import torch
@@ -59,24 +60,29 @@ class ActionDistribution:
             self.branches = [part.log_softmax(dim=1) for part in logits.split(list(spec.discrete_branches), dim=1)]
 
     def sample(self) -> Tensor:
-        parts = []
-        if self.mean is not None:
-            parts.append(self.mean.addcmul(self._noise(self.mean), self.std))
+        noise = (
+            []
+            if self.mean is None
+            else [to_device(torch.randn(self.mean.shape, generator=self._generator), self.mean.device)]
+        )
         for log_probs in self.branches:
-            # The Gumbel trick. The floor keeps the noise far smaller than the gap to a masked action.
+            # The floor keeps the noise far smaller than the gap to a masked action.
             waits = torch.empty(log_probs.shape).exponential_(generator=self._generator).clamp_min_(1e-30)
-            parts.append((log_probs - to_device(waits.log_(), log_probs.device)).argmax(dim=1, keepdim=True).float())
+            noise.append(to_device(waits.log_().neg_(), log_probs.device))
+        return self.sample_from(noise)
+
+    def sample_from(self, noise: Sequence[Tensor]) -> Tensor:
+        """From standard normal noise for any continuous actions, then Gumbel noise for each branch's choices."""
+        parts = [] if self.mean is None else [self.mean.addcmul(noise[0], self.std)]
+        for log_probs, gumbel in zip(self.branches, noise[len(parts) :], strict=True):
+            parts.append((log_probs + gumbel).argmax(dim=1, keepdim=True).float())
         return side_by_side(parts)
 
-    def squashed_sample(self) -> tuple[Tensor, Tensor]:
+    def squashed_sample(self, noise: Tensor) -> tuple[Tensor, Tensor]:
         """[B, size] continuous actions from -1 to 1, and their [B] log-density. Gradients flow through both."""
         assert self.mean is not None
-        noise = self._noise(self.mean)
         samples = self.mean.addcmul(noise, self.std)
         return samples.tanh(), (self._peak.addcmul(noise, noise, value=-0.5) - _log_tanh_slope(samples)).sum(dim=1)
-
-    def _noise(self, like: Tensor) -> Tensor:
-        return to_device(torch.randn(like.shape, generator=self._generator), like.device)
 
     def mode(self) -> Tensor:
         choices = [log_probs.argmax(dim=1, keepdim=True).float() for log_probs in self.branches]

@@ -42,6 +42,9 @@ class Memory(nn.Module):
 
     def unroll(self, inputs: Tensor, states: Tensor, lengths: Tensor) -> Tensor:
         """The outputs for [N, n_in] rows in sequences. Only the LSTM sees padding, and only up to the longest."""
+        if len(inputs) == len(lengths) * int(lengths.max()):  # All are equally long.
+            by_time = inputs.unflatten(0, (len(lengths), -1)).transpose(0, 1).contiguous()
+            return self.lstm(by_time, _halves(states))[0].transpose(0, 1).flatten(0, 1)
         padded, places = _pad(inputs, lengths)
         return self.lstm(padded, _halves(states))[0].flatten(0, 1).index_select(0, places)
 
@@ -59,7 +62,7 @@ def _halves(states: Tensor) -> tuple[Tensor, Tensor]:
 
 def _pad(inputs: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
     """Returns [longest, Q, n_in], and each row's place in its first two axes, flattened."""
-    count, sequence = len(lengths), torch.repeat_interleave(lengths)
+    count, sequence = len(lengths), torch.repeat_interleave(lengths, output_size=len(inputs))
     time = torch.arange(len(inputs)) - (lengths.cumsum(0) - lengths)[sequence]
     places = to_device(time * count + sequence, inputs.device)
     padded = inputs.new_zeros(int(lengths.max()) * count, inputs.shape[1]).index_copy(0, places, inputs)

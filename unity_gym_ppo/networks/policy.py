@@ -87,6 +87,12 @@ class UnityPolicy(BasePolicy):
             self.parameters(), **{"lr": lr_schedule(1.0), **fused, **self.optimizer_kwargs}
         )
 
+    @property
+    def device(self) -> torch.device:
+        """As SB3's, which takes long enough to matter at every exchange."""
+        head = getattr(self, "value_head", None)
+        return head.weight.device if type(head) is nn.Linear else super().device
+
     def make_body(self) -> nn.Module:
         """A module with a ``features_dim``, from a dict of [B, *self.inputs.shapes[key]] floats to [B, features_dim].
 

@@ -87,9 +87,9 @@ class Collector(ABC):
             arrays[MASK_KEY] = reports.masks
         asking = {key: values[reports.n_ended :] for key, values in arrays.items()}
         memory = self.experience.actor_states(self._deciding_slots) if policy.memory_size else None
-        fast_actor = None if self.deterministic else self._trainer.fast_actor()
+        fast_path = None if self.deterministic else self._trainer.fast_path()
         actions, log_probs, states = (
-            fast_actor.act(asking, self._state.rng, memory) if fast_actor else self._sample(asking)
+            fast_path.act(asking, self._state.rng, memory) if fast_path else self._sample(asking)
         )
         if not np.isfinite(actions + log_probs).all():
             raise FloatingPointError(

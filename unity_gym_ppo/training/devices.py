@@ -2,12 +2,10 @@
 
 import ctypes
 import math
-import platform
 import sys
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from functools import cache
+from contextlib import contextmanager
 
 import numpy as np
 import torch
@@ -21,7 +19,6 @@ _WORK_FOR_THREADS = 30_000_000
 # And below this many, a GPU loses more on each small acting pass than it wins in the updates.
 _WORK_FOR_GPU = 1_000_000_000
 _WORK_PER_PIXEL = 100  # About what the usual image encoder does with each value, using its few weights many times.
-_VALUES_IN_CACHE = 2**18  # About what a core's own cache holds.
 
 
 def _work(network: torch.nn.Module, batch_size: int) -> int:
@@ -32,22 +29,6 @@ def _work(network: torch.nn.Module, batch_size: int) -> int:
 
 def is_small(network: torch.nn.Module, batch_size: int) -> bool:
     return _work(network, batch_size) < _WORK_FOR_THREADS
-
-
-def torch_outruns_numpy(batch_size: int, hidden_units: int) -> bool:
-    """In an update of dense layers. A rule and not a timing, so that a seed fixes the run.
-
-    NumPy passes over each layer's output several times, which is slow once that outgrows the cache. Elsewhere than on
-    Intel, its products make up for it, since torch's come from Intel's library.
-    """
-    return batch_size * hidden_units >= _VALUES_IN_CACHE and torch.backends.mkl.is_available() and _is_intel()
-
-
-@cache
-def _is_intel() -> bool:
-    with suppress(OSError), open("/proc/cpuinfo", "rb") as description:
-        return b"GenuineIntel" in description.read(1024)
-    return "GenuineIntel" in platform.processor()  # Windows names the maker here.
 
 
 def check_device(device: torch.device | str) -> torch.device:

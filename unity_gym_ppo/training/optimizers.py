@@ -1,6 +1,7 @@
 """From gradients to new weights."""
 
 import sys
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -9,7 +10,7 @@ from unity_gym_ppo.networks.policy import UnityPolicy
 from unity_gym_ppo.training.distributed import Ranks
 
 _GLOBAL_HOOKS = [hooks for name, hooks in vars(sys.modules["torch.optim.optimizer"]).items() if name.endswith("_hooks")]
-_ONES = [torch.ones(())]
+_ADAM_STATE = ("exp_avg", "exp_avg_sq", "step")
 
 
 class UpdateRule:
@@ -26,6 +27,7 @@ class UpdateRule:
         self, policy: UnityPolicy, ranks: Ranks, max_grad_norm: float | None = None, max_kl: float | None = None
     ) -> None:
         self._policy, self._ranks, self._max_grad_norm, self._max_kl = policy, ranks, max_grad_norm, max_kl
+        self._step = quick_step(policy.optimizer)
 
     def step(self, n_rows: int, kl: float = 0.0) -> bool:
         """For the gradients of this rank's ``n_rows``. Returns False, without a step, if the update is to end."""
@@ -34,27 +36,39 @@ class UpdateRule:
             return False
         if self._max_grad_norm is not None:
             torch.nn.utils.clip_grad_norm_(self._policy.parameters(), self._max_grad_norm)
-        step(self._policy.optimizer)
+        self._step()
         return True
 
 
-def step(optimizer: Any) -> None:
-    """``optimizer.step()``. Stock Adam's wrapping takes longer than a small network's step, so it is skipped."""
+def quick_step(optimizer: Any) -> Callable[[], Any]:
+    """For stock Adam, a call of its kernel without its wrapping, which takes longer than a small network's step.
+
+    It holds for one update: while the optimizer keeps its settings and its state's tensors.
+    """
+    groups = [(group, group["params"]) for group in optimizer.param_groups]
     if not _is_stock_adam(optimizer):
-        optimizer.step()
-        return
-    groups = [[weight for weight in group["params"] if weight.grad is not None] for group in optimizer.param_groups]
-    states = [list(map(optimizer.state.get, weights)) for weights in groups]
-    if not all(map(all, states)) or not all(groups):  # Its first step makes them.
-        optimizer.step()
-        return
-    with torch.no_grad():
-        for group, weights, own in zip(optimizer.param_groups, groups, states, strict=True):
-            means, squares, counts = ([state[name] for state in own] for name in ("exp_avg", "exp_avg_sq", "step"))
-            tensors: Any = weights, [weight.grad for weight in weights], means, squares, [], counts
+        return optimizer.step
+    calls: list[Any] = []
+    counters: list[Any] = []
+
+    def step() -> None:
+        gradients = [[weight.grad for weight in weights] for _, weights in groups]
+        has_gaps = any(gradient is None for own in gradients for gradient in own)
+        if has_gaps or not (calls or all(weight in optimizer.state for _, own in groups for weight in own)):
+            return optimizer.step()  # Its first step makes its state.
+        for group, weights in () if calls else groups:
+            means, squares, counts = ([optimizer.state[weight][name] for weight in weights] for name in _ADAM_STATE)
             settings = {"lr": group["lr"], "beta1": group["betas"][0], "beta2": group["betas"][1], "eps": group["eps"]}
-            torch._foreach_add_(counts, _ONES * len(counts))
-            torch._fused_adam_(*tensors, **settings, weight_decay=0.0, amsgrad=False, maximize=False)
+            calls.append((weights, means, squares, counts, settings))
+            counters.extend(memoryview(count.numpy().reshape(1)) for count in counts)
+        for counter in counters:
+            counter[0] += 1
+        with torch.no_grad():
+            for (weights, means, squares, counts, settings), own in zip(calls, gradients, strict=True):
+                tensors: Any = weights, own, means, squares, [], counts
+                torch._fused_adam_(*tensors, **settings, weight_decay=0.0, amsgrad=False, maximize=False)
+
+    return step
 
 
 def _is_stock_adam(optimizer: Any) -> bool:

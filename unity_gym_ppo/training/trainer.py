@@ -2,25 +2,27 @@
 
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, Generic, TypeVar
 
 import numpy as np
+import torch
 from stable_baselines3.common.utils import update_learning_rate
 from torch import Tensor
 
 from unity_gym_ppo.config.settings import AlgorithmSettings
 from unity_gym_ppo.rewards.registry import Streams
 from unity_gym_ppo.rewards.signal import Transitions
+from unity_gym_ppo.training.devices import numpy_threads
 from unity_gym_ppo.training.distributed import Ranks
 from unity_gym_ppo.training.experience import Experience
+from unity_gym_ppo.training.fast_path import FastPath, LossFunction
 from unity_gym_ppo.training.schedules import scheduled_values
 from unity_gym_ppo.training.state import TrainingState
 from unity_gym_ppo.training.stats import TrainingStats
 
 SettingsT = TypeVar("SettingsT", bound=AlgorithmSettings)
-#: From a minibatch and the scheduled settings to the loss, and the terms to log.
-LossFunction = Callable[[Any, Mapping[str, Any]], tuple[Tensor, dict[str, Tensor]]]
 
 
 class Trainer(ABC, Generic[SettingsT]):
@@ -42,6 +44,7 @@ class Trainer(ABC, Generic[SettingsT]):
     ) -> None:
         self.state, self.settings, self._custom_loss = state, settings, custom_loss
         self.stats, self.ranks, self.n_threads = TrainingStats(), Ranks(), 1
+        self._fast_path: FastPath | None = None
 
     @abstractmethod
     def make_buffer(self) -> Experience: ...
@@ -50,9 +53,39 @@ class Trainer(ABC, Generic[SettingsT]):
     def update(self, buffer: Any) -> None:
         """Learn from a buffer that `make_buffer` made."""
 
-    def fast_actor(self) -> Any:
-        """What acts in place of the policy's torch modules, if anything can."""
-        return None
+    @abstractmethod
+    def loss(self, batch: Any, coefficients: Mapping[str, Any]) -> tuple[Tensor, dict[str, Tensor]]:
+        """The loss of a minibatch, and the terms to log."""
+
+    def allows_fast_path(self) -> bool:
+        """Say yes if `loss` can be traced: its batch has ``sequences``, and it reads only its arguments and weights."""
+        return False
+
+    def fast_path(self) -> FastPath | None:
+        if not self.allows_fast_path():
+            return None
+        networks = [self.state.policy, *self.state.networks.values()]
+        if self._fast_path is None or not self._fast_path.is_current(networks):
+            self._fast_path = FastPath(self.state.policy, networks, self.loss)
+        return self._fast_path if self._fast_path.is_usable else None
+
+    @contextmanager
+    def taking_gradients(self) -> Iterator[Callable[[Any, Mapping[str, float]], dict[str, Any]]]:
+        """For one update, a function that sets the weights' ``grad`` for a minibatch, and returns the loss's terms."""
+        custom_loss = self._custom_loss()
+        if custom_loss is None and (fast_path := self.fast_path()) is not None:
+            with numpy_threads(self.n_threads), torch.enable_grad():
+                yield fast_path.take_gradients
+            return
+
+        def with_autograd(batch: Any, coefficients: Mapping[str, float]) -> dict[str, Any]:
+            self.state.policy.optimizer.zero_grad()
+            loss, terms = (custom_loss or self.loss)(batch, coefficients)
+            loss.backward()
+            return {name: torch.as_tensor(value).detach() for name, value in {**terms, "loss": loss}.items()}
+
+        self.state.policy.set_training_mode(True)
+        yield with_autograd
 
     def stream_settings(self) -> Streams:
         """Each reward stream's present settings, in the order of the value heads."""

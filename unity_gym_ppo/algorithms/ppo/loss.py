@@ -19,7 +19,7 @@ def ppo_loss(
     policy_loss = clipped_policy_loss(log_ratios, batch.advantages, coefficients["clip_range"])
     value_loss = clipped_value_loss(values, batch.old_values, batch.returns, coefficients.get("clip_range_vf"))
     entropy = distribution.entropy().mean()
-    loss = policy_loss.add(value_loss, alpha=coefficients["vf_coef"]).sub(entropy, alpha=coefficients["ent_coef"])
+    loss = policy_loss + coefficients["vf_coef"] * value_loss - coefficients["ent_coef"] * entropy
     terms = {"policy_gradient_loss": policy_loss, "value_loss": value_loss, "entropy": entropy}
     return loss, {**terms, "log_ratios": log_ratios}
 

@@ -126,7 +126,7 @@ class UnityPPO(UnityAlgorithm, OnPolicyAlgorithm):
             The loss, and scalars that are logged under ``train/``. Beside them, the [B, A] ``log_ratios`` give
             ``approx_kl`` and ``clip_fraction``.
         """
-        return ppo_loss(self.policy, batch, {"vf_coef": self.vf_coef, **coefficients})
+        return ppo_loss(self.policy, batch, {**coefficients, "vf_coef": self.vf_coef})
 
     _stock_loss = compute_loss
 

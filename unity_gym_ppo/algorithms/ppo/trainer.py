@@ -2,17 +2,17 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import torch
 from stable_baselines3.common.utils import explained_variance
+from torch import Tensor
 
-from unity_gym_ppo.algorithms.numpy_policy import NumpyPolicy, is_stock_network
 from unity_gym_ppo.algorithms.ppo.loss import approximate_kl, clip_fraction, ppo_loss
-from unity_gym_ppo.algorithms.ppo.rollout import Rollout
+from unity_gym_ppo.algorithms.ppo.rollout import Minibatch, Rollout
 from unity_gym_ppo.algorithms.ppo.settings import DEFAULT_BUFFER_SIZE, PPOSettings
-from unity_gym_ppo.training.devices import is_small, numpy_threads, torch_threads
+from unity_gym_ppo.training.devices import is_small, torch_threads
 from unity_gym_ppo.training.experience import Experience
 from unity_gym_ppo.training.finite import all_or_nothing
 from unity_gym_ppo.training.on_policy import OnPolicyTrainer
@@ -20,6 +20,10 @@ from unity_gym_ppo.training.optimizers import UpdateRule
 
 
 class PPOTrainer(OnPolicyTrainer[PPOSettings]):
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._is_small = cache(lambda batch_size: is_small(self.state.policy, batch_size))  # Asked at every exchange.
+
     @property
     def rows_per_update(self) -> int:
         settings = self.settings()
@@ -47,6 +51,18 @@ class PPOTrainer(OnPolicyTrainer[PPOSettings]):
         state.progress.n_updates += self.settings().n_epochs
         self._log(rollout, {**statistics, **coefficients})
 
+    def loss(self, batch: Minibatch, coefficients: Mapping[str, Any]) -> tuple[Tensor, dict[str, Tensor]]:
+        return ppo_loss(self.state.policy, batch, coefficients)
+
+    def allows_fast_path(self) -> bool:
+        # The fast path also draws the actions' noise from another generator, so a wider rule changes seeded runs.
+        policy = self.state.policy
+        return (
+            self._custom_loss() is None
+            and not policy.settings.conditional_sigma
+            and (not policy.memory_size or self._is_small(self.settings().batch_size))
+        )
+
     def _run_epochs(self, rollout: Rollout, coefficients: Mapping[str, float]) -> dict[str, float]:
         """Returns the means of the loss's terms."""
         state, settings, history = self.state, self.settings(), defaultdict(list)
@@ -55,44 +71,23 @@ class PPOTrainer(OnPolicyTrainer[PPOSettings]):
         minibatches = rollout.minibatches(
             settings.batch_size, settings.n_epochs, settings.normalize_advantage, state.rng
         )
-        # GRADIENT
-        shortcut = self.fast_actor()
-
-        def take_gradients(batch, coefficients):
-            if shortcut:
-                return shortcut.compute_gradients(batch, coefficients, settings.vf_coef)
-            state.policy.optimizer.zero_grad()
-            loss, terms = (
-                self._custom_loss() or (lambda b, c: ppo_loss(state.policy, b, {"vf_coef": settings.vf_coef, **c}))
-            )(batch, coefficients)
-            loss.backward()
-            return {name: torch.as_tensor(value).detach() for name, value in {**terms, "loss": loss}.items()}
-
-        with numpy_threads(self.n_threads if shortcut else 1):
+        if self._custom_loss() is None:  # A user's loss gets the scheduled settings alone.
+            coefficients = {**coefficients, "vf_coef": settings.vf_coef}
+        with self.taking_gradients() as take_gradients:
             for batch in minibatches:  # None if other ranks have all of it.
                 terms: dict[str, Any] = take_gradients(batch, coefficients) if batch else {}
                 for name, value in terms.items():
                     history[name].append(value)
-                kl = approximate_kl(terms["log_ratios"]) if terms and max_kl else 0.0
+                kl = approximate_kl(torch.as_tensor(terms["log_ratios"])) if terms and max_kl else 0.0
                 if not rule.step(len(batch.actions) if batch else 0, kl):
                     break
                 self.step_signals(partial(rollout.transitions, batch.rows) if batch else None)
         statistics = {}
         if "log_ratios" in history:
-            log_ratios = torch.cat(history.pop("log_ratios"))
+            log_ratios = torch.cat(list(map(torch.as_tensor, history.pop("log_ratios"))))
             statistics["approx_kl"] = approximate_kl(log_ratios)
             statistics["clip_fraction"] = clip_fraction(log_ratios, coefficients["clip_range"])
         return statistics | {name: float(sum(values) / len(values)) for name, values in history.items()}
-
-    def fast_actor(self) -> Any:
-        policy = self.state.policy
-        fits = (
-            self._custom_loss() is None
-            and not policy.settings.conditional_sigma
-            and policy.device.type == "cpu"
-            and (not policy.memory_size or is_small(policy, self.settings().batch_size))
-        )
-        return NumpyPolicy(policy) if fits and is_stock_network(policy) else None
 
     def _log(self, rollout: Rollout, statistics: dict[str, float]) -> None:
         policy = self.state.policy

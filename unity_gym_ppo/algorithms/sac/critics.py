@@ -116,11 +116,22 @@ class SoftCritics(nn.Module):
         with torch.no_grad():
             for own, leader in zip(self.network("target"), leaders, strict=True):
                 if leader is not None:
-                    for weight, other in zip(own.parameters(), leader.parameters(), strict=True):
-                        weight.lerp_(other, tau)
-                    for buffer, statistic in zip(own.buffers(), leader.buffers(), strict=True):
-                        buffer.copy_(statistic)
+                    _follow(own, leader, tau)
 
     def _adopt(self, name: str, parts: tuple[Any, Any, Any]) -> None:
         for part, module in zip(_PARTS, parts, strict=True):
             setattr(self, f"{name}_{part}", module)
+
+
+def _follow(own: nn.Module, leader: nn.Module, tau: float) -> None:
+    """It reads torch's tables, since ``parameters`` and ``buffers`` would take a tenth of a small update's time."""
+    mine, theirs = vars(own), vars(leader)
+    for name, weight in mine["_parameters"].items():
+        if weight is not None:
+            weight.lerp_(theirs["_parameters"][name], tau)
+    for name, statistic in mine["_buffers"].items():
+        if statistic is not None:
+            statistic.copy_(theirs["_buffers"][name])
+    for name, child in mine["_modules"].items():
+        if child is not None:
+            _follow(child, theirs["_modules"][name], tau)

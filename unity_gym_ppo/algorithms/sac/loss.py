@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -28,6 +27,7 @@ class ReplayBatch:
     rewards: Tensor  # [B, S], scaled by strength
     discounts: Tensor  # [B, S]: each stream's gamma, or 0 at an ending that it does not look past
     sequences: Sequences | None  # With memory.
+    noise: Tensor  # [B, continuous size], standard normal: for the actions that the policy would take now
 
 
 def soft_losses(policy: UnityPolicy, critics: SoftCritics, batch: ReplayBatch) -> tuple[Tensor, dict[str, Tensor]]:
@@ -41,7 +41,7 @@ def soft_losses(policy: UnityPolicy, critics: SoftCritics, batch: ReplayBatch) -
     # What the policy would do now: every choice by its probability, with one draw of the continuous actions.
     log_probs = [(branch.exp() * branch).sum(dim=1, keepdim=True) for branch in distribution.branches]
     if size:
-        drawn, log_density = distribution.squashed_sample()
+        drawn, log_density = distribution.squashed_sample(batch.noise)
         log_probs.append(log_density[:, None])
         with _frozen(critics.network("q1")):
             first = critics.q_values("q1", inputs, drawn, sequences)
@@ -76,20 +76,14 @@ def soft_losses(policy: UnityPolicy, critics: SoftCritics, batch: ReplayBatch) -
         "ent_coef_loss": log_coefficients
         @ (critics.shares * (entropies - critics.target_entropies(batch.masks.get(MASK_KEY)))),
     }
-    summary = summary_terms(policy, entropies, coefficients, values.detach(), batch.rewards)
-    return torch.stack(list(losses.values())).sum(), losses | summary
-
-
-def summary_terms(policy: UnityPolicy, entropies: Any, coefficients: Any, values: Any, rewards: Any) -> dict[str, Any]:
-    """What is logged beside the losses. From tensors or arrays, of [K], [K], [B, S] and [B, S]."""
-    size, branches = policy.action_spec
-    return {
+    logged = {
         "entropy": entropies.sum(),
         **({"discrete_ent_coef": coefficients[: len(branches)].mean()} if branches else {}),
         **({"continuous_ent_coef": coefficients[-1]} if size else {}),
-        **{f"{name}_value": mean for name, mean in zip(policy.streams, values.mean(0), strict=True)},
-        **{f"{name}_reward": mean for name, mean in zip(policy.streams, rewards.mean(0), strict=True)},
+        **{f"{name}_value": mean for name, mean in zip(policy.streams, values.detach().mean(0), strict=True)},
+        **{f"{name}_reward": mean for name, mean in zip(policy.streams, batch.rewards.mean(0), strict=True)},
     }
+    return sum(losses.values(), values.new_zeros(())), losses | logged
 
 
 @contextmanager

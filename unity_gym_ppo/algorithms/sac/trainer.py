@@ -1,5 +1,6 @@
 """SAC's update."""
 
+from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
@@ -7,15 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from unity_gym_ppo.algorithms.numpy_policy import is_stock_network
-from unity_gym_ppo.algorithms.numpy_sac import NumpySac
 from unity_gym_ppo.algorithms.sac.loss import ReplayBatch, soft_losses
 from unity_gym_ppo.algorithms.sac.settings import SACSettings
 from unity_gym_ppo.networks.layers import to_device
 from unity_gym_ppo.networks.memory import Sequences
 from unity_gym_ppo.players.spaces import MASK_KEY
 from unity_gym_ppo.rewards.signal import Transitions, transitions_of
-from unity_gym_ppo.training.devices import numpy_threads, torch_threads
+from unity_gym_ppo.training.devices import torch_threads
 from unity_gym_ppo.training.finite import all_or_nothing, require_finite_gradients
 from unity_gym_ppo.training.optimizers import UpdateRule
 from unity_gym_ppo.training.replay import ReplayBuffer, require_room
@@ -38,22 +37,11 @@ class SACTrainer(Trainer[SACSettings]):
         state, settings, coefficients = self.state, self.settings(), self.follow_schedules()
         policy, rule = state.policy, UpdateRule(state.policy, self.ranks)
         critics: Any = state.networks["critics"]
-        # GRADIENT
-        shortcut = None if self._custom_loss() else self.fast_actor()
-
-        def take_gradients(batch, coefficients):
-            if shortcut:
-                return shortcut.soft_gradients(batch)
-            policy.set_training_mode(True)
-            loss, terms = (self._custom_loss() or (lambda b, c: soft_losses(policy, critics, b)))(batch, coefficients)
-            policy.optimizer.zero_grad()
-            loss.backward()
-            return {name: torch.as_tensor(value).detach() for name, value in terms.items()}
-
-        with torch_threads(self.n_threads), numpy_threads(self.n_threads if shortcut else 1):
+        with torch_threads(self.n_threads), self.taking_gradients() as take_gradients:
             for _ in range(gradient_steps):
                 batch = self.draw_batch(buffer)
                 terms = take_gradients(batch, coefficients)
+                del terms["loss"]  # A sum of unlike losses, which tells nothing.
                 require_finite_gradients(policy.optimizer)
                 rule.step(len(batch.rewards))
                 critics.follow(policy, settings.tau)
@@ -62,6 +50,13 @@ class SACTrainer(Trainer[SACSettings]):
                     with all_or_nothing({"policy": policy, "cloning_optimizer": state.cloning.optimizer}):
                         self.clone()
                 self.stats.add_update({name: float(value) for name, value in {**terms, **coefficients}.items()})
+
+    def loss(self, batch: ReplayBatch, coefficients: Mapping[str, Any]) -> tuple[Tensor, dict[str, Tensor]]:
+        critics: Any = self.state.networks["critics"]
+        return soft_losses(self.state.policy, critics, batch)
+
+    def allows_fast_path(self) -> bool:
+        return not self.state.policy.memory_size
 
     def draw_batch(self, buffer: ReplayBuffer) -> ReplayBatch:
         state, streams, device = self.state, self.stream_settings(), self.state.policy.device
@@ -77,7 +72,14 @@ class SACTrainer(Trainer[SACSettings]):
             states = _take(buffer.columns["actor_state"], rows[lengths.cumsum() - lengths], device)
             sequences = Sequences(torch.from_numpy(lengths), states, torch.zeros_like(states))
         masks = {key: _take(column, rows, device) for key, column in buffer.observations.items() if key == MASK_KEY}
-        return ReplayBatch(transitions, masks, rewards, to_device(gammas * ~stops, device), sequences)
+        noise = torch.randn(transitions.continuous_actions.shape, generator=state.policy.generator)
+        _ = (
+            transitions.observations,
+            transitions.next_observations,
+        )  # Gathered now, so that a trace takes them as inputs.
+        return ReplayBatch(
+            transitions, masks, rewards, to_device(gammas * ~stops, device), sequences, to_device(noise, device)
+        )
 
     def update_signals(self, buffer: ReplayBuffer, n_updates: int) -> None:
         rewards, batch_size = self.state.rewards, self.settings().batch_size
@@ -97,15 +99,6 @@ class SACTrainer(Trainer[SACSettings]):
             with torch.no_grad():
                 for signal in signals:
                     signal.update_statistics(transitions)
-
-    def fast_actor(self) -> Any:
-        policy, critics = self.state.policy, self.state.networks["critics"]
-        fits = (
-            policy.device.type == "cpu"
-            and not policy.memory_size
-            and is_stock_network(policy, *map(critics.modules_of, ("q1", "q2")))
-        )
-        return NumpySac(policy, critics) if fits else None
 
     def _transitions(self, buffer: ReplayBuffer, rows: np.ndarray) -> Transitions:
         policy = self.state.policy
