@@ -86,7 +86,7 @@ def test_updates_follow_the_steps_and_no_masked_action_is_played():
     )
     model.learn(600)
     assert (model.num_timesteps, model._n_updates) == (600, pytest.approx(160, abs=4))
-    assert {int(state["step"]) for state in model.signal_optimizer.state.values()} <= {7, 8}
+    assert {int(state["step"]) for state in model.signal_optimizer.state.values()} in ({7}, {8})
     assert "Scene/Masked Actions" not in env.player_pool.collect_stats()
 
 

@@ -136,4 +136,8 @@ def test_help_and_a_wrong_configuration_do_not_wait_for_torch(arguments):
         [sys.executable, "-X", "importtime", "-m", "unity_gym_ppo", *arguments], capture_output=True, text=True
     )
     assert not re.search(r"\| +torch$", result.stderr, re.MULTILINE)
-    assert "usage:" in result.stdout or "line 1: behaviors.Ball.max_step is not a setting" in result.stderr
+    if "--help" in arguments:
+        assert (result.returncode, result.stdout[:6]) == (0, "usage:")
+    else:
+        assert result.returncode == 1
+        assert "line 1: behaviors.Ball.max_step is not a setting" in result.stderr

@@ -1,4 +1,5 @@
 import codecs
+import random
 import re
 
 import numpy as np
@@ -80,6 +81,18 @@ def test_a_file_becomes_a_model(tmp_path):
 def test_a_file_as_people_save_it_reads_like_a_clean_one(tmp_path, content):
     config, clean = read(tmp_path, content), read(tmp_path, CLEAN)
     assert (config.behaviors, config.environment_parameters) == (clean.behaviors, clean.environment_parameters)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_every_encoding_keeps_names_and_comments_as_typed(tmp_path, seed):
+    rng = random.Random(seed)
+    western = ["Bär", "Él", "Niño", "Straße", "Señor Ação", "€5", "naïve", "Ångström", "Ball", "ÜBER", "2 °C", "œuf"]
+    words = western + ["Мяч", "球", "ボール", "공", "Piłka", "🎮"] * (seed % 2)
+    name, comment = rng.choice(words), " ".join(rng.choices([*words, "=" * 40, "-*-"], k=rng.randrange(6)))
+    text = f"# {comment}\n" * bool(comment) + f"behaviors:\n  {name}:\n" + "    # nothing here\n" * rng.choice([0, 999])
+    for encoding in ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", *["cp1252"] * (1 - seed % 2)]:
+        assert list(read(tmp_path, text.encode(encoding)).behaviors) == [name], encoding
+    assert list(read(tmp_path, codecs.BOM_UTF16_BE + text.encode("utf-16-be")).behaviors) == [name]
 
 
 def test_names_stay_text_and_the_last_duplicate_wins(tmp_path):

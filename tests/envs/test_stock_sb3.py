@@ -5,7 +5,7 @@ from sb3_contrib import TRPO, MaskablePPO, RecurrentPPO
 from stable_baselines3 import A2C, DQN, PPO, SAC
 from stable_baselines3.common.callbacks import BaseCallback, EvalCallback
 from stable_baselines3.common.evaluation import evaluate_policy
-from stable_baselines3.common.vec_env import VecExtractDictObs, VecFrameStack, VecMonitor, VecNormalize
+from stable_baselines3.common.vec_env import VecEnvWrapper, VecExtractDictObs, VecFrameStack, VecMonitor, VecNormalize
 
 from tests.helpers import game_stats, quick_model, weights
 from unity_gym_ppo import DecisionRolloutBuffer, UnityVecEnv
@@ -36,7 +36,13 @@ def test_stock_algorithms_train_where_agents_decide_together(algorithm, policy, 
         model.learn(600)
         assert len(model.ep_info_buffer) > 0  # In ball, a fall comes in an exchange of its own.
         assert not torch.equal(before, weights(model))
-        assert "Scene/Masked Actions" not in game_stats(env)
+
+
+@pytest.mark.parametrize("algorithm", [PPO, MaskablePPO])
+def test_only_a_maskable_algorithm_keeps_to_the_masks(algorithm):
+    with UnityVecEnv("scene:gridworld", seed=0) as env:
+        algorithm("MultiInputPolicy", env, **SHORT).learn(1)
+        assert ("Scene/Masked Actions" in game_stats(env)) == (algorithm is PPO)
 
 
 @pytest.mark.parametrize(
@@ -57,6 +63,19 @@ def test_what_would_learn_from_idle_rows_is_refused_before_it_does(algorithm, po
         model.learn(1000)
     assert torch.equal(before, weights(model))
     assert len(evaluate_policy(model, ragged(kind), 5, return_episode_rewards=True)[0]) == 5
+
+
+def test_a_decorator_on_a_wrapper_does_not_hide_the_algorithm():
+    class Decorated(VecEnvWrapper):
+        def reset(self):
+            return self.venv.reset()
+
+        @torch.no_grad()
+        def step_wait(self):
+            return self.venv.step_wait()
+
+    with pytest.raises(ValueError, match="PPO would learn from them"):
+        PPO("MultiInputPolicy", Decorated(ragged()), **SHORT).learn(100)
 
 
 class Samples(BaseCallback):

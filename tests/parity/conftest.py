@@ -1,5 +1,13 @@
-"""These tests compare with mlagents 1.1.0, and so run only in the reference environment that .ci/run builds."""
+"""These tests compare with mlagents 1.1.0. Outside the reference environment that .ci/run builds, they are skipped."""
 
-import importlib.util
+import pytest
 
-collect_ignore_glob = [] if importlib.util.find_spec("mlagents") else ["test_*.py"]
+
+class NeedsMLAgents(pytest.Module):
+    def collect(self):
+        pytest.importorskip("mlagents")
+        return super().collect()
+
+
+def pytest_pycollect_makemodule(module_path, parent):
+    return NeedsMLAgents.from_parent(parent, path=module_path)

@@ -47,7 +47,7 @@ class Noise(Toy):
 
 
 class TorchOnly(UnityPolicy):
-    """A subclass never takes the NumPy shortcut."""
+    """A subclass never takes the fast path."""
 
 
 def matching_weights(policy, actor, critic):

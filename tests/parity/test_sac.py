@@ -60,7 +60,7 @@ def same_batch(spec, memory_size):
         sequences = Sequences(torch.full((ROWS // LENGTH,), LENGTH), firsts, 0 * firsts)
     discounts = torch.tensor([[0 if done else GAMMAS["extrinsic"], GAMMAS["rnd"]] for done in dones])
     named_masks = {"action_mask": torch.from_numpy(masks)} if masks.size else {}
-    return ReplayBatch(transitions, named_masks, torch.from_numpy(rewards), discounts, sequences), buffer
+    return ReplayBatch(transitions, named_masks, torch.from_numpy(rewards), discounts, sequences, None), buffer
 
 
 def with_the_entropy_bonus_of_hybrid_actions(optimizer):
@@ -74,8 +74,9 @@ def with_the_entropy_bonus_of_hybrid_actions(optimizer):
 def update_both(model, optimizer, batch, buffer, seed):
     torch.manual_seed(seed)
     theirs = optimizer.update(buffer, ROWS // LENGTH)
-    model.policy.generator.manual_seed(seed)
-    model._draw_batch = lambda: batch
+    batch.noise = torch.randn(batch.transitions.continuous_actions.shape, generator=torch.manual_seed(seed))
+    _ = batch.transitions.observations, batch.transitions.next_observations
+    model._trainer.draw_batch = lambda _: batch
     model.set_logger(Logger(None, []))
     model.train()
     return {name: model.logger.name_to_value[f"train/{name}"] for name in TAGS}, {
@@ -104,7 +105,8 @@ def test_the_losses_agree_over_several_updates(tmp_path, sensors, memory_size, a
     for seed in range(4):
         ours, theirs = update_both(model, optimizer, batch, buffer, seed)
         assert ours == pytest.approx(theirs, abs=1e-5), seed
-    assert (model._shortcut() is not None) == (sensors == "vector" and not memory_size), "so both forms are compared"
+    is_traced = model._trainer.fast_path() is not None
+    assert is_traced == (sensors == "vector" and not memory_size), "so both forms are compared"
     coefficients = [
         optimizer._log_ent_coef.discrete,
         optimizer._log_ent_coef.continuous[: spec.action_spec.continuous_size],

@@ -51,7 +51,7 @@ def test_a_model_acts_as_it_did_is_saved_again_with_nothing_lost_and_trains_on(n
     model.save("again.zip")
     stored, again = contents(FILES / f"{name}.zip"), contents("again.zip")
     if name == "ppo":  # It trained with its extrinsic entry's gamma, and named the default beside that.
-        assert again["data"]["attributes"].pop("gamma") in (0.9, stored["data"]["attributes"].pop("gamma"))
+        assert [one["data"]["attributes"].pop("gamma") for one in (stored, again)] == [0.99, 0.9]
     assert again == stored
 
     record_forager()

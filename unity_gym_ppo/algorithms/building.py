@@ -256,7 +256,7 @@ class ConfiguredAlgorithm(StreamAlgorithm):
 
     def _custom_loss(self) -> LossFunction | None:
         loss = getattr(self, "compute_loss", None)
-        return None if getattr(loss, "__func__", loss) is type(self)._stock_loss else loss
+        return None if getattr(loss, "__func__", loss) is getattr(self._stock_loss, "__func__", None) else loss
 
     def _settings(self) -> Any:
         """A frozen copy. It is asked for at every exchange, so it is made anew only when one has been replaced."""

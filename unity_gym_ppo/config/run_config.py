@@ -125,7 +125,7 @@ def load_config(source: ConfigSource, **overrides: Any) -> RunConfig:
     else:
         file = YamlFile(source)
         config = _read(file.content, file.locate)
-        config._origin = os.fspath(source)
+        config._origin = os.fspath(source)  # noqa: SLF001  # To pydantic, a public name would be a key of the file.
     return _overridden(config, overrides)
 
 

@@ -1,12 +1,13 @@
 """Reading a YAML file as people save it, and remembering the line of every key."""
 
-import codecs
+import json
 import os
 import warnings
 from pathlib import Path
 from typing import Any
 
 import yaml
+from bs4 import UnicodeDammit
 
 from unity_gym_ppo.config.validation import KeyPath
 
@@ -14,17 +15,6 @@ MAX_BYTES, MAX_VALUES, MAX_DEPTH = 1_000_000, 100_000, 32
 _MERGE_TAG = "tag:yaml.org,2002:merge"
 _NO_BREAK_SPACE = "\xa0"  # Comes with text pasted from a web page.
 _KEPT_AS_TEXT = ("int", "float", "timestamp")
-
-
-def _decode(data: bytes) -> str:
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return data.decode("utf-16")
-    if b"\0" in data[:2]:
-        return data.decode("utf-16-be" if data[0] == 0 else "utf-16-le")
-    try:
-        return data.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return data.decode("cp1252")  # What Notepad calls ANSI.
 
 
 class YamlFile:
@@ -38,15 +28,17 @@ class YamlFile:
             data = file.read(MAX_BYTES + 1)
         if len(data) > MAX_BYTES:
             raise ValueError(f"{self.path} is larger than {MAX_BYTES:,} bytes, which no configuration needs.")
+        # In a fixed order, since statistical detectors misread short files. Notepad calls cp1252 "ANSI".
+        text = UnicodeDammit(data, user_encodings=[json.detect_encoding(data), "cp1252"]).unicode_markup or ""
         try:
-            self._loader = yaml.SafeLoader(_decode(data).replace(_NO_BREAK_SPACE, " "))
+            self._loader = yaml.SafeLoader(text.replace(_NO_BREAK_SPACE, " "))
             root = self._loader.get_single_node()
             self.content: Any = None if root is None else self._build(root, ())
         except yaml.MarkedYAMLError as error:
             line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
             hint = " Indent with spaces, not tabs." if "\\t" in str(error.problem) else ""
             raise ValueError(f"{self.path}{line}: not valid YAML: {error.problem}.{hint}") from None
-        except (yaml.YAMLError, UnicodeDecodeError):
+        except yaml.YAMLError:
             raise ValueError(f"{self.path} is not a text file. Save it as UTF-8.") from None
         except RecursionError:
             raise ValueError(f"{self.path} nests deeper than {MAX_DEPTH} levels.") from None

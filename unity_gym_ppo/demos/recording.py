@@ -62,7 +62,7 @@ def record_demo(
         loop.stream.clock += 1  # This may be its own env, so it must cut its open episodes before it goes on.
     with gym.make(env) if isinstance(env, str) else nullcontext(env) as opened:
         # Wrapped as a model would wrap it, which makes images channel-first.
-        wrapped = BaseAlgorithm._wrap_env(opened)
+        wrapped = BaseAlgorithm._wrap_env(opened)  # noqa: SLF001  # SB3 has no public name for it.
         return _record(policy, wrapped, path, n_episodes, max_steps, deterministic)
 
 

@@ -90,7 +90,7 @@ class DecisionRolloutBuffer(_Base):
 
     def get(self, batch_size: int | None = None) -> Iterator[Any]:  # type: ignore[override]
         count = len(self.advantages)
-        sample = super()._get_samples if self._is_masked else DictRolloutBuffer._get_samples.__get__(self)
+        sample = super()._get_samples if self._is_masked else DictRolloutBuffer._get_samples.__get__(self)  # noqa: SLF001
         # Even parts, since the count varies and a last part of one sample has no spread to standardize by.
         for indices in np.array_split(np.random.permutation(count), -(-count // (batch_size or count))):
             yield sample(indices)

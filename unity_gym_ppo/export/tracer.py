@@ -48,7 +48,7 @@ class Tracer(TorchFunctionMode):
 
     def bind(self, tensor: Tensor, name: str) -> Tensor:
         """Say that a sample tensor stands for a tensor of the graph."""
-        self._names[id(tensor)] = tensor, name, tensor._version
+        self._names[id(tensor)] = tensor, name, _edits(tensor)
         return tensor
 
     def is_traced(self, value: Any) -> bool:
@@ -86,7 +86,7 @@ class Tracer(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         traced = list(filter(self.is_traced, _tensors_in([args, kwargs])))
-        if any(tensor._version != self._names[id(tensor)][2] for tensor in traced):
+        if any(_edits(tensor) != self._names[id(tensor)][2] for tensor in traced):
             raise UnsupportedLayer(
                 f"{self._place} cannot be exported: a tensor that it reads was changed in place through a view."
             )
@@ -115,3 +115,8 @@ class Tracer(TorchFunctionMode):
         for tensor, name in zip(results, [names] if isinstance(names, str) else names, strict=True):
             self.bind(tensor, name)
         return result
+
+
+def _edits(tensor: Tensor) -> int:
+    """How often it has been changed in place."""
+    return tensor._version  # noqa: SLF001  # Torch has no public name for it.

@@ -1,1 +1,1 @@
-"""Reward signals: each pays a reward for every transition, and has a value stream of its own."""
+"""Reward signals: each gives a reward for every transition, and has a value stream of its own."""

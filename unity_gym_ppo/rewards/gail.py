@@ -18,7 +18,7 @@ _PENALTY_WEIGHT, _TINY = 10.0, 1e-7
 _CODE_SIZE, _INFORMATION_TARGET, _BETA_STEP = 128, 0.5, 5e-4
 
 
-class _Evidence(NamedTuple):
+class _Inputs(NamedTuple):
     """What the discriminator is shown."""
 
     sensors: dict[str, Tensor]
@@ -81,27 +81,27 @@ class GailSignal(BuiltInSignal):
         terms["Policy/GAIL Grad Mag Loss"] = penalty = _PENALTY_WEIGHT * self._gradient_penalty(learner, expert)
         return loss + penalty, terms
 
-    def _of_learner(self, transitions: Transitions) -> _Evidence:
+    def _of_learner(self, transitions: Transitions) -> _Inputs:
         dones = transitions.terminated | transitions.truncated
-        return self._evidence(
+        return self._inputs_of(
             transitions.observations, transitions.continuous_actions, transitions.discrete_actions, dones
         )
 
-    def _of_expert(self, count: int) -> _Evidence:
+    def _of_expert(self, count: int) -> _Inputs:
         """Drawn with replacement, so that a recording may be shorter than a minibatch."""
         rows, device = torch.randint(len(self._expert), (count,), generator=self.generator).numpy(), self._device
         sensors = self.inputs.as_floats(self._expert.observations(rows, device))
         dones = to_device(self._expert.demo.dones[rows], device)
-        return self._evidence(sensors, *self._expert.actions(rows, device), dones)
+        return self._inputs_of(sensors, *self._expert.actions(rows, device), dones)
 
-    def _evidence(self, sensors: dict[str, Tensor], continuous: Tensor, discrete: Tensor, dones: Tensor) -> _Evidence:
+    def _inputs_of(self, sensors: dict[str, Tensor], continuous: Tensor, discrete: Tensor, dones: Tensor) -> _Inputs:
         if not self.settings.use_actions:
-            return _Evidence(sensors, None)
-        return _Evidence(sensors, torch.cat([self.flat_actions(continuous, discrete), dones[:, None]], dim=1))
+            return _Inputs(sensors, None)
+        return _Inputs(sensors, torch.cat([self.flat_actions(continuous, discrete), dones[:, None]], dim=1))
 
-    def _estimate(self, evidence: _Evidence, noisy: bool = True) -> tuple[Tensor, Tensor]:
+    def _estimate(self, given: _Inputs, noisy: bool = True) -> tuple[Tensor, Tensor]:
         """Returns [B] chances, and the features that they come from, before any noise."""
-        seen = features = self.body(self.inputs.prepare(evidence.sensors), evidence.actions)
+        seen = features = self.body(self.inputs.prepare(given.sensors), given.actions)
         if self.settings.use_vail:
             seen = features = self.code_mean(features)
             if noisy:
@@ -110,7 +110,7 @@ class GailSignal(BuiltInSignal):
                 )
         return self.estimator(seen).sigmoid().squeeze(1), features
 
-    def _gradient_penalty(self, learner: _Evidence, expert: _Evidence) -> Tensor:
+    def _gradient_penalty(self, learner: _Inputs, expert: _Inputs) -> Tensor:
         """Between the two, the estimate's slope over all sensors together should be 1."""
 
         def mix(own: Tensor, other: Tensor) -> Tensor:
@@ -118,7 +118,7 @@ class GailSignal(BuiltInSignal):
 
         sensors = {key: mix(values, expert.sensors[key]).requires_grad_() for key, values in learner.sensors.items()}
         actions = None if learner.actions is None or expert.actions is None else mix(learner.actions, expert.actions)
-        estimates, _ = self._estimate(_Evidence(sensors, actions))
+        estimates, _ = self._estimate(_Inputs(sensors, actions))
         slopes = torch.autograd.grad(estimates.sum(), list(sensors.values()), create_graph=True, materialize_grads=True)
         lengths = (torch.cat([slope.flatten(1) for slope in slopes], dim=1).square().sum(dim=1) + _TINY).sqrt()
         return (lengths - 1).square().mean()

@@ -10,7 +10,7 @@ from unity_gym_ppo.rewards.signal import Transitions
 
 
 class RndSignal(BuiltInSignal):
-    """Pays the error of a network that learns to match a fixed random one."""
+    """The reward is the error of a network that learns to match a fixed random one."""
 
     settings_class = NoveltySettings
     bootstrap_endings = True

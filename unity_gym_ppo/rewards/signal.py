@@ -83,7 +83,7 @@ class RewardSignal(nn.Module, ABC):
         """[B] rewards, before ``strength``. No gradients are kept. PPO asks once, and SAC at each draw."""
 
     def update_statistics(self, transitions: Transitions) -> None:
-        """Override this to see each transition once, before it is paid."""
+        """Override this to see each transition once, before its reward is computed."""
 
     def compute_loss(self, transitions: Transitions) -> tuple[Tensor, dict[str, Tensor]]:
         """Override this to learn from each minibatch. Returns a loss for Adam, and scalars by their TensorBoard tag."""

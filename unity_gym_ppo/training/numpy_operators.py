@@ -40,7 +40,7 @@ def _sum(values: np.ndarray, dims: Sequence[int] | None = None, keepdim: bool = 
         ones = _ones(values.shape[dims[0]])
         total = values.dot(ones) if dims[0] else ones.dot(values)
         return _unsqueeze(total, dims[0]) if keepdim else total
-    return np.add.reduce(values, tuple(dims) if dims else None, keepdims=keepdim)
+    return np.add.reduce(values, tuple(dims) if dims else None, keepdims=keepdim)  # type: ignore[call-overload]
 
 
 def _mean(values: np.ndarray, dims: Sequence[int] | None = None, keepdim: bool = False) -> np.ndarray:

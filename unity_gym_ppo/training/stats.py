@@ -32,12 +32,12 @@ class TrainingStats:
     """Keeps ML-Agents' statistics, which are means since the previous summary."""
 
     def __init__(self) -> None:
-        self._sums: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(2))  # total, count
+        self.sums: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(2))  # total, count
         self._episodes_since_update = 0
-        self._latest: dict[str, float] = {}  # SB3's tags, which show the latest update.
+        self.latest: dict[str, float] = {}  # SB3's tags, which show the latest update.
 
     def add(self, tag: str, total: float, count: int = 1) -> None:
-        self._sums[tag] += total, count
+        self.sums[tag] += total, count
 
     def add_means(self, means: Mapping[str, float]) -> None:
         for tag, value in means.items():
@@ -50,9 +50,9 @@ class TrainingStats:
         return other
 
     def take_in(self, other: "TrainingStats") -> None:
-        for tag, sums in other._sums.items():
-            self._sums[tag] += sums
-        self._latest.update(other._latest)
+        for tag, sums in other.sums.items():
+            self.sums[tag] += sums
+        self.latest.update(other.latest)
 
     def add_episodes(self, episodes: Iterable[Mapping[str, Any]]) -> None:
         for episode in episodes:
@@ -62,16 +62,16 @@ class TrainingStats:
 
     def add_update(self, statistics: Mapping[str, float]) -> None:
         for name, value in statistics.items():
-            self._latest[tag := f"train/{name}"] = value
+            self.latest[tag := f"train/{name}"] = value
             if tag in _MLAGENTS_TAGS:
                 self.add(_MLAGENTS_TAGS[tag], value)
         if "entropy" in statistics:
-            self._latest["train/entropy_loss"] = -statistics["entropy"]
+            self.latest["train/entropy_loss"] = -statistics["entropy"]
 
     def record_latest(self, logger: Logger) -> None:
-        for tag, value in self._latest.items():
+        for tag, value in self.latest.items():
             logger.record(tag, value)
-        self._latest.clear()
+        self.latest.clear()
 
     def add_streams(self, names: Iterable[str], values: np.ndarray, rewards: np.ndarray, ranks: Ranks) -> None:
         """From an update's [N, streams] values and rewards."""
@@ -80,13 +80,13 @@ class TrainingStats:
         for index, name in enumerate(names):
             title = name.capitalize()
             self.add(f"Policy/{title} Value Estimate", values[index], count)
-            # Per episode, as in ML-Agents: everything paid, over the episodes that ended meanwhile.
+            # Per episode, as in ML-Agents: all rewards, over the episodes that ended meanwhile.
             self.add(f"Policy/{title} Reward", rewards[index], self._episodes_since_update)
         self._episodes_since_update = 0
 
     def write(self, logger: Logger, game_stats: Mapping[str, Stat]) -> None:
-        for tag in [tag for tag, (_, count) in self._sums.items() if count]:
-            total, count = self._sums.pop(tag)
+        for tag in [tag for tag, (_, count) in self.sums.items() if count]:
+            total, count = self.sums.pop(tag)
             logger.record(tag, float(total / count), exclude=_NOT_ON_CONSOLE)
         for tag, stat in game_stats.items():
             logger.record(tag, stat.value, exclude=_NOT_ON_CONSOLE)

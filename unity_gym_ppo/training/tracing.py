@@ -80,7 +80,7 @@ def _arrays_in(tree: Any, found: list[np.ndarray]) -> list[np.ndarray]:
     for part in _parts(tree):
         if isinstance(part, np.ndarray):
             found.append(part)
-        elif isinstance(part, _LEAVES):
+        elif isinstance(part, float | Tensor):
             found.append(np.array(part, np.float32) if isinstance(part, float) else part.numpy())
         elif part is not None:
             _arrays_in(part, found)

@@ -103,7 +103,7 @@ class WirePlayer(Player):
         self._waited = self._looked_at = 0.0  # For the present call.
 
         base_port = options.base_port or (EDITOR_PORT if command is None else None)
-        self._fate = "has been closed"
+        self._why_closed = "has been closed"
         if command is None and base_port is not None:
             self._take_over_editor(base_port + index)
         self._link = _Link(ExchangeServer(None if base_port is None else base_port + index, options.host))
@@ -165,7 +165,7 @@ class WirePlayer(Player):
         """The Editor dials one port, so a notebook's cell that is run again needs it back from its first run."""
         earlier: WirePlayer = _editors.get(port, self)
         if earlier is not self and earlier._release.alive:
-            earlier._fate = "went to a newer env, since it serves one at a time. Use a build for a second env"
+            earlier._why_closed = "went to a newer env, since it serves one at a time. Use a build for a second env"
             earlier.close()
             warnings.warn("An earlier env still held the Unity Editor, and has been closed.", stacklevel=2)
 
@@ -217,7 +217,7 @@ class WirePlayer(Player):
 
     def _wait_for_call(self) -> bytes:
         if not self._release.alive:
-            raise UnityEnvironmentException(f"{self._title} {self._fate}.")
+            raise UnityEnvironmentException(f"{self._title} {self._why_closed}.")
         process = self._link.process
         # People pause the Editor and set breakpoints in it.
         patience = math.inf if process is None and self._greeting is not None else self._options.timeout

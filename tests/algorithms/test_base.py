@@ -1,0 +1,143 @@
+"""What every algorithm gets from its base: generators of its own, loading with changes, and a place in the registry."""
+
+import random
+import sys
+import textwrap
+
+import numpy as np
+import pytest
+import torch
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.sb2_compat.rmsprop_tf_like import RMSpropTFLike
+
+from tests.helpers import quick_config, quick_model, quick_sac, weights
+from unity_gym_ppo import OnnxPolicy, UnityPPO, UnityVecEnv, train
+from unity_gym_ppo.algorithms.opening import open_model
+from unity_gym_ppo.config import registry
+
+
+class Calling(BaseCallback):
+    def __init__(self, function):
+        super().__init__()
+        self.function, self.results = function, []
+
+    def _on_step(self):
+        self.results.append(self.function(self))
+        return True
+
+
+def test_a_run_leaves_the_global_generators_to_the_user(tmp_path):
+    drawing = Calling(lambda _: (np.random.rand(), random.random(), torch.rand(1, dtype=torch.float64).item()))
+    config = quick_config(checkpoint_interval=50, summary_freq=25)
+    train(config, "scene:level", seed=1, results_dir=tmp_path, callback=drawing)
+    assert (tmp_path / "ppo/Toy-best.onnx").exists()
+    assert [len(set(values)) for values in zip(*drawing.results, strict=True)] == [len(drawing.results)] * 3
+
+
+@pytest.mark.parametrize("make", [quick_model, quick_sac])
+def test_building_and_loading_seed_no_global_generator(make, tmp_path):
+    def draws(seed):
+        np.random.seed(seed), random.seed(seed), torch.manual_seed(seed)
+        make(UnityVecEnv("scene:toy")).save(tmp_path / "model")
+        open_model(tmp_path / "model.zip")
+        return np.random.rand(), random.random(), torch.rand(1).item()
+
+    assert all(first != second for first, second in zip(draws(1), draws(2), strict=True))
+
+
+def test_new_reward_signals_keep_an_optimizer_whose_state_has_plain_numbers(tmp_path):
+    env = UnityVecEnv("scene:ball")
+    model = quick_model(env, policy_kwargs={"optimizer_class": RMSpropTFLike}).learn(1)
+    model.save(tmp_path / "model")
+    with pytest.warns(UserWarning, match="start fresh"):
+        loaded = UnityPPO.load(tmp_path / "model", env, reward_signals={"extrinsic": {}, "rnd": {}})
+    before, after = (one.policy.optimizer.state[next(one.policy.actor_body.parameters())] for one in (model, loaded))
+    torch.testing.assert_close(after, before, atol=0, rtol=0)
+    assert loaded.learn(1).policy.streams == ("extrinsic", "rnd")
+
+
+def test_a_gamma_given_to_load_is_the_one_that_trains(tmp_path):
+    def trained(saved_gamma, **changes):
+        env = UnityVecEnv("scene:ball")
+        quick_model(env, reward_signals={"extrinsic": {"gamma": saved_gamma}}).save(tmp_path / "model")
+        model = UnityPPO.load(tmp_path / "model", env, **changes).learn(1)
+        return model.gamma, weights(model).tolist()
+
+    assert trained(0.9, gamma=0.5) == trained(0.5) != trained(0.9)
+
+
+def test_a_runs_callback_may_ask_its_env_for_any_attribute(tmp_path):
+    asking = Calling(lambda self: tuple(map(self.training_env.has_attr, ("action_masks", "render_mode"))))
+    train(quick_config(max_steps=20), "scene:discretechaos", results_dir=tmp_path, callback=asking)
+    assert set(asking.results) == {(False, True)}
+
+
+def test_train_says_when_there_is_nothing_to_train_on():
+    model = quick_model(UnityVecEnv("scene:ball"))
+    with pytest.raises(ValueError, match="no experience to train on. Call learn"):
+        model.train()
+    before = weights(model.learn(1))
+    with pytest.raises(ValueError, match="no experience to train on. Call learn"):
+        model.train()
+    assert torch.equal(weights(model), before)
+
+
+GREEDY = {
+    "__init__.py": "",
+    "settings.py": """
+        from unity_gym_ppo.config.hyperparameters import Hyperparameters
+        from unity_gym_ppo.config.settings import AlgorithmSettings
+        from unity_gym_ppo.config.validation import Count, Positive
+
+        class GreedySettings(AlgorithmSettings):
+            buffer_size: Count = 64
+
+        class YamlHyperparameters(Hyperparameters):
+            buffer_size: Count = 64
+            learning_rate: Positive = 0.01
+        """,
+    "model.py": """
+        import torch
+        from greedy.settings import GreedySettings
+        from unity_gym_ppo.algorithms.base import UnityAlgorithm
+        from unity_gym_ppo.training.on_policy import OnPolicyTrainer
+        from unity_gym_ppo.training.optimizers import UpdateRule
+
+        class GreedyTrainer(OnPolicyTrainer):
+            @property
+            def rows_per_update(self):
+                return self.settings().buffer_size
+
+            def loss(self, batch, coefficients):
+                observations, actions, rewards = batch
+                log_probs = self.state.policy.run_actor(observations, None)[0].log_prob_parts(actions).sum(1)
+                return -(log_probs * (rewards - rewards.mean())).mean(), {}
+
+            def update(self, buffer):
+                rows, _ = buffer.finished_segments()
+                observations = {key: torch.from_numpy(one[rows]) for key, one in buffer.observations.items()}
+                columns = [torch.from_numpy(buffer.columns[name][rows]) for name in ("actions", "rewards")]
+                with self.state.all_or_nothing(), self.taking_gradients() as take_gradients:
+                    take_gradients((observations, *columns), self.follow_schedules())
+                    UpdateRule(self.state.policy, self.ranks).step(len(rows))
+                    self.update_normalizer(buffer.observations, rows)
+
+        class UnityGreedy(UnityAlgorithm):
+            trainer_type, _settings_class, _trainer_class = "greedy", GreedySettings, GreedyTrainer
+        """,
+}
+
+
+def test_an_algorithm_is_one_folder_and_one_registry_line(tmp_path, monkeypatch):
+    (tmp_path / "greedy").mkdir()
+    for name, source in GREEDY.items():
+        (tmp_path / "greedy" / name).write_text(textwrap.dedent(source))
+    monkeypatch.setattr(sys, "path", [str(tmp_path), *sys.path])
+    monkeypatch.setitem(registry.TRAINER_TYPES, "greedy", ("greedy", "UnityGreedy"))
+    for steps in (1000, 2000):
+        config = {"default_settings": {"trainer_type": "greedy", "max_steps": steps, "time_horizon": 1}}
+        train(config, "scene:staggered", results_dir=tmp_path, resume=steps > 1000, seed=0)
+    model = open_model(tmp_path / "ppo/Toy/checkpoint.zip")
+    assert (type(model).__name__, model.num_timesteps) == ("UnityGreedy", 2000)
+    observations = UnityVecEnv("scene:staggered").reset()
+    assert OnnxPolicy(tmp_path / "ppo/Toy.onnx").predict(observations)[0].all()  # Only action 1 is rewarded.
