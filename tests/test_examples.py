@@ -31,10 +31,8 @@ def run(folder, *arguments):
     return result.stdout
 
 
-@pytest.mark.parametrize(
-    "script",
-    ["quick_start", *(pytest.param(name, marks=pytest.mark.extras) for name in ("custom_policy", "custom_signal"))],
-)
+@pytest.mark.extras
+@pytest.mark.parametrize("script", ["quick_start", "custom_policy", "custom_signal"])
 def test_a_script_trains_saves_and_exports(script, tmp_path):
     assert "into Unity" in run(tmp_path, ROOT / f"examples/{script}.py", "--steps", 1)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["model.onnx", "model.zip"]

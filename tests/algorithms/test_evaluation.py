@@ -19,6 +19,7 @@ class Collapse(BaseCallback):
         return True
 
 
+@pytest.mark.long
 def test_the_best_model_outlives_a_collapse_with_its_masks_and_memory(tmp_path):
     env, others = UnityVecEnv("scene:hallway"), UnityVecEnv("scene:hallway", seed=1, env_args=["--agents", "5"])
     evaluation = EvalCallback(others, n_eval_episodes=52, eval_freq=120, best_model_save_path=str(tmp_path), verbose=0)

@@ -68,6 +68,7 @@ def test_padding_counts_toward_sizes_but_is_never_trained_on(monkeypatch):
     assert [len(batch.actions) for batch in model._batches] == [10, 10] * 2
 
 
+@pytest.mark.long
 def test_a_cue_is_remembered_through_masks_on_two_branches(tmp_path):
     model = train_scene("scene:hallway", seed=0)
     assert "Scene/Masked Actions" not in model.env.player_pool.collect_stats()
@@ -79,6 +80,7 @@ def test_a_cue_is_remembered_through_masks_on_two_branches(tmp_path):
 
 @pytest.mark.parametrize("task", ["continuous", "entities and goal", "match3"])
 @pytest.mark.filterwarnings("ignore:.*flat colour")
+@pytest.mark.long
 def test_some_of_mlagents_own_learning_tests(task):
     assert train_ours(TASKS[task], seed=0)
 

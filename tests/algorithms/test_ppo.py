@@ -31,12 +31,14 @@ class Watcher(callbacks.BaseCallback):
         self.events.append("end")
 
 
+@pytest.mark.long
 def test_basic_reaches_its_optimum():
     model = train_scene("scene:basic", seed=0)
     with UnityVecEnv("scene:basic") as env:
         assert evaluate_policy(model, env, 3)[0] == pytest.approx(0.93)
 
 
+@pytest.mark.long
 def test_forage_is_learned_over_the_wire_with_no_masked_action():
     model = train_scene("player:forage", seed=0)
     assert list(game_stats(model.env)) == ["Forager/Right Tool"]  # And no "Scene/Masked Actions".

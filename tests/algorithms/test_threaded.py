@@ -175,6 +175,7 @@ class Spy(RewardSignal):
 
 
 @needs_shell
+@pytest.mark.long
 def test_a_slow_player_holds_up_no_other_and_misses_no_message(tmp_path):
     build, Spy.rows = write_build(tmp_path / "Game", "-c", SLOW_SECOND, "tests.toy_scenes:Chaos"), []
     Spy.actions = []
@@ -215,6 +216,7 @@ def test_a_slow_player_holds_up_no_other_and_misses_no_message(tmp_path):
         assert env.player_pool.collect_stats()["Game/SUM"].count == 4, "from the step and the reset of each"
 
 
+@pytest.mark.long
 def test_a_threaded_run_learns_and_restarts_a_lost_player(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     fast = {"learning_rate": 0.01, "buffer_size": 256}

@@ -31,6 +31,7 @@ class Watch(BaseCallback):
         return self.each_step(self) is not False
 
 
+@pytest.mark.long
 def test_two_behaviors_are_learned_with_their_own_settings_though_one_comes_late():
     behaviors = {
         "Toy": {"max_steps": 12_000},
@@ -328,7 +329,7 @@ def test_a_results_folder_from_a_later_release_is_refused():
         train(quick_config(), "scene:toy", resume=True)
 
 
-@pytest.mark.parametrize("fault", ["crashes", "hangs"])
+@pytest.mark.parametrize("fault", ["crashes", pytest.param("hangs", marks=pytest.mark.long)])
 def test_a_lost_player_is_restarted_and_only_its_episodes_are_cut(fault, monkeypatch):
     from unity_gym_ppo.algorithms.ppo.rollout import Rollout
 

@@ -124,6 +124,7 @@ def test_an_editor_that_never_connects_says_to_press_play(capsys):
     assert "Press Play" in capsys.readouterr().err
 
 
+@pytest.mark.long
 def test_a_connected_editor_may_pause_for_longer_than_the_timeout():
     port, editors = free_port(), []
     command = [sys.executable, "-m", "unity_gym_ppo.scenes.player", "basic", "--mlagents-port", str(port)]
@@ -166,6 +167,7 @@ def test_stopping_play_is_answered_and_frees_the_port():
     WirePlayer(None, 0, 0, LaunchOptions(base_port=port)).close()
 
 
+@pytest.mark.extras
 def test_envs_open_side_by_side_and_over_and_over_on_loopback_only():
     with UnityVecEnv("player:toy") as first, UnityVecEnv("player:toy") as second:
         ports = {env.player_pool.players[0].port for env in (first, second)}

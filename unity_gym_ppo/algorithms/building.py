@@ -2,7 +2,7 @@
 
 import secrets
 from collections.abc import Mapping
-from operator import attrgetter, is_
+from operator import attrgetter
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
@@ -98,8 +98,6 @@ class ConfiguredAlgorithm(StreamAlgorithm):
             settings["reward_signals"] = {EXTRINSIC: {}}
         self._assign(settings)
         self._chooses_device, self._demos = device == "auto", DemoLoader()
-        self._read_settings = attrgetter(*fields)
-        self._frozen_settings: tuple[Any, Any] = None, None  # The values, and the copy that was made of them.
         self._trainer = self._make_trainer()
         self._forget_open_episodes()
         self._own_attributes = {*vars(self), "_own_attributes"} - from_subclass
@@ -111,6 +109,11 @@ class ConfiguredAlgorithm(StreamAlgorithm):
                 )
             self._build({})
             self._prepare_to_learn()  # So that a wrong recording, say, is told now.
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        if name in self._settings_class.model_fields:
+            self._frozen_settings: Any = None
 
     @property
     def gamma(self) -> float:
@@ -259,13 +262,11 @@ class ConfiguredAlgorithm(StreamAlgorithm):
         return None if getattr(loss, "__func__", loss) is getattr(self._stock_loss, "__func__", None) else loss
 
     def _settings(self) -> Any:
-        """A frozen copy. It is asked for at every exchange, so it is made anew only when one has been replaced."""
-        values, (earlier, frozen) = self._read_settings(self), self._frozen_settings
-        if earlier is None or not all(map(is_, values, earlier)):
-            fields = self._settings_class.model_fields
-            frozen = self._settings_class.model_construct(**dict(zip(fields, values, strict=True)))
-            self._frozen_settings = values, frozen
-        return frozen
+        """A frozen copy. It is asked for at every exchange, so it is made anew only once one has been assigned."""
+        if self._frozen_settings is None:
+            values = {name: getattr(self, name) for name in self._settings_class.model_fields}
+            self._frozen_settings = self._settings_class.model_construct(**values)
+        return self._frozen_settings
 
     def _assign(self, attributes: Mapping[str, Any]) -> None:
         """``gamma`` goes first, so that one in the ``reward_signals`` beside it wins."""

@@ -1,5 +1,6 @@
 """Running statistics for a vector sensor."""
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -31,12 +32,12 @@ class Normalizer(nn.Module):
 
     def update(self, values: Tensor) -> None:
         """Take in [N, size] values."""
-        values = values.cpu().double()
-        count, mean, squares = self._statistics
-        added_mean = values.mean(dim=0)
-        total, shift = count + len(values), added_mean - mean
-        squares = squares + (values - added_mean).square().sum(dim=0) + shift.square() * count * len(values) / total
-        self.set_extra_state(torch.stack([total, mean + shift * len(values) / total, squares]))
+        added = values.detach().cpu().numpy().astype(np.float64)  # SAC comes here at every exchange; NumPy is quicker.
+        count, mean, squares = self._statistics.numpy()
+        added_mean = added.sum(axis=0) / len(added)
+        total, shift = count + len(added), added_mean - mean
+        squares = squares + np.square(added - added_mean).sum(axis=0) + np.square(shift) * count * len(added) / total
+        self.set_extra_state(torch.from_numpy(np.array([total, mean + shift * len(added) / total, squares])))
 
     def get_extra_state(self) -> Tensor:
         """float64 [3, size]: the count, the mean, and the sum of squared deviations."""
@@ -46,6 +47,6 @@ class Normalizer(nn.Module):
         if state.shape != (3, len(self.mean)):
             raise ValueError(f"These statistics are for {state.shape[-1]} values, but the sensor has {len(self.mean)}.")
         self._statistics = state.cpu().double()
-        count, mean, squares = self._statistics
-        self.mean.copy_(mean)
-        self.std.copy_((squares / count).sqrt())
+        count, mean, squares = self._statistics.numpy()
+        self.mean.copy_(torch.from_numpy(mean))
+        self.std.copy_(torch.from_numpy(np.sqrt(squares / count)))

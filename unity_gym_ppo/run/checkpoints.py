@@ -39,8 +39,8 @@ class CheckpointHook(RunHook):
         if progress.has_just_passed(settings.checkpoint_interval) or behavior.step >= settings.max_steps:
             self._due[behavior.name] = manager
 
-    def before_exchange(self, request: Request) -> None:
-        if Request.SAVE in request:
+    def before_exchange(self, requests: list[Request]) -> None:
+        if Request.SAVE in requests:
             for manager in self.managers.values():
                 riding_out_a_full_disk(manager.save_latest)
             riding_out_a_full_disk(self._write_status)

@@ -116,10 +116,10 @@ class CurriculumHook(RunHook):
             behavior.model.logger.record(f"Environment/Lesson Number/{name}", number)
         self._curriculum.report(behavior.name, behavior.step / behavior.settings.max_steps, returns)
 
-    def after_exchange(self, exchange: Mapping[str, Reports], lost_players: Sequence[int]) -> Request:
+    def after_exchange(self, exchange: Mapping[str, Reports], lost_players: Sequence[int]) -> list[Request]:
         curriculum = self._curriculum
         if not curriculum.advanced:
-            return Request.NONE
+            return []
         names, needs_reset = curriculum.advanced, curriculum.needs_reset
         curriculum.advanced, curriculum.needs_reset = [], False
         self._set_parameters(curriculum.values(names))
@@ -127,7 +127,7 @@ class CurriculumHook(RunHook):
         for behavior in self._behaviors:
             behavior.returns.start_lesson(behavior.collector.n_open_episodes)
         # Saving now, so that a run never resumes in a lesson that its weights have not earned.
-        return Request.SAVE | (Request.RESET if needs_reset else Request.NONE)
+        return [Request.SAVE, Request.RESET] if needs_reset else [Request.SAVE]
 
     def _log_lessons(self, names: list[str]) -> None:
         curriculum = self._curriculum

@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from enum import Flag, auto
+from enum import Enum, auto
 from typing import Any
 
 import numpy as np
@@ -79,8 +79,7 @@ class BehaviorRun:
         return self.model.training_state.progress.has_just_passed(self.settings.summary_freq)
 
 
-class Request(Flag):
-    NONE = 0
+class Request(Enum):
     RESET = auto()  # Of the game. Open episodes are cut.
     SAVE = auto()  # Each behavior's latest checkpoint, and the status.
 
@@ -100,11 +99,11 @@ class RunHook:
     def on_update(self, behavior: BehaviorRun, is_over: bool) -> None:
         """Before and after an update."""
 
-    def after_exchange(self, exchange: Mapping[str, Reports], lost_players: Sequence[int]) -> Request:
+    def after_exchange(self, exchange: Mapping[str, Reports], lost_players: Sequence[int]) -> list[Request]:
         """The reports are by role."""
-        return Request.NONE
+        return []
 
-    def before_exchange(self, request: Request) -> None:
+    def before_exchange(self, requests: list[Request]) -> None:
         """With what all hooks together have asked for."""
 
     def on_stop(self) -> None:

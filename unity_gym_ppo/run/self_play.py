@@ -136,10 +136,10 @@ class GhostController(RunHook):
                 behavior.extras.setdefault("self_play", {"elo": float(entry["elo"])})
             self._trainers[behavior.name] = GhostTrainer(behavior, settings)
 
-    def after_exchange(self, exchange: Mapping[str, Reports], lost_players: Sequence[int]) -> Request:
+    def after_exchange(self, exchange: Mapping[str, Reports], lost_players: Sequence[int]) -> list[Request]:
         """Rate, save and swap, and have the game reset if another team learns from now on."""
         if not self._trainers:
-            return Request.NONE
+            return []
         ghosts = [name for name in self._members if team_of(name) != self._learning_team]
         rivals = [self._trainers[behavior] for behavior in sorted(set(map(without_team, ghosts)))]
         for behavior, trainer in self._trainers.items():
@@ -153,11 +153,11 @@ class GhostController(RunHook):
         if learning and all(
             one.behavior.step - one.state["team_since"] <= one.settings.team_change for one in learning
         ):
-            return Request.NONE
+            return []
         return self._change_team()
 
-    def before_exchange(self, request: Request) -> None:
-        for trainer in self._trainers.values() if Request.RESET in request else ():
+    def before_exchange(self, requests: list[Request]) -> None:
+        for trainer in self._trainers.values() if Request.RESET in requests else ():
             trainer.forget_groups()
 
     @property
@@ -167,14 +167,14 @@ class GhostController(RunHook):
     def _unfinished(self) -> list[str]:
         return [name for name in self._members if not self._trainers[without_team(name)].behavior.collector.finished]
 
-    def _change_team(self) -> Request:
+    def _change_team(self) -> list[Request]:
         current = self._learning_team or 0
         waiting = set(map(team_of, self._unfinished())) - {current}
         for trainer in self._trainers.values():
             trainer.state["team_since"] = trainer.behavior.step
         if not waiting:
-            return Request.NONE
+            return []
         self._metadata["learning_team"] = min(waiting, key=lambda team: (team < current, team))
         for trainer in self._trainers.values():
             trainer.swap()
-        return Request.RESET
+        return [Request.RESET]

@@ -91,17 +91,17 @@ class TrainerController:
 
     def _between_exchanges(self) -> bool:
         """Returns whether to go on."""
-        router, request = self._router, Request.NONE
+        router, requests = self._router, []
         if router.clock == EXCHANGES_TO_APPEAR:
             self.warn_of_absent()
         goes_on = self._has_work()
         if self._ranks.size > 1:  # It counts steps, so it comes before the hooks that act on them.
             goes_on = self._sync.poll(goes_on)
         for hook in self._hooks:
-            request |= hook.after_exchange(router.reports or {}, router.lost_players)
+            requests += hook.after_exchange(router.reports or {}, router.lost_players)
         for hook in self._hooks:
-            hook.before_exchange(request)
-        if Request.RESET in request:
+            hook.before_exchange(requests)
+        if Request.RESET in requests:
             router.demand_reset()
         return goes_on
 

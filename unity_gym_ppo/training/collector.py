@@ -87,7 +87,7 @@ class Collector(ABC):
             arrays[MASK_KEY] = reports.masks
         asking = {key: values[reports.n_ended :] for key, values in arrays.items()}
         memory = self.experience.actor_states(self._deciding_slots) if policy.memory_size else None
-        fast_path = None if self.deterministic else self._trainer.fast_path()
+        fast_path = None if self.deterministic else self._trainer.fast_path(for_gradients=False)
         actions, log_probs, states = (
             fast_path.act(asking, self._state.rng, memory) if fast_path else self._sample(asking)
         )

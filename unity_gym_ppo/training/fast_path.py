@@ -53,6 +53,7 @@ class FastPath:
             *(one for members in self._members for one in members.values()),
         ]
         self._fingerprint = self._take_fingerprint(networks)
+        self._flags = self._weight_flags()
         self.is_usable = (
             all(
                 type(module) in _TORCH_LAYERS or type(module).__module__.startswith("unity_gym_ppo.")
@@ -62,18 +63,18 @@ class FastPath:
             and not any(
                 inspect.isroutine(getattr(type(module), name, None)) for module in modules for name in vars(module)
             )
-            and all(
-                weight.requires_grad and weight.is_cpu and weight.dtype == torch.float32 for weight in self._weights
-            )
-            and not any(any(_FLAGS(weight)[2:]) for weight in self._weights)
+            and all(map(all, self._flags))
+            and all(weight.dtype == torch.float32 for weight in self._weights)
             and all(isinstance(space, spaces.Box) and len(space.shape) == 1 for space in policy.inputs.spaces.values())
             and not policy.settings.hidden_columns
         )
         self.actor = TracedFunction(self._sample)
         self.gradient = TracedFunction(self._differentiate, _RAGGED_PATIENCE if policy.memory_size else 0)
 
-    def is_current(self, networks: Sequence[nn.Module]) -> bool:
-        return self._take_fingerprint(networks) == self._fingerprint
+    def is_current(self, networks: Sequence[nn.Module], for_gradients: bool) -> bool:
+        """Acting does not depend on the weights' flags, which take long to read."""
+        same_flags = not for_gradients or self._weight_flags() == self._flags
+        return same_flags and self._take_fingerprint(networks) == self._fingerprint
 
     def act(
         self, observations: Mapping[str, np.ndarray], rng: np.random.Generator, states: np.ndarray | None
@@ -121,13 +122,10 @@ class FastPath:
 
     def _take_fingerprint(self, networks: Sequence[nn.Module]) -> list[Any]:
         """Quick enough for every exchange. Identities are safe, since what they stand for is kept alive."""
-        optimizer = self._policy.optimizer
-        return [
-            [*map(id, networks), id(optimizer), *(len(group["params"]) for group in optimizer.param_groups)],
-            list(map(len, self._sized)),
-            list(map(id, itertools.chain.from_iterable(map(dict.values, self._members)))),
-            [
-                (needs, is_cpu, not (hooks or late_hooks))
-                for needs, is_cpu, hooks, late_hooks in map(_FLAGS, self._weights)
-            ],
-        ]
+        members = itertools.chain(networks, [self._policy.optimizer], *map(dict.values, self._members))
+        return [*map(len, self._sized), *map(id, members)]
+
+    def _weight_flags(self) -> list[tuple[bool, ...]]:
+        """For each of the optimizer's weights: whether it is trained, is on the CPU, and has no hook."""
+        weights = (weight for group in self._policy.optimizer.param_groups for weight in group["params"])
+        return [(needs, is_cpu, not (hooks or late)) for needs, is_cpu, hooks, late in map(_FLAGS, weights)]

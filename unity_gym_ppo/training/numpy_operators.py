@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 import torch
 
-_FEW_ROWS, _MANY_WEIGHTS = 32, 2**16
+_FEW_ROWS, _FEW_VALUES, _MANY_WEIGHTS = 32, 2**12, 2**16
+_HALF = np.float32(0.5)
 _DTYPES = {torch.float32: np.float32, torch.int64: np.int64, torch.bool: np.bool_}
 
 
@@ -23,6 +24,16 @@ def _addmm(bias: np.ndarray, inputs: np.ndarray, weights: np.ndarray) -> np.ndar
     outputs = inputs.dot(weights)
     outputs += bias
     return outputs
+
+
+def _silu(values: np.ndarray) -> np.ndarray:
+    if values.size > _FEW_VALUES:
+        return torch.nn.functional.silu(torch.from_numpy(values)).numpy()
+    half = values * _HALF  # x * sigmoid(x), in a form that cannot overflow.
+    result = np.tanh(half)
+    result *= half
+    result += half
+    return result
 
 
 def _clamp(values: np.ndarray, low: Any = None, high: Any = None) -> np.ndarray:
@@ -91,6 +102,7 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "neg": np.negative,
     "exp": np.exp,
     "tanh": np.tanh,
+    "silu": _silu,
     "minimum": np.minimum,
     "gt": np.greater,
     "ge": np.greater_equal,

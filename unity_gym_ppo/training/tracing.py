@@ -8,6 +8,7 @@ import copy
 import dataclasses
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Mapping
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,8 @@ from torch import Tensor
 from unity_gym_ppo.training.recorder import Program, Recorder
 
 _MAX_PROGRAMS = 1024
-_LEAVES = (Tensor, np.ndarray, float)
+_LEAVES, _SEQUENCES = (Tensor, np.ndarray, float), (tuple, list)
+_LAYOUT = attrgetter("shape", "dtype")
 
 
 class TracedFunction:
@@ -40,12 +42,13 @@ class TracedFunction:
     def __call__(self, *inputs: Any, variant: Hashable = None) -> dict[str, np.ndarray]:
         """``variant`` must change with any number that the function reads out of a tensor."""
         arrays = _arrays_in(inputs, [])
-        key = variant, *((array.shape, array.dtype) for array in arrays)
-        if key not in self.programs and len(self.programs) < _MAX_PROGRAMS:
+        key = variant, *map(_LAYOUT, arrays)
+        program = self.programs.get(key)
+        if program is None and key not in self.programs and len(self.programs) < _MAX_PROGRAMS:
             self._sightings[key] += 1
             if self._sightings[key] > self._patience:
-                self.programs[key] = self._record(inputs, arrays)
-        if (program := self.programs.get(key)) is not None:
+                program = self.programs[key] = self._record(inputs, arrays)
+        if program is not None:
             return program.run(arrays)
         outputs = self._function(*_replaced(inputs, map(torch.as_tensor, arrays)))
         return {name: tensor.detach().numpy() for name, tensor in outputs.items()}
@@ -73,16 +76,18 @@ def _agree(replayed: np.ndarray, expected: np.ndarray) -> bool:
 def _parts(tree: Any) -> Any:
     if isinstance(tree, dict):
         return tree.values()
-    return tree if isinstance(tree, tuple | list) else vars(tree).values() if dataclasses.is_dataclass(tree) else ()
+    return tree if isinstance(tree, _SEQUENCES) else vars(tree).values() if dataclasses.is_dataclass(tree) else ()
 
 
 def _arrays_in(tree: Any, found: list[np.ndarray]) -> list[np.ndarray]:
     for part in _parts(tree):
         if isinstance(part, np.ndarray):
             found.append(part)
-        elif isinstance(part, float | Tensor):
-            found.append(np.array(part, np.float32) if isinstance(part, float) else part.numpy())
-        elif part is not None:
+        elif isinstance(part, float):
+            found.append(np.array(part, np.float32))
+        elif isinstance(part, Tensor):
+            found.append(part.numpy())
+        elif part:
             _arrays_in(part, found)
     return found
 
@@ -94,7 +99,7 @@ def _replaced(tree: Any, leaves: Iterator[Tensor]) -> Any:
     parts = [_replaced(part, leaves) for part in _parts(tree)]
     if isinstance(tree, dict):
         return dict(zip(tree, parts, strict=True))
-    if isinstance(tree, tuple | list):
+    if isinstance(tree, _SEQUENCES):
         return type(tree)(*parts) if hasattr(tree, "_fields") else parts
     if parts:
         vars(tree := copy.copy(tree)).update(zip(vars(tree), parts, strict=True))

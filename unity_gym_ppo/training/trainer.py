@@ -61,11 +61,11 @@ class Trainer(ABC, Generic[SettingsT]):
         """Say yes if `loss` can be traced: its batch has ``sequences``, and it reads only its arguments and weights."""
         return False
 
-    def fast_path(self) -> FastPath | None:
+    def fast_path(self, for_gradients: bool = True) -> FastPath | None:
         if not self.allows_fast_path():
             return None
         networks = [self.state.policy, *self.state.networks.values()]
-        if self._fast_path is None or not self._fast_path.is_current(networks):
+        if self._fast_path is None or not self._fast_path.is_current(networks, for_gradients):
             self._fast_path = FastPath(self.state.policy, networks, self.loss)
         return self._fast_path if self._fast_path.is_usable else None
 
