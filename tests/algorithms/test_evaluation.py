@@ -1,6 +1,7 @@
 """EvalCallback, on an env with another number of agents."""
 
 import numpy as np
+import pytest
 import torch
 from stable_baselines3.common.callbacks import BaseCallback, EvalCallback
 from stable_baselines3.common.evaluation import evaluate_policy

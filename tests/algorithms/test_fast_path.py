@@ -244,6 +244,13 @@ def test_a_whole_update_is_the_one_that_autograd_makes():
     torch.testing.assert_close(traced, plain, atol=1e-5, rtol=0)
 
 
+@pytest.mark.parametrize(("batch_size", "is_traced"), [(64, True), (1024, False)])
+def test_large_minibatches_go_through_autograd_on_every_processor(batch_size, is_traced):
+    model = quick_model(UnityVecEnv("scene:ball"), batch_size=batch_size, policy_kwargs={"hidden_units": 512}).learn(1)
+    fast_path = model._trainer.fast_path()
+    assert (bool(fast_path.actor.programs), bool(fast_path.gradient.programs)) == (True, is_traced)
+
+
 def test_what_cannot_be_replayed_runs_in_torch():
     total = torch.zeros(2)
     changing, drawing = (

@@ -24,6 +24,7 @@ _HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_
 _MEMBERS = ("_modules", "_parameters", "_buffers")
 _GLOBAL_HOOKS = [vars(nn.modules.module)[f"_global{name}"] for name in _HOOKS]
 _FLAGS = attrgetter("requires_grad", "is_cpu", "_backward_hooks", "_post_accumulate_grad_hooks")
+_MOST_WORK = 200_000_000  # Rows times weights. Beyond it, dispatch no longer counts, and torch's threads do better.
 _RAGGED_PATIENCE = 3  # Sequences give minibatches many shapes, some of which never come again.
 
 
@@ -37,6 +38,7 @@ class FastPath:
 
     Attributes:
         is_usable: Whether the networks are the library's own over vector sensors, with nothing hooked or frozen.
+        most_rows: The largest minibatch for which `take_gradients` is quicker than autograd.
     """
 
     def __init__(self, policy: UnityPolicy, networks: Sequence[nn.Module], loss: LossFunction) -> None:
@@ -68,6 +70,7 @@ class FastPath:
             and all(isinstance(space, spaces.Box) and len(space.shape) == 1 for space in policy.inputs.spaces.values())
             and not policy.settings.hidden_columns
         )
+        self.most_rows = _MOST_WORK // sum(map(Tensor.numel, self._weights))
         self.actor = TracedFunction(self._sample)
         self.gradient = TracedFunction(self._differentiate, _RAGGED_PATIENCE if policy.memory_size else 0)
 

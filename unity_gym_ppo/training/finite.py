@@ -31,7 +31,7 @@ def require_finite_gradients(optimizer: torch.optim.Optimizer) -> None:
     gradients = [
         weight.grad for group in optimizer.param_groups for weight in group["params"] if weight.grad is not None
     ]
-    norms = torch._foreach_norm(gradients)  # The public `get_total_norm` takes a tenth of a small update's time.
+    norms = torch._foreach_norm(gradients)  # noqa: SLF001  # `get_total_norm` takes a tenth of a small update's time.
     if not math.isfinite(torch.stack(norms).square().sum()):
         raise FloatingPointError(f"An update's gradient was NaN or infinite, and was not applied: {_ADVICE}")
 

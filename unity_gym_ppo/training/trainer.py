@@ -73,7 +73,8 @@ class Trainer(ABC, Generic[SettingsT]):
     def taking_gradients(self) -> Iterator[Callable[[Any, Mapping[str, float]], dict[str, Any]]]:
         """For one update, a function that sets the weights' ``grad`` for a minibatch, and returns the loss's terms."""
         custom_loss = self._custom_loss()
-        if custom_loss is None and (fast_path := self.fast_path()) is not None:
+        fast_path = self.fast_path() if custom_loss is None else None
+        if fast_path is not None and self.settings().batch_size <= fast_path.most_rows:
             with numpy_threads(self.n_threads), torch.enable_grad():
                 yield fast_path.take_gradients
             return
