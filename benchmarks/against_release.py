@@ -1,7 +1,8 @@
-"""This checkout against an earlier one, in turns: ``python -m benchmarks.against_release FOLDER [weights] [speed]``.
+"""This checkout against an earlier one: ``python -m benchmarks.against_release FOLDER [weights] [speed] [pinned]``.
 
 ``weights`` trains each case from one seed in both, and prints the largest difference between their weights.
 ``speed`` prints, for each workload of `benchmarks.throughput`, the ratio of the medians of decisions per second.
+``pinned`` does the same with both at once, each with its player on one core, so that they meet the same noise.
 """
 
 import argparse
@@ -10,6 +11,8 @@ import statistics
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -83,15 +86,23 @@ def compare_weights(earlier):
         print(f"{name}: {first:.1e} after one update, {later:.1e} after several", flush=True)
 
 
-def compare_speed(earlier, names, n_seeds):
+def compare_speed(earlier, names, n_seeds, is_pinned):
     from benchmarks.measuring import OURS, measure
     from benchmarks.workloads import WORKLOADS
+
+    def rate(name, seed, checkout, core):
+        if is_pinned:
+            os.sched_setaffinity(0, {core})  # Of this thread, and so of the processes that it starts.
+        return measure(["env", f"PYTHONPATH={checkout}", *OURS], name, WORKLOADS[name].config(), seed).rate
 
     for name in names or WORKLOADS:
         rates = {ROOT: [], earlier: []}
         for seed in range(n_seeds):
-            for checkout, own in rates.items():
-                own.append(measure(["env", f"PYTHONPATH={checkout}", *OURS], name, WORKLOADS[name].config(), seed).rate)
+            with ThreadPoolExecutor(2 if is_pinned else 1) as pool:
+                for checkout, own in zip(
+                    rates, pool.map(partial(rate, name, seed), rates, [seed % 2, 1 - seed % 2]), strict=True
+                ):
+                    rates[checkout].append(own)
         ours, theirs = map(statistics.median, rates.values())
         by_seed = " ".join(f"{own / other:.2f}" for own, other in zip(*rates.values(), strict=True))
         print(f"{WORKLOADS[name].title}: {ours:,.0f}, {theirs:,.0f}/s: {ours / theirs:.2f}x ({by_seed})", flush=True)
@@ -100,14 +111,14 @@ def compare_speed(earlier, names, n_seeds):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("earlier", type=lambda text: Path(text).resolve(), help="a checkout of the earlier commit")
-    parser.add_argument("checks", nargs="+", choices=["weights", "speed"])
+    parser.add_argument("checks", nargs="+", choices=["weights", "speed", "pinned"])
     parser.add_argument("--workloads", nargs="+")
     parser.add_argument("--seeds", type=int, default=3)
     options = parser.parse_args()
     if "weights" in options.checks:
         compare_weights(options.earlier)
-    if "speed" in options.checks:
-        compare_speed(options.earlier, options.workloads, options.seeds)
+    for check in sorted({*options.checks} - {"weights"}):
+        compare_speed(options.earlier, options.workloads, options.seeds, check == "pinned")
 
 
 if __name__ == "__main__":
