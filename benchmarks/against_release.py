@@ -68,7 +68,13 @@ def train_cases():
 
 def flat(model):
     networks = [state for name, state in model.get_parameters().items() if not name.endswith("optimizer")]
-    return torch.cat([tensor.flatten().double() for state in networks for tensor in state.values()])
+    # A normalizer keeps sums over all its rows. Compare the mean and the deviation, which are what the network uses.
+    tensors = [
+        torch.stack([one[1], (one[2] / one[0]).sqrt()]) if key.endswith("_extra_state") else one
+        for state in networks
+        for key, one in state.items()
+    ]
+    return torch.cat([tensor.flatten().double() for tensor in tensors])
 
 
 def weights_of(checkout):

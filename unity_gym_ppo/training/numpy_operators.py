@@ -76,6 +76,16 @@ def _split(values: np.ndarray, sizes: Sequence[int], dim: int = 0) -> list[np.nd
     return [_slice(values, dim, *ends) for ends in itertools.pairwise([0, *itertools.accumulate(sizes)])]
 
 
+def _split_evenly(values: np.ndarray, size: int, dim: int = 0) -> list[np.ndarray]:
+    return [_slice(values, dim, start, start + size) for start in range(0, values.shape[dim], size)]
+
+
+def _gather(values: np.ndarray, dim: int, index: np.ndarray) -> np.ndarray:
+    if dim == 1 and values.ndim == 2:  # `take_along_axis` takes several times as long to start.
+        return values[np.arange(len(values))[:, None], index]
+    return np.take_along_axis(values, index, dim)
+
+
 def _unsqueeze(values: np.ndarray, dim: int) -> np.ndarray:
     return values[(slice(None),) * (dim % (values.ndim + 1)) + (None,)]
 
@@ -105,6 +115,11 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "exp": np.exp,
     "tanh": np.tanh,
     "silu": _silu,
+    "add_": operator.iadd,
+    "tanh_": lambda values: np.tanh(values, out=values),
+    "sigmoid_": lambda values: np.add(np.tanh(values * _HALF) * _HALF, _HALF, out=values),
+    "logical_and_": operator.iand,
+    "gather": _gather,
     "minimum": np.minimum,
     "gt": np.greater,
     "ge": np.greater_equal,
@@ -131,7 +146,8 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "expand": _expand,
     "slice": _slice,
     "split_with_sizes": _split,
-    "split": lambda values, size, dim=0: _split(values, [size] * -(-values.shape[dim] // size), dim),
+    "split": _split_evenly,
+    "unsafe_split": _split_evenly,
     "_log_softmax": _log_softmax,
     "_log_softmax_backward_data": lambda gradient, out, dim, _: gradient - np.exp(out) * _sum(gradient, [dim], True),
     "_to_copy": _convert,
