@@ -2,7 +2,6 @@
 
 import secrets
 from collections.abc import Mapping
-from operator import attrgetter
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
@@ -118,11 +117,11 @@ class ConfiguredAlgorithm(StreamAlgorithm):
     @property
     def gamma(self) -> float:
         """The extrinsic stream's discount. If its entry in ``reward_signals`` has a ``gamma``, this is that one."""
-        return self._extrinsic_entry().get("gamma", self._gamma)
+        return self._extrinsic_entry().get("gamma", vars(self)["gamma"])
 
     @gamma.setter
     def gamma(self, gamma: float) -> None:
-        self._gamma = gamma
+        vars(self)["gamma"] = gamma
         if (entry := self._extrinsic_entry()).get("gamma", gamma) != gamma:
             self.reward_signals = {**self.reward_signals, EXTRINSIC: {**entry, "gamma": gamma}}
 
@@ -173,9 +172,10 @@ class ConfiguredAlgorithm(StreamAlgorithm):
 
     def _check_settings(self) -> None:
         """They are checked again whenever `learn` starts."""
+        self._frozen_settings = None  # Some may have been written to `__dict__`, as SB3 itself does.
         self._assign(dict(validate(self._settings_class, dict(self._settings()))))
         for name in LINEAR_ENDS.keys() & self._settings_class.model_fields.keys():
-            if callable(getattr(self, name)) and getattr(self, f"{name}_schedule") != "constant":
+            if callable(getattr(self, name)) and getattr(self, f"{name}_schedule", "constant") != "constant":
                 raise ValueError(f"{name} is a function, so it cannot also have {name}_schedule='linear'.")
 
     def _prepare_to_learn(self) -> None:
@@ -195,10 +195,6 @@ class ConfiguredAlgorithm(StreamAlgorithm):
         with self._demos.reopening(self.env, self.observation_space, self.action_space, state.float_orders):
             state.rewards.prepare(streams, self._demos)
             state.cloning.prepare(self.policy, self._settings(), self._demos)
-        own = {*state.parts} - {*state.user_parts}
-        state.user_parts = {
-            name: attrgetter(name)(self) for name in self._get_torch_save_params()[0] if name not in own
-        }
 
     # Building.
 

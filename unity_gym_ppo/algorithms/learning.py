@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections import deque
 from collections.abc import Mapping
+from functools import partial
 from operator import attrgetter
 from time import time_ns
 from typing import Any, ClassVar, TypeVar
@@ -136,12 +137,12 @@ class StreamAlgorithm(BaseAlgorithm):
         return collector_class(self._trainer, self._calls(), stream, self._trainer.make_buffer(), stats_reader)
 
     def _calls(self) -> ModelCalls:
-        return ModelCalls(  # Looked up at each call, since a callback may replace a method.
-            lambda *arguments: self.train(*arguments),
-            lambda iteration: self.dump_logs(iteration),
-            self._update_info_buffer,
-            self._train_in_background,
-        )
+        train, dump_logs = partial(self._call, "train"), partial(self._call, "dump_logs")
+        return ModelCalls(train, dump_logs, self._update_info_buffer, self._train_in_background)
+
+    def _call(self, method: str, *arguments: Any) -> None:
+        """Looked up at each call, since a callback may replace a method."""
+        getattr(self, method)(*arguments)
 
     def _train_in_background(self) -> BackgroundUpdate | None:
         return None
@@ -161,6 +162,9 @@ class StreamAlgorithm(BaseAlgorithm):
         trainer, progress = self._trainer, self.training_state.progress
         trainer.ranks = Ranks.join()
         self._prepare_to_learn()
+        state = self.training_state  # A subclass adds its parts after this class's constructor, so not before now.
+        own, named = {*state.parts} - {*state.user_parts}, self._get_torch_save_params()[0]
+        state.user_parts = {name: attrgetter(name)(self) for name in named if name not in own}
         if restart or self.ep_info_buffer is None:
             self.ep_info_buffer = deque(maxlen=self._stats_window_size)
             self.ep_success_buffer = deque(maxlen=self._stats_window_size)

@@ -46,6 +46,10 @@ class Trainer(ABC, Generic[SettingsT]):
         self.stats, self.ranks, self.n_threads = TrainingStats(), Ranks(), 1
         self._fast_path: FastPath | None = None
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy records its own fast path."""
+        return {**vars(self), "_fast_path": None}
+
     @abstractmethod
     def make_buffer(self) -> Experience: ...
 
