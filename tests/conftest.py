@@ -1,6 +1,7 @@
 import contextlib
 import os
 import signal
+import sys
 from pathlib import Path
 
 import psutil
@@ -18,6 +19,8 @@ catalog.SCENES.update({name: f"tests.toy_scenes:{attribute}" for name, attribute
 # A shell starts background jobs with Ctrl-C ignored, which the tests' own processes would inherit.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 torch.set_num_threads(1)  # The tests run in parallel processes.
+_started = []  # Looking through all processes takes longer than most tests, so it follows only those that start one.
+sys.addaudithook(lambda event, _: _started.append(event) if event == "subprocess.Popen" else None)
 
 
 @pytest.fixture(scope="session")
@@ -30,8 +33,9 @@ def samples():
 
 @pytest.fixture(autouse=True)
 def _no_player_is_left():
+    _started.clear()
     yield
-    assert not psutil.wait_procs(running_players(), timeout=5)[1], "a player outlived its test"
+    assert not _started or not psutil.wait_procs(running_players(), timeout=5)[1], "a player outlived its test"
 
 
 def running_players():

@@ -1,9 +1,11 @@
 """What every algorithm gets from its base: generators of its own, loading with changes, and a place in the registry."""
 
+import copy
 import random
 import sys
 import textwrap
 
+import cloudpickle
 import numpy as np
 import pytest
 import torch
@@ -82,6 +84,46 @@ def test_train_says_when_there_is_nothing_to_train_on():
     assert torch.equal(weights(model), before)
 
 
+def test_a_subclass_adds_a_saved_module_after_the_constructor(tmp_path):
+    class WithHelper(UnityPPO):
+        def __init__(self, *arguments, **keywords):
+            super().__init__(*arguments, **keywords)
+            self.helper = torch.nn.Linear(2, 2)
+
+        def _get_torch_save_params(self):
+            return [*super()._get_torch_save_params()[0], "helper"], []
+
+    (model := quick_model(UnityVecEnv("scene:toy"), WithHelper).learn(1)).save(tmp_path / "model")
+    assert torch.equal(WithHelper.load(tmp_path / "model").helper.weight, model.helper.weight)
+
+
+def test_a_rate_that_the_loss_sets_holds_from_that_minibatch_on():
+    class Braking(UnityPPO):
+        def compute_loss(self, *arguments):
+            self.seen = [*getattr(self, "seen", []), weights(self)]
+            if len(self.seen) == 3:
+                self.policy.optimizer.param_groups[0]["lr"] = 0
+            return super().compute_loss(*arguments)
+
+    seen = quick_model(UnityVecEnv("scene:ball"), Braking).learn(1).seen
+    assert (torch.equal(seen[1], seen[2]), torch.equal(seen[2], seen[-1]), len(seen) > 3) == (False, True, True)
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda model: cloudpickle.loads(cloudpickle.dumps(model))])
+def test_a_copy_of_a_model_trains_by_itself_as_the_original_would(duplicate):
+    model = quick_model("CartPole-v1").learn(1)
+    other, before = duplicate(model), weights(model)
+    other.learn(200, reset_num_timesteps=False)
+    assert torch.equal(weights(model), before)
+    torch.testing.assert_close(weights(model.learn(200, reset_num_timesteps=False)), weights(other), atol=1e-6, rtol=0)
+
+
+def test_settings_written_to_the_dict_count():
+    model = quick_model(UnityVecEnv("scene:toy"))
+    vars(model).update(n_epochs=1, gamma=0.5)
+    assert (model.learn(1)._n_updates, model._trainer.stream_settings()["extrinsic"].gamma) == (1, 0.5)
+
+
 GREEDY = {
     "__init__.py": "",
     "settings.py": """
@@ -121,6 +163,7 @@ GREEDY = {
                     take_gradients((observations, *columns), self.follow_schedules())
                     UpdateRule(self.state.policy, self.ranks).step(len(rows))
                     self.update_normalizer(buffer.observations, rows)
+                self.state.progress.n_updates += 1
 
         class UnityGreedy(UnityAlgorithm):
             trainer_type, _settings_class, _trainer_class = "greedy", GreedySettings, GreedyTrainer

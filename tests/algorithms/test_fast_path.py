@@ -251,6 +251,20 @@ def test_large_minibatches_go_through_autograd_on_every_processor(batch_size, is
     assert (bool(fast_path.actor.programs), bool(fast_path.gradient.programs)) == (True, is_traced)
 
 
+def test_weights_that_share_memory_and_a_patched_class_are_followed(monkeypatch):
+    first, second = torch.nn.Parameter(torch.ones(2)), torch.nn.Parameter(torch.ones(2))
+    second.data = first.data
+    summed, ones = TracedFunction(lambda values: {"sum": values * first + second}), np.ones(2, np.float32)
+    summed(ones)
+    second.data = torch.full((2,), 5.0)
+    assert summed(ones)["sum"].tolist() == [6, 6]
+
+    trainer = quick_model(UnityVecEnv("scene:toy"))._trainer
+    before = trainer.fast_path()
+    monkeypatch.setattr(type(trainer.state.policy.action_head), "forward", lambda *_: None)
+    assert trainer.fast_path() is not before
+
+
 def test_what_cannot_be_replayed_runs_in_torch():
     total = torch.zeros(2)
     changing, drawing = (

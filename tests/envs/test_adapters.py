@@ -35,6 +35,7 @@ def test_each_registered_scene_passes_both_checkers(env_id):
 
 
 @pytest.mark.parametrize("scene", ["ball", "gridworld"])
+@pytest.mark.extras
 def test_both_checkers_pass_over_the_wire(scene):
     with UnityEnv(f"player:{scene}") as env:
         gymnasium_check(env)

@@ -49,6 +49,7 @@ def test_without_the_shift_the_cue_cannot_be_learned(cue_demo):
     assert np.abs(what_the_game_gets(model)[0]).max() < 0.6
 
 
+@pytest.mark.long
 def test_a_pretrained_model_remembers_saves_and_goes_on_in_the_game(tmp_path):
     path = record_expert("hallway", tmp_path / "hallway.demo", 160)
     model = UnityPPO.from_demo(

@@ -281,6 +281,7 @@ def test_curiosity_pays_nothing_until_trained_and_then_at_most_one(paid, strengt
     assert [rewards.max() for rewards, _ in paid[:2]] == [0, pytest.approx(most)]
 
 
+@pytest.mark.long
 def test_gail_pays_more_for_the_experts_actions_at_the_games_scale(tmp_path):
     env = UnityVecEnv("scene:toy", env_args=["--agents", "16"])
     path = record_demo(lambda _: np.full((16, 1), 0.6), env, tmp_path / "a.demo", 16, max_steps=64)

@@ -47,6 +47,7 @@ def test_forages_expert_is_far_better_than_chance():
     assert mean_return("forage", random_play, 5) < -1 < 2.6 < mean_return("forage", expert_play, 5)
 
 
+@pytest.mark.long
 def test_the_duel_is_fair_and_zero_sum_and_its_expert_beats_chance():
     def play(blue, red):
         academy, totals = Academy(load(locate("duel")), 0), np.zeros(3)

@@ -56,8 +56,8 @@ def is_gone(process):
     ("fault", "timeout", "error", "cause"),
     [
         ("exits", 60, UnityEnvironmentException, "exited with code 3 before it connected"),
-        ("absent", 4, UnityTimeOutException, "did not connect"),
-        ("silent", 4, UnityCommunicationException, "Decision Requester"),
+        pytest.param("absent", 4, UnityTimeOutException, "did not connect", marks=pytest.mark.long),
+        pytest.param("silent", 4, UnityCommunicationException, "Decision Requester", marks=pytest.mark.long),
         ("quits", 60, UnityCommunicatorStoppedException, "the game quit"),
     ],
 )

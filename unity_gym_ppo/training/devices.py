@@ -15,20 +15,20 @@ from unity_gym_ppo._launch import launch
 from unity_gym_ppo.networks.inputs import SensorInputs
 
 # Below this many multiplications in a minibatch, handing work to other threads costs more than it saves.
-_WORK_FOR_THREADS = 30_000_000
+WORK_FOR_THREADS = 30_000_000
 # And below this many, a GPU loses more on each small acting pass than it wins in the updates.
 _WORK_FOR_GPU = 1_000_000_000
 _WORK_PER_PIXEL = 100  # About what the usual image encoder does with each value, using its few weights many times.
 
 
-def _work(network: torch.nn.Module, batch_size: int) -> int:
+def work_per_row(network: torch.nn.Module) -> int:
     shapes = [shape for part in network.modules() if isinstance(part, SensorInputs) for shape in part.shapes.values()]
     convolutions = _WORK_PER_PIXEL * sum(math.prod(shape) for shape in shapes if len(shape) == 3)
-    return batch_size * (convolutions + sum(parameter.numel() for parameter in network.parameters()))
+    return convolutions + sum(parameter.numel() for parameter in network.parameters())
 
 
 def is_small(network: torch.nn.Module, batch_size: int) -> bool:
-    return _work(network, batch_size) < _WORK_FOR_THREADS
+    return batch_size * work_per_row(network) < WORK_FOR_THREADS
 
 
 def check_device(device: torch.device | str) -> torch.device:
@@ -55,7 +55,7 @@ def _own_gpu() -> torch.device:
 
 
 def choose_device(network: torch.nn.Module, batch_size: int) -> torch.device:
-    is_worth_it = _work(network, batch_size) >= _WORK_FOR_GPU
+    is_worth_it = batch_size * work_per_row(network) >= _WORK_FOR_GPU
     has_gpus = is_worth_it and torch.cuda.is_available() and torch.cuda.device_count() >= launch().local_size
     return _own_gpu() if has_gpus else torch.device("cpu")
 

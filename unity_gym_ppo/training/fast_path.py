@@ -24,6 +24,7 @@ _HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_
 _MEMBERS = ("_modules", "_parameters", "_buffers")
 _GLOBAL_HOOKS = [vars(nn.modules.module)[f"_global{name}"] for name in _HOOKS]
 _FLAGS = attrgetter("requires_grad", "is_cpu", "_backward_hooks", "_post_accumulate_grad_hooks")
+_FORWARD = attrgetter("forward")
 _MOST_WORK = 200_000_000  # Rows times weights. Beyond it, dispatch no longer counts, and torch's threads do better.
 _RAGGED_PATIENCE = 3  # Sequences give minibatches many shapes, some of which never come again.
 
@@ -48,7 +49,9 @@ class FastPath:
         hooks = [*_GLOBAL_HOOKS, *(vars(module)[name] for module in modules for name in _HOOKS)]
         self._sized = [*hooks, *map(vars, modules)]  # A method that is set on an instance makes that grow.
         self._members = [members for module in modules for name in _MEMBERS if (members := vars(module)[name])]
+        self._classes = list({type(module) for module in modules})
         self._alive = [
+            *map(_FORWARD, self._classes),
             *networks,
             policy.optimizer,
             *modules,
@@ -126,7 +129,7 @@ class FastPath:
     def _take_fingerprint(self, networks: Sequence[nn.Module]) -> list[Any]:
         """Quick enough for every exchange. Identities are safe, since what they stand for is kept alive."""
         members = itertools.chain(networks, [self._policy.optimizer], *map(dict.values, self._members))
-        return [*map(len, self._sized), *map(id, members)]
+        return [*map(len, self._sized), *map(id, members), *map(id, map(_FORWARD, self._classes))]
 
     def _weight_flags(self) -> list[tuple[bool, ...]]:
         """For each of the optimizer's weights: whether it is trained, is on the CPU, and has no hook."""

@@ -43,7 +43,7 @@ class UpdateRule:
 def quick_step(optimizer: Any) -> Callable[[], Any]:
     """For stock Adam, a call of its kernel without its wrapping, which takes longer than a small network's step.
 
-    It holds for one update: while the optimizer keeps its settings and its state's tensors.
+    It holds for one update: while the optimizer keeps its groups and its state's tensors.
     """
     groups = [(group, group["params"]) for group in optimizer.param_groups]
     if not _is_stock_adam(optimizer):
@@ -58,13 +58,18 @@ def quick_step(optimizer: Any) -> Callable[[], Any]:
             return optimizer.step()  # Its first step makes its state.
         for group, weights in () if calls else groups:
             means, squares, counts = ([optimizer.state[weight][name] for weight in weights] for name in _ADAM_STATE)
-            settings = {"lr": group["lr"], "beta1": group["betas"][0], "beta2": group["betas"][1], "eps": group["eps"]}
-            calls.append((weights, means, squares, counts, settings))
+            calls.append((group, weights, means, squares, counts))
             counters.extend(memoryview(count.numpy().reshape(1)) for count in counts)
         for counter in counters:
             counter[0] += 1
         with torch.no_grad():
-            for (weights, means, squares, counts, settings), own in zip(calls, gradients, strict=True):
+            for (group, weights, means, squares, counts), own in zip(calls, gradients, strict=True):
+                settings = {
+                    "lr": group["lr"],
+                    "beta1": group["betas"][0],
+                    "beta2": group["betas"][1],
+                    "eps": group["eps"],
+                }
                 tensors: Any = weights, own, means, squares, [], counts
                 torch._fused_adam_(*tensors, **settings, weight_decay=0.0, amsgrad=False, maximize=False)
 

@@ -55,6 +55,7 @@ class Recorder(TorchDispatchMode):
         self._alive: list[Tensor] = []  # So that no address is used twice.
         self._constants: dict[str, Any] = {"from_numpy": torch.from_numpy, "asarray": np.asarray}
         self._captured: dict[str, Tensor] = {}
+        self._weights: dict[int, Tensor] = {}
         self._steps: list[_Step] = []
         self._inputs = [self._new_name(tensor, "x") for tensor in inputs]
         self._defined = set(self._inputs)
@@ -62,6 +63,9 @@ class Recorder(TorchDispatchMode):
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, name = kwargs or {}, func.overloadpacket.__name__
         result = func(*args, **kwargs)
+        for weight in (one for one in args if isinstance(one, torch.nn.Parameter)):
+            # Two weights on the same memory would get one name, and keep it after they have parted.
+            self.is_replayable &= self._weights.setdefault(weight.data_ptr(), weight) is weight
         is_in_place = name.endswith("_")
         is_known = isinstance(result, Tensor) and _identity(result) in self._names and not is_in_place
         if name != "_local_scalar_dense" and not is_known:

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
-from functools import cache, partial
+from functools import cached_property, partial
 from typing import Any
 
 import torch
@@ -12,7 +12,7 @@ from torch import Tensor
 from unity_gym_ppo.algorithms.ppo.loss import approximate_kl, clip_fraction, ppo_loss
 from unity_gym_ppo.algorithms.ppo.rollout import Minibatch, Rollout
 from unity_gym_ppo.algorithms.ppo.settings import DEFAULT_BUFFER_SIZE, PPOSettings
-from unity_gym_ppo.training.devices import is_small, torch_threads
+from unity_gym_ppo.training.devices import WORK_FOR_THREADS, torch_threads, work_per_row
 from unity_gym_ppo.training.experience import Experience
 from unity_gym_ppo.training.finite import all_or_nothing
 from unity_gym_ppo.training.on_policy import OnPolicyTrainer
@@ -20,9 +20,9 @@ from unity_gym_ppo.training.optimizers import UpdateRule
 
 
 class PPOTrainer(OnPolicyTrainer[PPOSettings]):
-    def __init__(self, *arguments: Any) -> None:
-        super().__init__(*arguments)
-        self._is_small = cache(lambda batch_size: is_small(self.state.policy, batch_size))  # Asked at every exchange.
+    @cached_property
+    def _work_per_row(self) -> int:
+        return work_per_row(self.state.policy)
 
     @property
     def rows_per_update(self) -> int:
@@ -60,7 +60,7 @@ class PPOTrainer(OnPolicyTrainer[PPOSettings]):
         return (
             self._custom_loss() is None
             and not policy.settings.conditional_sigma
-            and (not policy.memory_size or self._is_small(self.settings().batch_size))
+            and (not policy.memory_size or self.settings().batch_size * self._work_per_row < WORK_FOR_THREADS)
         )
 
     def _run_epochs(self, rollout: Rollout, coefficients: Mapping[str, float]) -> dict[str, float]:
