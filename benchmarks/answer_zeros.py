@@ -7,7 +7,7 @@ import yaml
 
 from unity_gym_ppo.players.pool import PlayerPool
 from unity_gym_ppo.unity.codec import BehaviorCodec
-from unity_gym_ppo.unity.wire_player import LaunchOptions
+from unity_gym_ppo.unity.launch_options import LaunchOptions
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("config", type=Path)

@@ -10,8 +10,8 @@ from mlagents_envs.exception import UnityActionException
 from unity_gym_ppo._arguments import check_choice
 from unity_gym_ppo.players.pool import PlayerPool
 from unity_gym_ppo.players.sources import Source
+from unity_gym_ppo.unity.launch_options import LaunchOptions
 from unity_gym_ppo.unity.reports import Reports, ids_of
-from unity_gym_ppo.unity.wire_player import LaunchOptions
 
 
 class UnityConnection(BaseEnv):

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
+_LFS_START = b"version https://git-lfs"
 _ATTEMPTS, _SECONDS_BETWEEN = 5, 0.2
 
 
@@ -67,3 +68,9 @@ def remove_scratch_files(folder: Path) -> None:
     """Those that a killed process left."""
     for path in folder.rglob(".????????????.tmp"):
         path.unlink(missing_ok=True)
+
+
+def refuse_lfs_pointer(path: str | os.PathLike[str]) -> None:
+    with open(path, "rb") as file:
+        if file.read(len(_LFS_START)) == _LFS_START:
+            raise ValueError(f"{os.fspath(path)} is a Git LFS pointer, not the file itself. Run git lfs pull.")

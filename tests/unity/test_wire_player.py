@@ -29,8 +29,9 @@ from unity_gym_ppo import UnityVecEnv
 from unity_gym_ppo.scenes.player import dial
 from unity_gym_ppo.unity import schema
 from unity_gym_ppo.unity.builtin_channels import ENGINE_ID, PARAMETERS_ID, compose
+from unity_gym_ppo.unity.launch_options import LaunchOptions
 from unity_gym_ppo.unity.side_channel import split_frames
-from unity_gym_ppo.unity.wire_player import LaunchOptions, WirePlayer
+from unity_gym_ppo.unity.wire_player import WirePlayer
 
 
 def faulty_build(folder, fault):

@@ -54,11 +54,23 @@ class UnityAlgorithm(ConfiguredAlgorithm):
             overrides: Constructor arguments, which win over the file. ``policy_kwargs`` are merged with its own.
         """
         unity = unity_env_in(env)
-        behavior = load_config(path).behavior(without_team(unity.behavior) if unity else None)
+        config = load_config(path)
+        behavior = config.behavior(without_team(unity.behavior) if unity else None)
         if behavior.trainer_type != cls.trainer_type:
             raise ValueError(
                 f"{path} has trainer_type: {behavior.trainer_type}, so call "
                 f"Unity{behavior.trainer_type.upper()}.from_config."
+            )
+        of_a_run = {
+            "self_play": behavior.self_play,
+            "init_path": behavior.init_path,
+            "environment_parameters": config.environment_parameters,
+        }
+        if dropped := list(filter(of_a_run.get, of_a_run)):
+            warnings.warn(
+                f"from_config leaves out the file's {' and '.join(dropped)}, which only a whole run has. Call "
+                "train(config, source) to use them.",
+                stacklevel=2,
             )
         arguments = {"policy": UnityPolicy, "env": env, **behavior.arguments()}
         arguments["policy_kwargs"].update(overrides.pop("policy_kwargs", None) or {})

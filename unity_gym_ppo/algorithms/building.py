@@ -181,6 +181,8 @@ class ConfiguredAlgorithm(StreamAlgorithm):
     def _prepare_to_learn(self) -> None:
         self._check_settings()
         state, streams = self.training_state, self._trainer.stream_settings()
+        if self._collector is None:  # Or its buffer has its memory already.
+            self._trainer.check_room()
         if self.threaded and self._trainer.ranks.size > 1:
             raise ValueError("threaded cannot be used with several ranks, which already play at their own pace.")
         if self._trainer.ranks.size > 1 and getattr(self.get_vec_normalize_env(), "training", False):

@@ -6,8 +6,8 @@ import os
 import pickle
 import zipfile
 import zlib
-from collections.abc import Mapping
-from contextlib import nullcontext
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import IO, Any, TypeAlias
 
@@ -15,10 +15,13 @@ import stable_baselines3
 import torch
 
 from unity_gym_ppo import __version__
-from unity_gym_ppo._files import atomic_write
+from unity_gym_ppo._files import atomic_write, refuse_lfs_pointer
+from unity_gym_ppo._signals import holding_signals
 from unity_gym_ppo.training.finite import first_non_finite
 
 FORMAT_VERSION = 1
+# The OSError is of a seek to before the file's start, where a missing piece leads.
+_DAMAGE = (zipfile.BadZipFile, zlib.error, LookupError, TypeError, ValueError, EOFError, RuntimeError, OSError)
 Location: TypeAlias = str | os.PathLike[str] | io.BufferedIOBase | IO[bytes]
 
 
@@ -32,7 +35,7 @@ def write_archive(location: Location, data: Mapping[str, Any], tensors: Mapping[
         target: Any = atomic_write(path if path.suffix else path.with_suffix(".zip"))
     else:
         target = nullcontext(location)
-    with target as file, zipfile.ZipFile(file, "w") as archive:
+    with holding_signals(), target as file, zipfile.ZipFile(file, "w") as archive:
         archive.writestr("data", text)
         archive.writestr("_stable_baselines3_version", stable_baselines3.__version__)
         for name, state in tensors.items():
@@ -47,30 +50,30 @@ def read_archive(location: Location) -> tuple[dict[str, Any], dict[str, Any]]:
         source = Path(f"{os.fspath(location)}.zip")
         if not source.is_file():
             raise FileNotFoundError(f"There is no model at {os.fspath(location)}, with or without .zip.")
+    with reading_zip(source, "a saved model") as archive:
+        data = json.loads(archive.read("data"))
+    _check_version(data, source)
+    tensors = {}
+    with reading_zip(source, "a saved model") as archive:
+        for name in archive.namelist():
+            content = archive.read(name)  # Of every member, since that checks its name too.
+            if name.endswith(".pth"):
+                tensors[name[:-4]] = torch.load(io.BytesIO(content), map_location="cpu", weights_only=True)
+    return data, tensors
+
+
+@contextmanager
+def reading_zip(source: Any, kind: str) -> Iterator[zipfile.ZipFile]:
+    """Turns each error that damage can cause within it into a ``ValueError`` that names the file."""
+    if isinstance(source, str | os.PathLike):
+        refuse_lfs_pointer(source)
     try:
         with zipfile.ZipFile(source) as archive:
-            data = json.loads(archive.read("data"))
-            _check_version(data, source)
-            members = [name for name in archive.namelist() if name.endswith(".pth")]
-            tensors = {
-                name.removesuffix(".pth"): torch.load(
-                    io.BytesIO(archive.read(name)), map_location="cpu", weights_only=True
-                )
-                for name in members
-            }
+            yield archive
     except pickle.UnpicklingError:
         raise ValueError(f"{source} holds something other than tensors, and loading it could run code.") from None
-    except (
-        zipfile.BadZipFile,
-        zlib.error,
-        KeyError,
-        EOFError,
-        RuntimeError,
-        json.JSONDecodeError,
-        UnicodeError,
-    ) as error:
-        raise ValueError(f"{source} is damaged, cut short, or not a saved model: {error}") from None
-    return data, tensors
+    except _DAMAGE as error:
+        raise ValueError(f"{source} is damaged, cut short, or not {kind}: {error}") from None
 
 
 def _check_version(data: Any, source: Any) -> None:

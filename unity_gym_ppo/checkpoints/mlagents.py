@@ -11,6 +11,7 @@ import torch
 from mlagents_envs.base_env import ActionSpec, BehaviorSpec
 from torch import Tensor
 
+from unity_gym_ppo._files import refuse_lfs_pointer
 from unity_gym_ppo.export.contract import ModelInterface, read_onnx, sensor_spec
 from unity_gym_ppo.export.graph import PRODUCER
 from unity_gym_ppo.networks.visual import CONVOLUTIONS
@@ -43,8 +44,10 @@ class Checkpoint:
         self.path = Path(path)
         if self.path.suffix.lower() == ".onnx":
             raise ValueError(
-                f"{self.path} is already a model for Unity. Pass the .pt beside it, or play it with OnnxPolicy."
+                f"{self.path} is already a model for Unity, and holds too little to train or to export again. Pass "
+                "the run's checkpoint (a .zip, or a .pt of mlagents-learn), or play it with OnnxPolicy."
             )
+        refuse_lfs_pointer(self.path)
         with self.path.open("rb") as file:
             try:
                 content = torch.load(file, map_location="cpu", weights_only=True)

@@ -2,7 +2,6 @@
 
 import json
 import zipfile
-import zlib
 from pathlib import Path
 from typing import Any
 
@@ -10,10 +9,13 @@ import numpy as np
 
 from unity_gym_ppo import __version__
 from unity_gym_ppo._files import atomic_write
+from unity_gym_ppo._signals import holding_signals
+from unity_gym_ppo.checkpoints.archive import reading_zip
 from unity_gym_ppo.training.experience import NONE
 from unity_gym_ppo.training.replay import ReplayBuffer
 
 FORMAT_VERSION = 1
+_KIND = "a replay buffer of UnitySAC"
 _BYTES_PER_PIECE = 2**25  # So that neither writing nor reading holds a buffer twice.
 _COLUMNS = (
     "actions",
@@ -42,7 +44,7 @@ def write_replay(buffer: ReplayBuffer, path: Path, fits: dict[str, Any]) -> None
         "rows_per_piece": piece,
         "observations": list(buffer.observations),
     }
-    with atomic_write(path) as file, zipfile.ZipFile(file, "w") as archive:
+    with holding_signals(), atomic_write(path) as file, zipfile.ZipFile(file, "w") as archive:
         archive.writestr("replay.json", json.dumps(header, indent=1))
         for start in range(0, len(order), piece):
             for name, array in zip(_members(header), arrays, strict=True):
@@ -57,37 +59,26 @@ def read_replay(buffer: ReplayBuffer, path: Path, fits: dict[str, Any]) -> None:
     """Fill an empty buffer with the newest rows that it has room for."""
     if not path.is_file():
         raise FileNotFoundError(f"There is no replay buffer at {path}.")
-    try:
-        with zipfile.ZipFile(path) as archive:
-            header = json.loads(archive.read("replay.json"))
-            _check(header, path, fits)
-            _read_rows(buffer, archive, header)
-    except (
-        zipfile.BadZipFile,
-        zlib.error,
-        LookupError,
-        TypeError,
-        EOFError,
-        NotImplementedError,
-        json.JSONDecodeError,
-        UnicodeError,
-    ) as error:
-        raise ValueError(f"{path} is damaged, cut short, or not a replay buffer of UnitySAC: {error}") from None
+    with reading_zip(path, _KIND) as archive:
+        header = json.loads(archive.read("replay.json"))
+        version, own_fits = header["format_version"], {name: header["fits"].get(name) for name in fits}
+    _check(version, own_fits, path, fits)
+    with reading_zip(path, _KIND) as archive:
+        _read_rows(buffer, archive, header)
 
 
 def _members(header: dict[str, Any]) -> list[str]:
     return [*_COLUMNS, *(f"observation_{index}" for index in range(len(header["observations"])))]
 
 
-def _check(header: dict[str, Any], path: Path, fits: dict[str, Any]) -> None:
-    if header["format_version"] > FORMAT_VERSION:
+def _check(version: int, stored: dict[str, Any], path: Path, fits: dict[str, Any]) -> None:
+    if version > FORMAT_VERSION:
         raise ValueError(
-            f"{path} has format {header['format_version']}, but this is {__version__}, which reads up to "
-            f"{FORMAT_VERSION}: upgrade it."
+            f"{path} has format {version}, but this is {__version__}, which reads up to {FORMAT_VERSION}: upgrade it."
         )
     for name, own in fits.items():
-        if header["fits"][name] != own:
-            raise ValueError(f"{path} is of another model: it has the {name} {header['fits'][name]}, not {own}.")
+        if stored[name] != own:
+            raise ValueError(f"{path} is of another model: it has the {name} {stored[name]}, not {own}.")
 
 
 def _read_rows(buffer: ReplayBuffer, archive: zipfile.ZipFile, header: dict[str, Any]) -> None:

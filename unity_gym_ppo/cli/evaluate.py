@@ -44,6 +44,7 @@ def add_command(commands: Any) -> None:
     parser.add_argument(
         "--time-scale", type=float, default=20, metavar="N", help="the speed of game time (default: 20)"
     )
+    parser.add_argument("--editor-port", type=int, metavar="N", help="the Editor's port (default: 5004)")
     parser.add_argument("--no-graphics", action="store_true", help="run without rendering; cameras see nothing")
     parser.add_argument(
         "--max-steps", type=int, default=2_000_000, metavar="N", help="give up after this many decisions"
@@ -77,6 +78,7 @@ def run(options: argparse.Namespace) -> None:
             name: validate(Sampler, value, within=(f"--parameter {name}",)).for_env()
             for name, value in options.parameter
         },
+        base_port=None if options.env else options.editor_port,
         time_scale=options.time_scale,
         no_graphics=options.no_graphics,
         env_args=options.env_args,

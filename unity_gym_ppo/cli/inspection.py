@@ -9,6 +9,11 @@ from typing import Any
 from unity_gym_ppo.cli.options import add_common, import_modules
 
 _EXCHANGES_TO_WATCH = 200
+_OTHER_FILES = {
+    ".nn": "a model in Barracuda's own format, which only Unity reads",
+    ".sentis": "a model in Sentis' own format, which only Unity reads",
+    **dict.fromkeys((".json", ".log", ".txt", ".meta", ".cs", ".png"), "no build, model, recording or configuration"),
+}
 
 
 def add_command(commands: Any) -> None:
@@ -28,6 +33,10 @@ def run(options: argparse.Namespace) -> None:
     by_suffix = {".yaml": _config, ".yml": _config, ".demo": _demo, ".onnx": _onnx, ".zip": _model, ".pt": _checkpoint}
     has_demos = path.is_dir() and any(file.suffix.lower() == ".demo" for file in path.iterdir())
     describe = _demo if has_demos else by_suffix.get(path.suffix.lower())
+    if describe is None and path.is_file() and path.suffix.lower() in _OTHER_FILES:
+        raise ValueError(
+            f"{path} is {_OTHER_FILES[path.suffix.lower()]}. inspect takes a build, or {', '.join(by_suffix)}."
+        )
     print("\n".join(_game(options) if describe is None else describe(path)))
 
 
@@ -44,7 +53,7 @@ def _spec(spec: Any) -> Iterator[str]:
 def _game(options: argparse.Namespace) -> Iterator[str]:
     from unity_gym_ppo.players.pool import PlayerPool
     from unity_gym_ppo.unity.builtin_channels import EngineChannel
-    from unity_gym_ppo.unity.wire_player import LaunchOptions
+    from unity_gym_ppo.unity.launch_options import LaunchOptions
 
     engine = EngineChannel()
     engine.configure(width=84, height=84, quality_level=5, time_scale=20, target_frame_rate=-1, capture_frame_rate=60)
@@ -63,15 +72,14 @@ def _game(options: argparse.Namespace) -> Iterator[str]:
 
 
 def _config(path: Path) -> Iterator[str]:
-    import yaml
-
     from unity_gym_ppo.config.run_config import load_config
+    from unity_gym_ppo.config.yaml_file import dump_yaml
 
     config = load_config(path)
     for behavior in filter(None, (config.default_settings, *config.behaviors.values())):
         _check_files(behavior, is_initialized=config.checkpoint_settings.initialize_from is not None)
     yield "# An ML-Agents configuration. With its defaults filled in:"
-    yield yaml.safe_dump(config.as_dict(), sort_keys=False, allow_unicode=True).rstrip()
+    yield dump_yaml(config.as_dict()).rstrip()
 
 
 def _check_files(behavior: Any, is_initialized: bool) -> None:
@@ -103,6 +111,11 @@ def _onnx(path: Path) -> Iterator[str]:
 
     check_contract(model := read_onnx(path))
     interface = ModelInterface(model)
+    if interface.is_legacy:
+        yield f"A model of the older version 2, from {model.producer_name} {model.producer_version}."
+        yield "Unity still runs it, but eval and OnnxPolicy cannot play it."
+        yield from (f"  {name}: {interface.row_shape(name)}" for name in interface.inputs)
+        return
     yield f"A model that meets Unity's contract, from {model.producer_name} {model.producer_version}"
     yield from _spec(interface.spec)
     yield f"  memory: {interface.memory_size}"

@@ -2,6 +2,7 @@
 
 import argparse
 import io
+import os
 import sys
 import warnings
 from collections.abc import Sequence
@@ -9,10 +10,11 @@ from collections.abc import Sequence
 from mlagents_envs.exception import UnityException
 
 from unity_gym_ppo import __version__
+from unity_gym_ppo._logging import log
 from unity_gym_ppo.cli import evaluate, export, inspection, train, zoo
 
 # What a user can cause, and so gets a message without a traceback.
-_USER_ERRORS = (UnityException, ValueError, OSError, FloatingPointError, ImportError)
+_USER_ERRORS = (UnityException, ValueError, OSError, FloatingPointError, ImportError, MemoryError)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -29,13 +31,26 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "rich is experimental")
-            warnings.showwarning = lambda message, *_, **__: print(f"warning: {message}", file=sys.stderr)
+            warnings.showwarning = lambda message, *_, **__: log.warning(f"warning: {message}")
             options.run(options)
+            if options.run is not train.run:  # Their output is their result.
+                sys.stdout.flush()
     except _USER_ERRORS as error:
         if options.debug:
             raise
-        print(f"error: {error}", file=sys.stderr)
+        log.error(f"error: {str(error) or 'There is not enough memory.'}")
         return 1
     except KeyboardInterrupt:
         return 130
+    finally:
+        _drop_unwritten_output()
     return 0
+
+
+def _drop_unwritten_output() -> None:
+    """After a full disk or a closed pipe, Python would try again as it exits, and change the exit code."""
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        try:
+            stream.flush()
+        except OSError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())

@@ -1,11 +1,10 @@
 """``unity-gym-ppo train``."""
 
 import argparse
-import os
-import sys
 import warnings
 from typing import Any
 
+from unity_gym_ppo._logging import log
 from unity_gym_ppo.cli.options import add_common, import_modules
 
 _SWITCH: dict[str, Any] = {"action": "store_true", "default": None}
@@ -24,6 +23,7 @@ _FLAGS: dict[str, tuple[str, dict[str, Any]]] = {
     "--num-envs": ("how many players run at once", _NUMBER),
     "--num-areas": ("training areas per player", _NUMBER),
     "--base-port": ("the first player's port (default: free ports)", _NUMBER),
+    "--editor-port": ("the Editor Port in Unity's Project Settings (default: 5004)", _NUMBER),
     "--timeout-wait": ("seconds to wait for a player (default: 60)", _NUMBER),
     "--max-lifetime-restarts": ("how often each player may be restarted; -1 for ever (default: 10)", _NUMBER),
     "--restarts-rate-limit-n": ("and how often within the period; -1 for no limit (default: 1)", _NUMBER),
@@ -46,7 +46,9 @@ _WITHOUT_EFFECT = ("train", "torch", "tensorflow")
 def add_command(commands: Any) -> None:
     parser = commands.add_parser("train", help="train a game, as mlagents-learn does")
     parser.add_argument(
-        "config", nargs="?", help="an ML-Agents YAML file (default: the scene's own, or ML-Agents' defaults)"
+        "config",
+        nargs="?",
+        help="an ML-Agents YAML file (default: a resumed run's own, a scene's own, or ML-Agents' defaults)",
     )
     parser.add_argument("--behavior", metavar="NAME", help="train this one alone; the others act with zeros")
     add_common(parser)
@@ -60,29 +62,24 @@ def add_command(commands: Any) -> None:
 
 def run(options: argparse.Namespace) -> None:
     from unity_gym_ppo.config.run_config import load_config
-    from unity_gym_ppo.scenes.catalog import scene_name, settings_file
 
     for name in filter(vars(options).get, _WITHOUT_EFFECT):
         warnings.warn(f"--{name} has no effect, as in mlagents-learn.", stacklevel=1)
     flags = {key: value for key in options.keys if (value := getattr(options, key)) is not None}
-    scene = scene_name(options.env_path)
-    config = load_config(options.config or (None if scene is None else settings_file(scene)), **flags)
-    options.debug |= config.debug
+    with warnings.catch_warnings():  # A wrong file or flag is told before torch loads. `train` gives the warnings.
+        warnings.simplefilter("ignore")
+        options.debug |= load_config(options.config, **flags).debug
     import_modules(options.modules)
 
     from unity_gym_ppo.run.train import train
 
-    result = train(config, behavior=options.behavior)
-    try:
-        if result.stopped_early:
-            print("Stopped early.")
-        for behavior, checkpoint in result.checkpoints.items():
-            print(f"Model for Unity:  {result.onnx_files.get(behavior, 'not written')}")
-            print(f"Checkpoint:       {checkpoint}")
-            print(f"TensorBoard logs: {checkpoint.parent}")
-        sys.stdout.flush()
-    except BrokenPipeError:  # Ctrl-C has ended a reader such as tee, too.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    result = train(options.config, behavior=options.behavior, **flags)
+    if result.stopped_early:
+        log.info("Stopped early.")
+    for behavior, checkpoint in result.checkpoints.items():
+        log.info(f"Model for Unity:  {result.onnx_files.get(behavior, 'not written')}")
+        log.info(f"Checkpoint:       {checkpoint}")
+        log.info(f"TensorBoard logs: {checkpoint.parent}")
     for behavior in result.checkpoints.keys() - result.onnx_files.keys():
         raise ValueError(
             f"The export failed. Once its cause is gone, run unity-gym-ppo export on {result.checkpoints[behavior]}."

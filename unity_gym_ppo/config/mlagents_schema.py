@@ -1,6 +1,5 @@
 """A behavior's keys in ML-Agents' YAML, under their own names."""
 
-import contextlib
 import warnings
 from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar
@@ -17,6 +16,7 @@ from unity_gym_ppo.config.settings import (
     DemoSource,
     ExtrinsicSettings,
     GoalConditioning,
+    Layers,
     MemorySize,
     VisualEncoder,
 )
@@ -31,6 +31,7 @@ from unity_gym_ppo.config.validation import (
     Settings,
     StrayKey,
 )
+from unity_gym_ppo.config.yaml_file import with_numbers
 
 _WAYS_FORWARD = {
     "poca": "Use mlagents-learn, or trainer_type: ppo, which also trains on group rewards but has no shared team "
@@ -50,7 +51,7 @@ class Network(Section):
 
     normalize: bool = False
     hidden_units: Count = 128
-    num_layers: Count = 2
+    num_layers: Layers = 2
     vis_encode_type: VisualEncoder = "simple"
     goal_conditioning_type: GoalConditioning = "hyper"
     memory: Memory | None = None
@@ -81,20 +82,13 @@ class Custom(_Signal):
 
     signal_class: str
 
+    @model_validator(mode="before")
+    @classmethod
+    def _read_numbers(cls, data: Any) -> Any:
+        return with_numbers(data)  # A user's class has no schema that would convert them.
+
     def entry(self) -> dict[str, Any]:
-        return {**_with_numbers(super().entry()), "signal_class": imported_class(self.signal_class)}
-
-
-def _with_numbers(value: Any) -> Any:
-    """The reader keeps numbers as text, for a schema to convert. A user's class has none."""
-    if isinstance(value, Mapping):
-        return {key: _with_numbers(part) for key, part in value.items()}
-    if isinstance(value, list):
-        return list(map(_with_numbers, value))
-    for convert in (int, float) if isinstance(value, str) else ():
-        with contextlib.suppress(ValueError):
-            return convert(value)
-    return value
+        return {**super().entry(), "signal_class": imported_class(self.signal_class)}
 
 
 class Curiosity(_Signal):

@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 
 from unity_gym_ppo._arguments import describe_choices
 from unity_gym_ppo.config.section import Section, written
-from unity_gym_ppo.config.validation import AnyCase, Integer, KeyProblem, NonNegative, Number
+from unity_gym_ppo.config.validation import AnyCase, Float32, Integer, KeyProblem, Number
 
 _DEFAULTS: dict[str, dict[str, Any]] = {
     "constant": {"value": 0.0},
@@ -19,12 +19,12 @@ _DEFAULTS: dict[str, dict[str, Any]] = {
 
 class SamplerParameters(Section):
     seed: Annotated[Integer, Field(ge=-1, lt=2**31)] = -1
-    value: Number | None = None
-    min_value: Number | None = None
-    max_value: Number | None = None
-    mean: Number | None = None
-    st_dev: NonNegative | None = None
-    intervals: Annotated[list[tuple[Number, Number]], Field(min_length=1)] | None = None
+    value: Float32 | None = None
+    min_value: Float32 | None = None
+    max_value: Float32 | None = None
+    mean: Float32 | None = None
+    st_dev: Annotated[Float32, Field(ge=0)] | None = None
+    intervals: Annotated[list[tuple[Float32, Float32]], Field(min_length=1)] | None = None
 
 
 class Sampler(Section):

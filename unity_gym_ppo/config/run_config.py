@@ -11,21 +11,23 @@ from unity_gym_ppo._arguments import check_choice, describe_choices
 from unity_gym_ppo.config.mlagents_schema import Behavior
 from unity_gym_ppo.config.parameter_schema import Lesson, Parameter, Sampler
 from unity_gym_ppo.config.section import Section, written
-from unity_gym_ppo.config.validation import Count, Integer, KeyPath, Positive, validate
-from unity_gym_ppo.config.yaml_file import YamlFile
+from unity_gym_ppo.config.validation import Count, Float32, Int32, Integer, KeyPath, Positive, validate
+from unity_gym_ppo.config.yaml_file import YamlFile, with_exponents
 
+_MOST_PLAYERS = 10_000
 _Limit = Annotated[Integer, Field(ge=-1)]  # -1 for none.
 _Locate = Callable[[KeyPath], str]
 
 
 class EnvSettings(Section):
-    own_keys = ("base_port",)  # ML-Agents has no way to say "free ports".
+    own_keys = ("base_port", "editor_port")  # ML-Agents has no way to say "free ports".
 
     env_path: str | None = None
     env_args: list[str] = Field(default_factory=list)
     base_port: Count | None = None
-    num_envs: Count = 1
-    num_areas: Count = 1
+    editor_port: Annotated[Count, Field(le=65535)] | None = None
+    num_envs: Annotated[Count, Field(le=_MOST_PLAYERS)] = 1
+    num_areas: Annotated[Int32, Field(ge=1)] = 1
     timeout_wait: Positive = 60
     seed: Annotated[Integer, Field(ge=-1, lt=2**32)] = -1
     max_lifetime_restarts: _Limit = 10
@@ -34,12 +36,12 @@ class EnvSettings(Section):
 
 
 class EngineSettings(Section):
-    width: Count = 84
-    height: Count = 84
-    quality_level: Integer = 5
-    time_scale: Positive = 20
-    target_frame_rate: Integer = -1
-    capture_frame_rate: Integer = 60
+    width: Annotated[Int32, Field(ge=1)] = 84
+    height: Annotated[Int32, Field(ge=1)] = 84
+    quality_level: Int32 = 5
+    time_scale: Annotated[Float32, Field(gt=0)] = 20
+    target_frame_rate: Int32 = -1
+    capture_frame_rate: Int32 = 60
     no_graphics: bool = False
     no_graphics_monitor: bool = False
 
@@ -121,7 +123,7 @@ def load_config(source: ConfigSource, **overrides: Any) -> RunConfig:
     if isinstance(source, RunConfig):
         config = source
     elif source is None or isinstance(source, Mapping):
-        config = _read(dict(source or {}), lambda _: "")
+        config = _read(with_exponents(dict(source or {})), lambda _: "")
     else:
         file = YamlFile(source)
         config = _read(file.content, file.locate)

@@ -32,6 +32,8 @@ def _even(size: int) -> int:
     return size
 
 
+# As in ML-Agents, a body has a first layer whatever this says.
+Layers = Annotated[Integer, Field(ge=0, le=1000), AfterValidator(lambda count: max(count, 1))]
 MemorySize = Annotated[Count, AfterValidator(_even)]
 VisualEncoder = Annotated[Literal["simple", "nature_cnn", "resnet", "match3", "fully_connected"], AnyCase]
 GoalConditioning = Annotated[Literal["hyper", "none"], AnyCase]
@@ -39,7 +41,7 @@ GoalConditioning = Annotated[Literal["hyper", "none"], AnyCase]
 
 class SignalNetwork(Settings):
     hidden_units: Count = 128
-    num_layers: Count = 2
+    num_layers: Layers = 2
     normalize: bool = False
     vis_encode_type: VisualEncoder = "simple"
     goal_conditioning_type: GoalConditioning = "hyper"

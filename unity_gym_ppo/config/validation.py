@@ -1,16 +1,19 @@
 """The base of all settings, and pydantic's findings as errors that name the value and the choices."""
 
+import reprlib
 import warnings
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any, ClassVar, TypeVar
 
 import numpy as np
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
 from unity_gym_ppo._arguments import describe_choices
 
 KeyPath = tuple[str | int, ...]
 SettingsT = TypeVar("SettingsT", bound="Settings")
+_SHORT = reprlib.Repr()
+_SHORT.maxstring = _SHORT.maxother = 120
 
 
 def _as_number(value: Any) -> Any:
@@ -25,8 +28,17 @@ def _as_number(value: Any) -> Any:
         raise ValueError("should be a number, with a point for decimals") from None
 
 
-Integer = Annotated[int, BeforeValidator(_as_number)]
+def _fits_float32(value: float) -> float:
+    if abs(value) > (largest := float(np.finfo(np.float32).max)):
+        raise ValueError(f"should be from {-largest:.2g} to {largest:.2g}, as a float in Unity is")
+    return value
+
+
+Integer = Annotated[int, Field(gt=-(2**62), lt=2**62), BeforeValidator(_as_number)]
 Number = Annotated[float, Field(allow_inf_nan=False), BeforeValidator(_as_number)]
+#: These go to Unity, which reads 32 bits.
+Int32 = Annotated[Integer, Field(lt=2**31)]
+Float32 = Annotated[Number, AfterValidator(_fits_float32)]
 Count = Annotated[Integer, Field(ge=1)]
 NonNegative = Annotated[Number, Field(ge=0)]
 Positive = Annotated[Number, Field(gt=0)]
@@ -110,5 +122,5 @@ def _describe(problem: Any) -> tuple[KeyPath, str]:
     if problem["type"] == "missing":
         return path, "is needed."
     if problem["type"] == "model_type":
-        return path, f"should hold keys and values, not {problem['input']!r}."
-    return path, f"{cause or problem['msg'].removeprefix('Input ')}, not {problem['input']!r}."
+        return path, f"should hold keys and values, not {_SHORT.repr(problem['input'])}."
+    return path, f"{cause or problem['msg'].removeprefix('Input ')}, not {_SHORT.repr(problem['input'])}."

@@ -9,6 +9,7 @@ import numpy as np
 from mlagents_envs.base_env import BehaviorSpec
 
 from unity_gym_ppo._arguments import check_choice
+from unity_gym_ppo._files import refuse_lfs_pointer
 from unity_gym_ppo.demos import format_detection
 from unity_gym_ppo.demos.demonstrations import Demonstrations
 from unity_gym_ppo.demos.records import Records
@@ -45,6 +46,7 @@ def load_for_game(
     check_float_order(float_order)
     parts: list[Demonstrations] = []
     for file in demo_files(path):
+        refuse_lfs_pointer(file)
         try:
             with file.open("rb") as stream, np.errstate(all="ignore"):
                 reader = DemoReader(stream)

@@ -183,6 +183,8 @@ class RowTables:
     def _fill(self, exchange: dict[str, Reports] | None) -> dict[str, Outcome]:
         outcomes = {behavior: table.begin_step() for behavior, table in self.tables.items()}
         while exchange is not None:
+            if self._pool.lost_players and any(table.occupied.any() for table in self.tables.values()):
+                raise UnityEnvironmentException("The game has started anew, so its episodes are lost. Call reset().")
             for behavior in self.tables.keys() & exchange.keys():
                 self.tables[behavior].apply(exchange[behavior], outcomes[behavior])
             exchange = self._pool.step_idle_players(self.tables)

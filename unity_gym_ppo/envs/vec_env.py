@@ -11,14 +11,15 @@ from unity_gym_ppo._arguments import check_choice, check_integer
 from unity_gym_ppo.envs.behavior_env import BehaviorEnv
 from unity_gym_ppo.envs.idle_rows import refuse_callers_that_count_idle_rows
 from unity_gym_ppo.envs.rows import Observations, RowTables
-from unity_gym_ppo.players.behaviors import set_other_policies, wait_for_behavior, warn_of_absent
+from unity_gym_ppo.players.behaviors import set_other_policies, wait_for_behavior, warn_of_absent, watch_unplayed
 from unity_gym_ppo.players.fixed_policy import Predictor
 from unity_gym_ppo.players.pool import PlayerPool
 from unity_gym_ppo.players.sources import Source
 from unity_gym_ppo.players.spaces import ActionLayout
 from unity_gym_ppo.players.transforms import ObservationTransform, RewardTransform
 from unity_gym_ppo.unity.builtin_channels import EngineChannel
-from unity_gym_ppo.unity.wire_player import LaunchOptions
+from unity_gym_ppo.unity.health import require_trainable
+from unity_gym_ppo.unity.launch_options import LaunchOptions
 
 
 def camera_pictures(sensors: Iterable[np.ndarray], behavior: str) -> list[np.ndarray]:
@@ -128,7 +129,9 @@ class UnityVecEnv(BehaviorEnv):
             set_other_policies(self.player_pool, dict(other_policies or {}))
             self.player_pool.reset()
             behaviors = self._choose_behaviors(behavior)
+            watch_unplayed(self.player_pool, behaviors.__contains__)
             for name in behaviors:
+                require_trainable(name, self.player_pool.specs[name])
                 self.player_pool.check_float_order(name)
                 if transform_observation or transform_reward:
                     self.player_pool.wait_for_decisions(name)

@@ -15,6 +15,7 @@ from mlagents_envs.base_env import (
 )
 from onnx import TensorProto, helper, numpy_helper
 
+from unity_gym_ppo._files import refuse_lfs_pointer
 from unity_gym_ppo.export.graph import OPSET
 from unity_gym_ppo.unity.layout import ENTITY_PROPERTIES, IMAGE_PROPERTIES
 from unity_gym_ppo.unity.reports import sensor_key
@@ -38,6 +39,7 @@ class BrokenContract(ValueError):
 
 
 def read_onnx(path: str | os.PathLike[str]) -> onnx.ModelProto:
+    refuse_lfs_pointer(path)
     try:
         model = onnx.load_model_from_string(Path(path).read_bytes())
         if not model.graph.output or not model.opset_import:
@@ -83,6 +85,11 @@ class ModelInterface:
         return [] if values is None else [int(value) for value in values.ravel()]
 
     @property
+    def is_legacy(self) -> bool:
+        """Version 2, from before ML-Agents 2.0. Its tensors have other names, and its choices are logits."""
+        return self._numbers("version_number") == [2]
+
+    @property
     def memory_size(self) -> int:
         return sum(self._numbers("memory_size"))
 
@@ -90,9 +97,12 @@ class ModelInterface:
     def spec(self) -> BehaviorSpec:
         sensors: list[ObservationSpec] = []
         while (key := sensor_key(len(sensors))) in self.inputs:
-            sensors.append(sensor_spec(tuple(size or 0 for size in _shape(self.inputs[key])[1:]), key))
+            sensors.append(sensor_spec(tuple(self.row_shape(key)), key))
         size, branches = self._numbers("continuous_action_output_shape"), self._numbers("discrete_action_output_shape")
         return BehaviorSpec(sensors, ActionSpec(sum(size), tuple(branches)))
+
+    def row_shape(self, name: str) -> list[int]:
+        return [size or 0 for size in _shape(self.inputs[name])[1:]]
 
     def inputs_behind(self, name: str) -> set[str]:
         """The inputs that a tensor depends on."""
@@ -116,7 +126,12 @@ def check_contract(model: onnx.ModelProto, spec: BehaviorSpec | None = None, str
     """
     check = _Check(ModelInterface(model))
     check.engines()
-    check.tensors(spec or check.interface.spec)
+    if not check.interface.is_legacy:
+        check.tensors(spec or check.interface.spec)
+    elif check.interface.memory_size:
+        check.errors.append("It has version 2 and memory. Unity runs that version only without memory.")
+    else:
+        check.warnings.append("It has the older version 2, which Unity still runs.")
     if faults := check.errors + (check.warnings if strict else []):
         raise BrokenContract("Unity could not use this model:\n" + "\n".join(f"- {fault}" for fault in faults))
     return check.warnings

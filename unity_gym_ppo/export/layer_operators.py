@@ -1,5 +1,6 @@
 """Translations of whole layers: convolutions, pooling, normalization and the LSTM."""
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,17 @@ _GATES_IN_ONNX_ORDER = (0, 3, 1, 2)  # Input, output, forget, cell, by their pla
 
 def _pair(value: Any) -> list[int]:
     return [int(one) for one in np.broadcast_to(value, 2)]
+
+
+def _warn_unless_square(call: Call, **pairs: Any) -> None:
+    for name, pair in pairs.items():
+        if pair[0::2] != pair[1::2]:
+            warnings.warn(
+                f"{call.place} has the {name} {pair[:2]}, which is not square. Barracuda swaps its height and width, "
+                "so with com.unity.ml-agents 2.x the model throws or acts wrongly. With 3.x and 4.x it is right.",
+                stacklevel=2,
+            )
+            return
 
 
 @translates("linear")
@@ -45,6 +57,7 @@ def _convolve(
         pads = [total // 2 for total in missing] + [total - total // 2 for total in missing]
     else:
         pads = _pair(padding) * 2
+    _warn_unless_square(call, stride=_pair(stride), padding=pads)
     offset = np.zeros(len(weight)) if bias is None else bias
     return call.node(
         "Conv", images, weight, offset, dilations=[1, 1], group=1, kernel_shape=kernel, pads=pads, strides=_pair(stride)
@@ -63,6 +76,7 @@ def _max_pool(
     return_indices: bool = False,
 ) -> str:
     require(_pair(dilation) == [1, 1] and not ceil_mode, "without dilation or ceil_mode")
+    _warn_unless_square(call, kernel=_pair(kernel_size), stride=_pair(stride or kernel_size), padding=_pair(padding))
     return call.node(
         "MaxPool",
         images,
@@ -87,6 +101,7 @@ def _average_pool(
         _pair(padding) == [0, 0] and not ceil_mode and divisor_override is None,
         "without padding, ceil_mode or a divisor",
     )
+    _warn_unless_square(call, kernel=_pair(kernel_size), stride=_pair(stride or kernel_size))
     return call.node("AveragePool", images, kernel_shape=_pair(kernel_size), strides=_pair(stride or kernel_size))
 
 

@@ -46,6 +46,8 @@ class OnnxPolicy:
             check_contract(model)
         except BrokenContract as error:
             raise BrokenContract(f"{path}: {error}") from None
+        if ModelInterface(model).is_legacy:
+            raise ValueError(f"{path} has the older version 2. Unity still runs it, but it cannot be played here.")
         self._path, self._interface, self._session = path, ModelInterface(model), open_session(model)
         spec, self._memory_size = self._interface.spec, self._interface.memory_size
         self.observation_space, self.action_space = observation_space_of(spec), action_space_of(spec.action_spec)

@@ -9,6 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from unity_gym_ppo._memory import require_room_for_weights
+
 _initializing = threading.RLock()
 
 
@@ -40,6 +42,7 @@ def drawing_from(generator: torch.Generator | None) -> Iterator[None]:
 
 def dense(n_in: int, n_out: int, gain: float = 1.0, std: float | None = None) -> nn.Linear:
     """A linear layer with zero bias and normal weights, by default of deviation ``gain / sqrt(n_in)``."""
+    require_room_for_weights(n_in * n_out, "hidden_units, or the size of the sensors")
     layer = nn.Linear(n_in, n_out)
     nn.init.normal_(layer.weight, std=gain / math.sqrt(n_in) if std is None else std)
     nn.init.zeros_(layer.bias)
@@ -53,6 +56,7 @@ def xavier(n_in: int, n_out: int, gain: float = 1.0) -> nn.Linear:
 
 
 def swish_layers(n_in: int, width: int, depth: int, std: float | None = None) -> nn.Sequential:
+    require_room_for_weights(2 * width * width * (depth - 1), "hidden_units or num_layers")  # With a critic.
     layers: list[nn.Module] = []
     for index in range(depth):
         layers += [dense(width if index else n_in, width, std=std), nn.SiLU()]

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 from torch.overrides import wrap_torch_function
 
+from unity_gym_ppo._memory import require_room_for_weights
 from unity_gym_ppo.networks.layers import to_device
 
 
@@ -27,6 +28,7 @@ def lstm_step(inputs: Tensor, state: Tensor, lstm: nn.LSTM) -> tuple[Tensor, Ten
 class Memory(nn.Module):
     def __init__(self, n_in: int, memory_size: int) -> None:
         super().__init__()
+        require_room_for_weights(2 * memory_size * (n_in + memory_size // 2), "memory_size")
         self.lstm = nn.LSTM(n_in, memory_size // 2)
         for name, parameter in self.lstm.named_parameters():
             # The gates are input, forget, cell and output. Both biases lean towards not forgetting, as in ML-Agents.

@@ -8,6 +8,7 @@ import numpy as np
 from unity_gym_ppo.unity.reports import Reports, ids_of, players_of
 
 _VACANT = -1
+_MOST_SILENT, _MOST_REMEMBERED = 10_000, 100_000
 
 
 class SlotUpdate(NamedTuple):
@@ -53,6 +54,11 @@ class AgentSlots:
         self._usual: SlotUpdate | None = None
         self._usual_agents = b""
         self._started = time.time()
+        # Silence is measured in reports of other agents. `_heard_at` lags for the usual slots.
+        self._clock = self._longest_silence = 0
+        self._heard_at = np.empty(0, np.int64)
+        self._most_silent = _MOST_SILENT
+        self._forgotten: set[int] = set()
 
     @property
     def n_slots(self) -> int:
@@ -65,16 +71,20 @@ class AgentSlots:
     def clear(self, player: int | None = None) -> np.ndarray:
         """Forget one player's agents, or all. Returns the slots that they may have had."""
         slots = np.arange(self.n_slots) if player is None else np.flatnonzero(players_of(self._agents) == player)
-        self._agents[slots], self._usual = _VACANT, None
+        self._silent_since(0)  # Brings the usual slots up to date.
+        self._agents[slots], self._usual, self._forgotten = _VACANT, None, set()
         self._by_agent = self._agents.argsort()
         return slots
 
     def update(self, reports: Reports) -> SlotUpdate:
         n_ended, earned = reports.n_ended, reports.rewards + reports.group_rewards
+        before, self._clock = self._clock, self._clock + len(reports)
         if not n_ended and self._usual is not None and reports.agents.tobytes() == self._usual_agents:
             self._returns[self._usual.slots] += earned
             self._lengths[self._usual.slots] += 1
             return self._usual
+        if self._usual is not None:
+            self._heard_at[self._usual.slots] = before
         slots = self.find(reports.agents)
         ending = slots[:n_ended][slots[:n_ended] != _VACANT]
         if len(ending):
@@ -86,12 +96,37 @@ class AgentSlots:
         # A first decision's reward was earned by no action, so it counts nowhere.
         self._returns[slots[answers]] += earned[answers]
         self._lengths[slots[answers]] += 1
+        self._longest_silence = max(self._longest_silence, before - self._heard_at[slots[answers]].min(initial=before))
         episodes = self._summarize(ending)
         if len(ending) or len(answers) < len(slots):
             self._assign(reports.agents[n_ended:], slots[n_ended:])
         self._usual_agents = reports.agents[n_ended:].tobytes()
         self._usual = SlotUpdate(slots[n_ended:], np.arange(reports.n_deciding), [])
         return SlotUpdate(slots, answers, episodes)
+
+    def overdue(self, n_reports: int) -> np.ndarray:
+        """The slots that have been silent for so many reports, and for twice as long as any agent that came back."""
+        return self._silent_since(self._clock - max(n_reports, 2 * self._longest_silence))
+
+    def forget_vanished(self) -> np.ndarray:
+        """Free the slots that have been silent longest, if very many are. Returns them.
+
+        An agent that a game drops without an ending looks like a slow one, so only their number tells.
+        """
+        if self.n_slots <= self._most_silent or len(silent := self._silent_since(self._clock)) <= self._most_silent:
+            return self._by_agent[:0]
+        slots = silent[self._heard_at[silent].argsort(kind="stable")[: len(silent) - self._most_silent * 3 // 4]]
+        if len(self._forgotten) > _MOST_REMEMBERED:
+            self._forgotten.clear()
+        self._forgotten.update(self._agents[slots].tolist())
+        self._agents[slots] = _VACANT
+        self._by_agent = self._agents.argsort()
+        return slots
+
+    def _silent_since(self, clock: int) -> np.ndarray:
+        if self._usual is not None:
+            self._heard_at[self._usual.slots] = self._clock
+        return np.flatnonzero((self._agents != _VACANT) & (self._heard_at < clock))
 
     def find(self, agents: np.ndarray) -> np.ndarray:
         if not self.n_slots:
@@ -111,6 +146,9 @@ class AgentSlots:
         """Fill in the vacant entries of ``slots``."""
         newcomers = np.flatnonzero(slots == _VACANT)
         needed = self.n_playing + len(newcomers)
+        if self._forgotten and not self._forgotten.isdisjoint(agents[newcomers].tolist()):  # They were only slow.
+            self._most_silent, self._forgotten = 2 * max(self._most_silent, len(self._forgotten)), set()
+        self._heard_at = grown(self._heard_at, needed)
         self._agents = grown(self._agents, needed, _VACANT)
         self._returns, self._lengths = grown(self._returns, needed), grown(self._lengths, needed)
         slots[newcomers] = free = np.flatnonzero(self._agents == _VACANT)[: len(newcomers)]

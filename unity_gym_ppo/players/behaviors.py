@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Callable, Collection, Mapping
-from functools import partial
 
 from unity_gym_ppo._arguments import describe_choices
 from unity_gym_ppo.players.fixed_policy import Predictor
@@ -51,7 +50,8 @@ def wait_for_behavior(pool: PlayerPool, wanted: str | None) -> str:
     matches = every_behavior(pool, wanted)
     if len(matches) > 1:
         raise ValueError(
-            f"The game has several behaviors; pass one as behavior. Choices: {', '.join(map(repr, matches))}."
+            f"The game has several behaviors; pass one as behavior, and models for the others in other_policies (for "
+            f"eval, --behavior and --other). Choices: {', '.join(map(repr, matches))}."
         )
     return matches[0]
 
@@ -68,15 +68,21 @@ def every_behavior(pool: PlayerPool, wanted: str | None = None) -> list[str]:
             f"No behavior {missing}appeared in the first {EXCHANGES_TO_APPEAR} steps. "
             f"{describe_choices(wanted, pool.specs)}"
         )
-    if wanted is None:
-        pool.on_new_behavior = partial(_warn_if_without_policy, pool.policy_for)
     return matches
 
 
-def _warn_if_without_policy(policy_for: Callable[[str], Predictor | None], name: str) -> None:
-    if policy_for(name) is None:
-        warnings.warn(
-            f"The behavior {name!r} has appeared, and acts with zeros. Pass it as behavior to train it, or give it a "
-            "policy in other_policies.",
-            stacklevel=2,
-        )
+def watch_unplayed(pool: PlayerPool, is_played: Callable[[str], bool]) -> None:
+    """Warn of each behavior that nobody plays, now or as it appears. A score against one means little."""
+    policy_for = pool.policy_for
+
+    def check(name: str) -> None:
+        if not is_played(name) and policy_for(name) is None:
+            warnings.warn(
+                f"The behavior {name!r} has appeared, and acts with zeros, so it may just stand still. Give it a "
+                f"model: in other_policies, or for eval with --other {name!r} MODEL.",
+                stacklevel=2,
+            )
+
+    pool.on_new_behavior = check
+    for name in pool.specs:
+        check(name)

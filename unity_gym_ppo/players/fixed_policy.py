@@ -42,6 +42,7 @@ class FixedPolicy:
         self._memory: list[np.ndarray] = []  # Each is [slots, layers, size].
 
     def answer(self, reports: Reports) -> ActionTuple:
+        self.agent_slots.forget_vanished()
         self.slot_update = slot_update = self.agent_slots.update(reports)
         count = reports.n_deciding
         if not count:

@@ -1,8 +1,9 @@
-"""Several players as one stream."""
+"""Several players as one stream. It is long because stepping, restarting and seeding share what each player waits for."""
 
 import contextlib
 import secrets
 import threading
+import warnings
 import zlib
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
@@ -25,10 +26,11 @@ from unity_gym_ppo.players.stream import Stream
 from unity_gym_ppo.players.transforms import ObservationTransform, ReportTransform, RewardTransform
 from unity_gym_ppo.unity.builtin_channels import Stat
 from unity_gym_ppo.unity.health import HealthCheck
+from unity_gym_ppo.unity.launch_options import LaunchOptions
 from unity_gym_ppo.unity.layout import SensorLayout
-from unity_gym_ppo.unity.player import Exchange, Player
-from unity_gym_ppo.unity.reports import Reports, agent_keys, sensor_key
-from unity_gym_ppo.unity.wire_player import POLL_SECONDS, LaunchOptions
+from unity_gym_ppo.unity.player import Exchange, Player, PlayerReconnected
+from unity_gym_ppo.unity.reports import Reports, agent_keys, idle_actions, sensor_key
+from unity_gym_ppo.unity.wire_player import POLL_SECONDS
 
 _LOSSES = (
     UnityCommunicationException,
@@ -97,6 +99,10 @@ class PlayerPool(Stream):
     @property
     def can_restart(self) -> bool:
         return self._maker.can_restart
+
+    @property
+    def has_masked_zero(self) -> bool:
+        return any(health.has_masked_zero for health in self._health.values())
 
     def transform(
         self, behavior: str, observation: ObservationTransform | None, reward: RewardTransform | None
@@ -263,6 +269,10 @@ class PlayerPool(Stream):
                 if (index, name) not in self._fixed_policies:
                     self._fixed_policies[index, name] = FixedPolicy(policy, name, self.specs[name])
                 actions[name] = self._fixed_policies[index, name].answer(reports)
+            elif name not in actions and not reports.masks.all():
+                actions[name] = idle_actions(
+                    self.players[index].specs[name].action_spec, reports.masks[reports.n_ended :]
+                )
         self.players[index].send_actions(actions, self._with_unheard(index, side_data))
         self._latest[index] = {}
         self._busy.add(index)
@@ -273,17 +283,20 @@ class PlayerPool(Stream):
 
     def _restart(self, index: int, error: Exception) -> None:
         """Replace a lost player, and send the new one its first reset. The others go on with their episodes."""
-        if self.on_player_lost is None:
-            raise error
         while True:
-            self.players[index].close()
-            self.on_player_lost(index, error)
+            if is_back := isinstance(error, PlayerReconnected):
+                warnings.warn(str(error), stacklevel=2)
+            elif self.on_player_lost is None:
+                raise error
+            else:
+                self.players[index].close()
+                self.on_player_lost(index, error)
             self._player_seeds[index] = seed = zlib.crc32(f"after {self._player_seeds[index]}".encode()) % SEEDS
             self._checked = {pair for pair in self._checked if pair[0] != index}
             self._fixed_policies = {pair: fixed for pair, fixed in self._fixed_policies.items() if pair[0] != index}
             self.lost_players = [*self.lost_players, index]
             try:
-                self.players[index] = self._maker.start(index, seed)
+                self.players[index] = self.players[index] if is_back else self._maker.start(index, seed)
                 self.players[index].send_reset(self.channels.repeat_for_one(seed))
                 return
             except _LOSSES as further:

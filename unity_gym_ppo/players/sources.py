@@ -15,9 +15,10 @@ from unity_gym_ppo._launch import launch
 from unity_gym_ppo.players.base_env_player import BaseEnvPlayer
 from unity_gym_ppo.scenes import catalog
 from unity_gym_ppo.scenes.academy import Academy, scene_arguments
+from unity_gym_ppo.unity.launch_options import LaunchOptions
 from unity_gym_ppo.unity.launcher import find_executable
 from unity_gym_ppo.unity.player import Player
-from unity_gym_ppo.unity.wire_player import LaunchOptions, WirePlayer
+from unity_gym_ppo.unity.wire_player import WirePlayer
 
 Source: TypeAlias = "str | os.PathLike[str] | BaseEnv | Callable[..., BaseEnv] | None"
 

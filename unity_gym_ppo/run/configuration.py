@@ -1,16 +1,59 @@
-"""A run's ``configuration.yaml``."""
+"""A run's settings, and the ``configuration.yaml`` that records them."""
 
+import contextlib
+import secrets
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
-
-import yaml
 
 from unity_gym_ppo._files import newest_copy
 from unity_gym_ppo._logging import log
-from unity_gym_ppo.config.run_config import RunConfig, load_config
-from unity_gym_ppo.run.hooks import RunHook
-from unity_gym_ppo.run.results import ClaimedFolder, ResultsFolder, write_bytes
+from unity_gym_ppo.config.run_config import ConfigSource, RunConfig, load_config
+from unity_gym_ppo.config.yaml_file import dump_yaml
+from unity_gym_ppo.run.claimed_folder import ClaimedFolder
+from unity_gym_ppo.run.hooks import BehaviorRun, RunHook
+from unity_gym_ppo.run.results import ResultsFolder, write_bytes
+from unity_gym_ppo.scenes.catalog import scene_name, settings_file
+
+_WHAT_TO_TRAIN = ("default_settings", "behaviors", "environment_parameters")
+_HOW_TO_PLAY = ("env_settings", "engine_settings", "torch_settings")
+
+
+def settings_of_run(config: ConfigSource, flags: Mapping[str, Any], has_own_source: bool) -> RunConfig:
+    """Without a configuration: a resumed run's own, or a simulated scene's, or the defaults."""
+    scene = scene_name(flags.get("env_path"))
+    settings = load_config(settings_file(scene) if config is None and scene else config, **flags)
+    if config is not None or not (where := settings.checkpoint_settings).resume:
+        return settings
+    if not (path := _recorded_file(settings)).is_file():
+        warnings.warn(f"There is no {path}, so the run goes on with the default settings.", stacklevel=3)
+        return settings
+    log.info(f"Going on with the settings in {path}.")
+    recorded = load_config(path)
+    game = recorded.env_settings.env_path
+    is_same_game = not has_own_source and not where.inference and flags.get("env_path", game) == game
+    sections = {name: getattr(recorded, name) for name in (*_WHAT_TO_TRAIN, *_HOW_TO_PLAY * is_same_game)}
+    return load_config(settings.model_copy(update=sections), **{"seed": -1, **flags})
+
+
+def choose_seed(settings: RunConfig) -> int:
+    """For a run that is given none: the one that it has recorded, or else a random one."""
+    if settings.checkpoint_settings.resume and (recorded := _read_quietly(_recorded_file(settings))):
+        return recorded.env_settings.seed if recorded.env_settings.seed != -1 else secrets.randbelow(2**31)
+    return secrets.randbelow(2**31)
+
+
+def _recorded_file(settings: RunConfig) -> Path:
+    where = settings.checkpoint_settings
+    return newest_copy(ResultsFolder(where.results_dir, where.run_id, must_exist=True).configuration)
+
+
+def _read_quietly(path: Path) -> RunConfig | None:
+    with contextlib.suppress(OSError, ValueError), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        return load_config(path)
+    return None
 
 
 class ConfigurationHook(RunHook):
@@ -18,29 +61,33 @@ class ConfigurationHook(RunHook):
 
     def __init__(self, results: ClaimedFolder, config: RunConfig) -> None:
         self._results, self._config = results, config
+        self._earlier_text: bytes | None = None
 
-    def on_start(self) -> None:
+    def on_start(self, behaviors: Sequence[str]) -> None:
         results, config = self._results, self._config
-        for change in describe_changes(results, config) if config.checkpoint_settings.resume else ():
-            log.info(f"Changed: {change}")
-        results.create()
-        # Without force, so that training from this file cannot remove another run.
-        text = yaml.safe_dump(load_config(config, force=False).as_dict(), sort_keys=False, allow_unicode=True)
-        write_bytes(results.configuration, text.encode())
+        if config.checkpoint_settings.resume and (path := newest_copy(results.configuration)).is_file():
+            self._earlier_text = path.read_bytes()
+            for change in describe_changes(_read_quietly(path) or config, config):
+                log.info(f"Changed: {change}")
+        results.create([*behaviors, *config.behaviors])
+        # Without force, so that training from this file cannot replace another run.
+        write_bytes(results.configuration, dump_yaml(load_config(config, force=False).as_dict()).encode())
+
+    def on_update(self, behavior: BehaviorRun, is_over: bool) -> None:
+        if is_over and behavior.last_good.is_past_start:
+            self._results.delete_earlier()
+
+    def on_stop(self) -> None:
+        self._results.delete_earlier()
+
+    def on_failed_start(self) -> None:
+        if self._earlier_text is not None:
+            write_bytes(self._results.configuration, self._earlier_text)
 
 
-def describe_changes(results: ResultsFolder, config: RunConfig) -> list[str]:
+def describe_changes(earlier: RunConfig, config: RunConfig) -> list[str]:
     """How the behaviors and parameters differ from those that the run had last."""
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            earlier = load_config(newest_copy(results.configuration))
-    except (OSError, ValueError):
-        return []
-    before, after = (
-        dict(_flat({key: one.as_dict()[key] for key in ("default_settings", "behaviors", "environment_parameters")}))
-        for one in (earlier, config)
-    )
+    before, after = (dict(_flat({key: one.as_dict()[key] for key in _WHAT_TO_TRAIN})) for one in (earlier, config))
     changed = [
         key
         for key in {**before, **after}

@@ -104,7 +104,7 @@ class CurriculumHook(RunHook):
         if curriculum.lessons:
             set_parameters(curriculum.values())
 
-    def on_start(self) -> None:
+    def on_start(self, behaviors: Sequence[str]) -> None:
         self._log_lessons(list(self._curriculum.lessons))
 
     def on_behavior(self, behavior: BehaviorRun) -> None:

@@ -41,6 +41,9 @@ def play_episodes(
                 f"agent "
                 "a Max Step, or raise --max-steps."
             )
+        if pool.lost_players:  # Those episodes will never end, so others take their place.
+            fixed.agent_slots.clear()
+            n_begun, counts = len(scores.returns), counts[:0]
         if (reports := exchange.get(env.behavior)) is None:
             exchange = pool.step({})
             continue

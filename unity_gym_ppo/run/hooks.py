@@ -11,10 +11,11 @@ from stable_baselines3.common.callbacks import BaseCallback
 
 from unity_gym_ppo.algorithms.base import UnityAlgorithm
 from unity_gym_ppo.config.mlagents_schema import Behavior
+from unity_gym_ppo.run.last_good import LastGoodState
 from unity_gym_ppo.training.collector import Collector
 from unity_gym_ppo.unity.reports import Reports
 
-_LEAST_EPISODES = 20  # A model is judged on at least this many.
+LEAST_EPISODES = 20  # A model is judged on at least this many.
 
 
 class EpisodeReturns:
@@ -22,19 +23,30 @@ class EpisodeReturns:
 
     def __init__(self) -> None:
         self.since_summary: list[float] = []
-        self._recent: deque[float] = deque(maxlen=_LEAST_EPISODES)
+        self._recent: deque[float] = deque(maxlen=LEAST_EPISODES)
         self._n_in_lesson = 0  # Of `since_summary`.
         self._n_to_skip = 0
+        self._summarized: list[float] = []  # Those of this lesson in the latest summary that had any.
 
     @property
     def mean(self) -> float | None:
         """In this lesson: since the latest summary, or over the latest episodes if that is more of them."""
-        returns = self.since_summary[-self._n_in_lesson :] if self._n_in_lesson > len(self._recent) else self._recent
+        returns = self._in_lesson if self._n_in_lesson > len(self._recent) else self._recent
         return float(np.mean(returns)) if returns else None
+
+    def steady_mean(self, least: int = 1) -> float | None:
+        """As `mean`, but soon after a summary it counts that summary's episodes too, if they make ``least``."""
+        returns = self._summarized + self._in_lesson
+        is_soon_after = self._n_in_lesson < len(self._summarized) and len(returns) >= least
+        return float(np.mean(returns)) if is_soon_after else self.mean
+
+    @property
+    def _in_lesson(self) -> list[float]:
+        return self.since_summary[len(self.since_summary) - self._n_in_lesson :]
 
     @property
     def are_enough(self) -> bool:
-        return len(self._recent) == _LEAST_EPISODES
+        return len(self._recent) == LEAST_EPISODES
 
     def add(self, returns: list[float]) -> None:
         self.since_summary += returns
@@ -43,12 +55,13 @@ class EpisodeReturns:
         self._n_in_lesson += len(own)
 
     def end_summary(self) -> None:
+        self._summarized = self._in_lesson or self._summarized
         self.since_summary, self._n_in_lesson = [], 0
 
     def start_lesson(self, n_open_episodes: int) -> None:
         """The episodes that are open now began under the earlier lesson."""
         self._recent.clear()
-        self._n_in_lesson, self._n_to_skip = 0, n_open_episodes
+        self._n_in_lesson, self._n_to_skip, self._summarized = 0, n_open_episodes, []
 
 
 @dataclass
@@ -60,6 +73,17 @@ class BehaviorRun:
     model: UnityAlgorithm
     returns: EpisodeReturns = field(default_factory=EpisodeReturns)
     collector: Collector = field(init=False)  # From after the hooks' `on_behavior`.
+    last_good: LastGoodState = field(init=False)  # Likewise.
+    #: Whether an error has ended the run before this behavior learned anything to keep.
+    has_failed_to_start = False
+    has_diverged = False
+
+    def __post_init__(self) -> None:
+        self.first_step, self._first_updates = self.step, self.model.training_state.progress.n_updates
+
+    @property
+    def has_updated(self) -> bool:
+        return self.model.training_state.progress.n_updates > self._first_updates
 
     @property
     def step(self) -> int:
@@ -81,13 +105,14 @@ class BehaviorRun:
 
 class Request(Enum):
     RESET = auto()  # Of the game. Open episodes are cut.
+    CHANGE_TEAMS = auto()  # Open episodes are cut, and the game is reset if that plays no masked action.
     SAVE = auto()  # Each behavior's latest checkpoint, and the status.
 
 
 class RunHook:
     """The controller calls its hooks in a fixed order, and `on_stop` in the reverse of that."""
 
-    def on_start(self) -> None:
+    def on_start(self, behaviors: Sequence[str]) -> None:
         """The game has answered, and its first behaviors have models. Until now, no file has been changed."""
 
     def on_behavior(self, behavior: BehaviorRun) -> None:
@@ -109,6 +134,9 @@ class RunHook:
     def on_stop(self) -> None:
         """Write what a stop leaves behind. The run may go on, if it is only the Editor that has stopped."""
 
+    def on_failed_start(self) -> None:
+        """In place of `on_stop`, if an error came before any behavior learned anything to keep. Undo what was written."""
+
 
 class HookCallback(BaseCallback):
     """Calls the hooks from one behavior's model, and stops that at its ``max_steps``."""
@@ -127,6 +155,7 @@ class HookCallback(BaseCallback):
         return behavior.step < behavior.settings.max_steps
 
     def _on_rollout_end(self) -> None:
+        self._behavior.last_good.before_update()
         for hook in self._hooks:
             hook.on_update(self._behavior, is_over=False)
 

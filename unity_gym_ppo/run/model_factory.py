@@ -33,7 +33,7 @@ _FREE_SETTINGS = {"sequence_length", "goal_sensors", "entity_sensors", "scramble
 class ModelFactory:
     """Only the leader of several ranks reads any file. The others get their weights from it."""
 
-    def __init__(self, config: RunConfig, results: ResultsFolder, is_leader: bool) -> None:
+    def __init__(self, config: RunConfig, results: ResultsFolder, is_leader: bool, may_delete: bool) -> None:
         self._config, self._results, self._is_leader = config, results, is_leader
         self._where = where = config.checkpoint_settings if is_leader else CheckpointSettings()
         self.resumes = where.resume or results.is_restart
@@ -42,7 +42,9 @@ class ModelFactory:
             self._earlier_run = ResultsFolder(where.results_dir, where.initialize_from, must_exist=True)
             if self._earlier_run.path.resolve() == results.path.resolve():
                 raise ValueError("A run cannot be initialized from itself. Use --resume, or choose another --run-id.")
-        if where.force and not self.resumes:
+            if not self._earlier_run.has_checkpoints():
+                raise FileNotFoundError(f"{self._earlier_run.path} has no checkpoint to initialize from.")
+        if is_leader and may_delete and not self.resumes:
             _refuse_init_from_inside(results, config)
         self._replay_buffers: list[Any] = []
 
@@ -112,11 +114,17 @@ def _resume(model: UnityAlgorithm, behavior: str, results: ResultsFolder) -> Non
             f"Cannot resume from {path}, since the network has changed: {'; '.join(differences)}. Change it back, or "
             "start a new run with --initialize-from, which loads what fits."
         )
-    fresh = model.take_weights_from(source)
+    fresh = _take_weights(model, path, source)
     take_progress(model.training_state, source.training_state)
     if path.suffix == ".pt":
         fresh += ["the optimizers", *(["the entropy coefficients"] if model.trainer_type == "sac" else [])]
     log.info(f"Resuming {behavior} at step {model.num_timesteps} from {path}.{_listed(fresh)}")
+
+
+def _take_weights(model: UnityAlgorithm, path: Path, source: UnityAlgorithm) -> list[str]:
+    """Returns what starts fresh."""
+    lacks_critic = path.suffix == ".pt" and not Checkpoint(path).streams
+    return model.take_weights_from(source) + ["the critic (the file's is another trainer's)"] * lacks_critic
 
 
 def _resume_replay(model: Any, behavior: str, results: ResultsFolder) -> None:
@@ -141,7 +149,7 @@ def _initialize(model: UnityAlgorithm, behavior: str, init_path: str | None, ear
     else:
         return
     if (found := _first_readable(candidates, model)) is not None:
-        fresh = model.take_weights_from(found[1])
+        fresh = _take_weights(model, *found)
         changes = "".join(f" Changed: {difference}." for difference in _network_differences(found[1], model))
         log.info(f"Initialized {behavior} from {found[0]}.{changes}{_listed(fresh)}")
 

@@ -45,8 +45,8 @@ def save_while_editor_is_silent(controller: TrainerController, folder: Path) -> 
     if controller.behaviors:
         riding_out_a_full_disk(controller.save)
         log.info(
-            f"The Editor is silent, so the run has been saved in {folder}. If it has crashed, press Ctrl-C and go on "
-            "with --resume."
+            f"The Editor is silent, so the run has been saved in {folder}. If it has crashed, start it again and "
+            "press Play."
         )
 
 

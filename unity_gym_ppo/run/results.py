@@ -1,27 +1,21 @@
 """The results folder, laid out as ``mlagents-learn`` does it."""
 
-import contextlib
 import json
-import os
 import re
-import shutil
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
-
-import filelock
+from urllib.parse import unquote
 
 from unity_gym_ppo import __version__
 from unity_gym_ppo._arguments import describe_choices
-from unity_gym_ppo._files import WrittenElsewhere, atomic_write, newest_copy, remove_scratch_files
-from unity_gym_ppo._launch import launcher_identity
-from unity_gym_ppo.config.run_config import CheckpointSettings
+from unity_gym_ppo._files import WrittenElsewhere, atomic_write, newest_copy
 
 FORMAT_VERSION = 1
-_LOGS = "run_logs"
+LOGS = "run_logs"
 _UNSAFE = re.compile(r'[<>:"/\\|?*%\x00-\x1f]|[. ]$')
-_RESERVED = re.compile(rf"(con|prn|aux|nul|com\d|lpt\d|{_LOGS})(\..*)?", re.IGNORECASE)
+_RESERVED = re.compile(rf"(con|prn|aux|nul|com\d|lpt\d|{LOGS})(\..*)?|configuration\.yaml", re.IGNORECASE)
 
 
 def file_name(text: str) -> str:
@@ -65,7 +59,7 @@ class ResultsFolder:
         if must_exist and not self.path.is_dir():
             runs = sorted(entry.name for entry in root.iterdir() if entry.is_dir()) if root.is_dir() else []
             raise FileNotFoundError(f"There is no run {run_id!r} in {root}. {describe_choices(run_id, runs)}")
-        self.logs = self.path / _LOGS
+        self.logs = self.path / LOGS
         self.configuration, self.status = self.path / "configuration.yaml", self.logs / "training_status.json"
         if (version := self.read_json(self.logs / "format.json").get("format_version", 1)) != FORMAT_VERSION:
             raise ValueError(
@@ -82,6 +76,15 @@ class ResultsFolder:
     def beside(self, behavior: str, ending: str) -> Path:
         """A file such as ``Behavior.onnx``."""
         return self.path / f"{file_name(behavior)}{ending}"
+
+    def best_export(self, behavior: str, others: Iterable[str]) -> Path:
+        """It makes way for the export of a behavior that is named like it."""
+        name = f"{behavior}-best"
+        is_taken = name.casefold() in map(str.casefold, others) or self.behavior_folder(name).is_dir()
+        return self.behavior_folder(behavior) / "best.onnx" if is_taken else self.beside(behavior, "-best.onnx")
+
+    def has_checkpoints(self) -> bool:
+        return any(self.checkpoints(unquote(entry.name)) for entry in self.path.iterdir())
 
     def numbered(self, behavior: str, suffix: str) -> dict[int, Path]:
         """By rising step, the checkpoints such as ``Behavior-500.zip``."""
@@ -108,55 +111,3 @@ class ResultsFolder:
         if not isinstance(content, dict):
             raise ValueError(f"{path} is damaged ({content}). Repair it, or delete it to go on without it.")
         return content
-
-
-class ClaimedFolder(ResultsFolder):
-    """The folder of the run in progress. Nothing is removed before `create`, so a failed start costs no results."""
-
-    def __init__(self, settings: CheckpointSettings) -> None:
-        super().__init__(settings.results_dir, settings.run_id, must_exist=settings.resume)
-        earlier, launcher = self.read_json(self.logs / "format.json"), launcher_identity()
-        self.is_restart = (
-            launcher is not None and earlier.get("launcher") == launcher and earlier.get("process") != os.getpid()
-        )
-        self._resumes = settings.resume or self.is_restart
-        is_foreign = bool(self._contents()) and not self.logs.is_dir() and not self.configuration.is_file()
-        if is_foreign and not self._resumes:
-            raise FileExistsError(
-                f"{self.path} has no {_LOGS} folder, so it is not a run, and --force will not empty it."
-            )
-        self.logs.mkdir(parents=True, exist_ok=True)
-        # The system frees it when the process ends, however it ends.
-        self._lock = filelock.FileLock(self.logs / ".lock", timeout=0, thread_local=False)
-        try:
-            self._lock.acquire()
-        except filelock.Timeout:
-            raise FileExistsError(f"Another run is using {self.path}. Stop it, or choose another --run-id.") from None
-        if self._contents() and not (settings.force or self._resumes):
-            self.release()
-            raise FileExistsError(
-                f"{self.path} holds an earlier run. Go on with --resume, replace it with --force, or choose another "
-                "--run-id."
-            )
-
-    def create(self) -> None:
-        if not self._resumes:
-            # The status first, so that whatever a kill leaves of the earlier run does not resume at its lessons.
-            for entry in [*self.logs.glob("*.json"), *self._contents()]:
-                if entry.is_dir() and not entry.is_symlink():
-                    shutil.rmtree(entry)
-                else:
-                    entry.unlink()
-        remove_scratch_files(self.path)
-        marker: dict[str, Any] = {"format_version": FORMAT_VERSION, "library_version": __version__}
-        if (launcher := launcher_identity()) is not None:
-            marker.update(launcher=launcher, process=os.getpid())
-        write_bytes(self.logs / "format.json", json.dumps(marker).encode())
-
-    def release(self) -> None:
-        with contextlib.suppress(OSError):
-            self._lock.release()
-
-    def _contents(self) -> list[Path]:
-        """Player logs alone are what a run leaves that never started."""
-        return [entry for entry in self.path.iterdir() if entry != self.logs] if self.path.exists() else []

@@ -157,7 +157,7 @@ class GhostController(RunHook):
         return self._change_team()
 
     def before_exchange(self, requests: list[Request]) -> None:
-        for trainer in self._trainers.values() if Request.RESET in requests else ():
+        for trainer in self._trainers.values() if {Request.RESET, Request.CHANGE_TEAMS} & {*requests} else ():
             trainer.forget_groups()
 
     @property
@@ -177,4 +177,4 @@ class GhostController(RunHook):
         self._metadata["learning_team"] = min(waiting, key=lambda team: (team < current, team))
         for trainer in self._trainers.values():
             trainer.swap()
-        return [Request.RESET]
+        return [Request.CHANGE_TEAMS]

@@ -22,6 +22,10 @@ class TrainingStatus:
         entries = self._entries.items()
         return {name: one["lesson_num"] for name, one in entries if isinstance(one, dict) and "lesson_num" in one}
 
+    def latest_step(self) -> int:
+        finals = (one.get("final_checkpoint") for one in self._entries.values() if isinstance(one, dict))
+        return max((int(one.get("steps", 0)) for one in finals if isinstance(one, dict)), default=0)
+
     def write(self, lessons: Mapping[str, int]) -> None:
         for name, number in lessons.items():
             self.entry(name)["lesson_num"] = number

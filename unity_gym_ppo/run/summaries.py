@@ -36,6 +36,12 @@ class SummaryHook(RunHook):
             log.info(f"{name} has reached its max_steps of {max_steps}. Raise that to train it further.")
         else:
             log.info(f"Training {name} up to step {max_steps}, with seed {self._seed}.")
+        if step < max_steps <= step + (needed := _steps_before_update(behavior)):
+            warnings.warn(
+                f"{name} will make no update, since the first needs {needed} steps and {max_steps - step} are left. "
+                "Raise max_steps, or lower buffer_size (for SAC, buffer_init_steps).",
+                stacklevel=2,
+            )
         if behavior.settings.network_settings.deterministic:
             warnings.warn(f"{name} acts deterministically, so it explores nothing while it trains.", stacklevel=2)
 
@@ -61,9 +67,24 @@ class SummaryHook(RunHook):
         if (results := self._results) is None:
             return
         for behavior in self._behaviors:
+            if behavior.step > behavior.first_step and not behavior.has_updated:
+                warnings.warn(
+                    f"{behavior.name} has made no update in its {behavior.step - behavior.first_step} steps, so its "
+                    f"model is {'as it was' if behavior.first_step else 'untrained'}. An update needs buffer_size steps "
+                    "from episodes that have ended or reached time_horizon (for SAC, buffer_init_steps).",
+                    stacklevel=2,
+                )
             if curve := behavior.extras.get("curve"):
                 write_bytes(results.beside(behavior.name, "-reward.png"), draw_curve(behavior.name, curve))
         write_bytes(results.logs / "timers.json", json.dumps(self.timers.tree(), indent=4).encode())
+
+
+def _steps_before_update(behavior: BehaviorRun) -> int:
+    """At the least. A replay buffer may have been loaded, and short sequences count as whole ones."""
+    model: Any = behavior.model
+    if (buffer := getattr(model, "replay_buffer", None)) is not None:
+        return model.learning_starts - buffer.n_added
+    return 0 if model.policy.memory_size else getattr(model, "buffer_size", None) or 0
 
 
 def summary_line(behavior: str, step: int, seconds: float, returns: list[float]) -> str:

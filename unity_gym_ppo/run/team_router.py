@@ -21,11 +21,14 @@ class TeamRouter(Stream):
 
     def __init__(self, pool: PlayerPool, assign: Callable[[dict[str, Reports]], Mapping[str, str]]) -> None:
         super().__init__()
-        self._pool, self._assign = pool, assign
+        self._pool, self._assign, self._keeps_game = pool, assign, False
         self._members: dict[str, dict[str, Reports]] = {}
 
     def reset(self) -> dict[str, Reports]:
         self._advance_clock()
+        keeps_game, self._keeps_game = self._keeps_game, False
+        if keeps_game and (reports := self._pool.reports) is not None:  # Their endings have been counted.
+            return self._publish({name: own.decisions() for name, own in reports.items()})
         return self._publish(self._pool.reset())
 
     def step(self, actions: Mapping[str, ActionTuple]) -> dict[str, Reports]:
@@ -51,8 +54,9 @@ class TeamRouter(Stream):
                 )
         return by_name
 
-    def demand_reset(self) -> None:
-        """The loop will cut every open episode, and reset."""
+    def demand_reset(self, keeps_game: bool = False) -> None:
+        """The loop will cut every open episode, and reset. With ``keeps_game``, the waiting agents go on as they are."""
+        self._keeps_game = keeps_game
         self._advance_clock()
 
     def collect_stats(self, reader: str = "") -> dict[str, Stat]:

@@ -1,7 +1,8 @@
 """TensorBoard's files for one behavior of a run."""
 
 import io
-import os
+import socket
+import sys
 import time
 import warnings
 from pathlib import Path
@@ -46,7 +47,8 @@ class _Board(TensorBoardOutputFormat):
     def write(self, key_values: dict[str, Any], key_excluded: dict[str, Any], step: int = 0) -> None:
         events = self.writer.events
         if self._file is None:
-            self._file = self._folder / f"events.out.tfevents.{time.time():.6f}.{os.getpid()}"
+            now = time.time()  # Trackers look for the second and the host in the name.
+            self._file = self._folder / f"events.out.tfevents.{int(now)}.{socket.gethostname()}.{now % 1:.6f}"
             events.add_event(Event(file_version="brain.Event:2"))
             # A killed run has logged beyond its last checkpoint, and TensorBoard should drop that.
             events.add_event(Event(session_log=SessionLog(status=SessionLog.START)), self._purge_from)
@@ -62,4 +64,9 @@ class _Board(TensorBoardOutputFormat):
 
 
 def board_logger(folder: Path, step: int) -> Logger:
+    if getattr(sys.modules.get("wandb"), "run", None) is not None:
+        # Its sync_tensorboard learns of a folder when a stock writer opens there, and reads the files in order.
+        SummaryWriter(str(folder), filename_suffix=".empty").close()
+        for path in folder.glob("events.out.tfevents.*.empty"):
+            path.unlink()
     return Logger(str(folder), [_Board(folder, step)])

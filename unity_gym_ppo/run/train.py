@@ -1,11 +1,9 @@
 """`train`: a whole run, from its start to what it leaves on disk however it ends."""
 
 import os
-import secrets
-import signal
-import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, redirect_stdout
+import warnings
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import ExitStack, redirect_stdout
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -14,6 +12,7 @@ from typing import Any
 from mlagents_envs.exception import UnityCommunicatorStoppedException
 from stable_baselines3.common.callbacks import BaseCallback
 
+from unity_gym_ppo._signals import ignoring_signals, unwinding_on_signals
 from unity_gym_ppo.algorithms.base import UnityAlgorithm
 from unity_gym_ppo.config.run_config import ConfigSource, RunConfig, load_config
 from unity_gym_ppo.players.behaviors import set_other_policies, without_team
@@ -21,23 +20,22 @@ from unity_gym_ppo.players.fixed_policy import Predictor
 from unity_gym_ppo.players.pool import PlayerPool
 from unity_gym_ppo.players.sources import Source
 from unity_gym_ppo.run.checkpoints import CheckpointHook
-from unity_gym_ppo.run.configuration import ConfigurationHook
+from unity_gym_ppo.run.claimed_folder import ClaimedFolder
+from unity_gym_ppo.run.configuration import ConfigurationHook, choose_seed, settings_of_run
 from unity_gym_ppo.run.curriculum import Curriculum, CurriculumHook
 from unity_gym_ppo.run.hooks import RunHook
 from unity_gym_ppo.run.model_factory import ModelFactory
 from unity_gym_ppo.run.restarts import RestartBudget, save_while_editor_is_silent, wait_for_play
-from unity_gym_ppo.run.results import ClaimedFolder, ResultsFolder
+from unity_gym_ppo.run.results import ResultsFolder
 from unity_gym_ppo.run.self_play import GhostController
 from unity_gym_ppo.run.status import TrainingStatus
 from unity_gym_ppo.run.summaries import SummaryHook
 from unity_gym_ppo.run.trainer_controller import TrainerController
-from unity_gym_ppo.scenes.catalog import scene_name, settings_file
 from unity_gym_ppo.training.distributed import Ranks
 from unity_gym_ppo.unity.builtin_channels import EngineChannel
-from unity_gym_ppo.unity.wire_player import LaunchOptions
+from unity_gym_ppo.unity.launch_options import LaunchOptions
 
 Callbacks = BaseCallback | list[BaseCallback]
-_ENDING_SIGNALS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP", "SIGBREAK") if hasattr(signal, name)]
 
 
 @dataclass(frozen=True)
@@ -69,7 +67,7 @@ def train(
     However the run ends, it saves and exports first. Ctrl-C then returns; an error is raised again.
 
     Args:
-        config: As for `load_config`. None means a simulated scene's own settings, or else ML-Agents' defaults.
+        config: As for `load_config`. None means a resumed run's own settings, or a simulated scene's, or ML-Agents' defaults.
         source: As for `UnityVecEnv`. None means the configuration's ``env_path``, or else the Editor.
         callback: SB3 callbacks. With several behaviors, a dict of them by behavior. Returning False stops that one.
         behavior: Train this one alone. The others act with zeros.
@@ -80,22 +78,24 @@ def train(
     """
     if isinstance(source, str | Path):
         flags, source = {**flags, "env_path": source}, None
-    scene = scene_name(flags.get("env_path"))
-    settings = load_config(settings_file(scene) if config is None and scene else config, **flags)
+    settings = settings_of_run(config, flags, has_own_source=source is not None)
     ranks = Ranks.join()
     if ranks.size > 1:
         _refuse_what_needs_one_process(settings)
-    if settings.env_settings.seed == -1:
-        settings = load_config(settings, seed=ranks.share(secrets.randbelow(2**31)))
+    is_seeded, may_delete = settings.env_settings.seed != -1, bool(flags.get("force"))
+    if not is_seeded:
+        settings = load_config(settings, seed=ranks.share(choose_seed(settings) if ranks.is_leader else None))
     source = settings.env_settings.env_path if source is None else source
+    if source is None and flags.get("base_port"):
+        warnings.warn("The Editor dials its own port, whatever --base-port says. Use --editor-port.", stacklevel=2)
     with ExitStack() as stack:
         where = settings.checkpoint_settings
         if ranks.is_leader:
-            stack.callback((claimed := ClaimedFolder(where)).release)
+            stack.callback((claimed := ClaimedFolder(where, may_delete)).release)
         else:
             stack.enter_context(redirect_stdout(stack.enter_context(open(os.devnull, "w"))))
         results = claimed if ranks.is_leader else ResultsFolder(where.results_dir, where.run_id)
-        factory = ModelFactory(settings, results, ranks.is_leader)
+        factory = ModelFactory(settings, results, ranks.is_leader, may_delete)
         status = TrainingStatus(results, factory.resumes)
         curriculum = Curriculum(
             settings.environment_parameters, ranks.share(status.lessons() | factory.saved_lessons())
@@ -106,11 +106,15 @@ def train(
         )
         checkpoints = CheckpointHook(results, status, curriculum, summaries.timers)
 
-        shield = stack.enter_context(_stop_signals())
+        stack.enter_context(unwinding_on_signals())
+        shield = stack.enter_context(ExitStack())
+        # With its recorded seed, the game would show each part of a run the same episodes.
+        game_seed = settings.env_settings.seed + (0 if is_seeded else ranks.share(status.latest_step()))
         pool = _open_pool(
             settings,
             source,
-            results.logs,
+            game_seed,
+            results.logs / "inference" if where.inference else results.logs,
             list(side_channels),
             float_order or {},
             lambda: save_while_editor_is_silent(controller, results.path),
@@ -141,8 +145,11 @@ def train(
             if not controller.models:
                 raise
             stopped_early = True
+        except Exception as error:
+            controller.note_failure(error)
+            raise
         finally:
-            shield()
+            shield.enter_context(ignoring_signals())
             controller.save()
             controller.warn_of_absent()
     files = checkpoints.managers.items()
@@ -170,6 +177,7 @@ def _refuse_what_needs_one_process(config: RunConfig) -> None:
 def _open_pool(
     config: RunConfig,
     source: Source,
+    seed: int,
     logs: Path,
     side_channels: list[Any],
     float_order: Mapping[str, str],
@@ -179,7 +187,7 @@ def _open_pool(
     options = LaunchOptions(
         no_graphics=engine.pop("no_graphics"),
         no_graphics_monitor=engine.pop("no_graphics_monitor"),
-        base_port=None if source is None else env.base_port,  # As in mlagents-learn, the Editor keeps its own port.
+        base_port=env.editor_port if source is None else env.base_port,
         timeout=env.timeout_wait,
         num_areas=env.num_areas,
         env_args=env.env_args,
@@ -188,7 +196,7 @@ def _open_pool(
         on_editor_silent=on_editor_silent,
     )
     channel.configure(**engine)
-    pool = PlayerPool(source, env.num_envs, env.seed, [channel, *side_channels], options)
+    pool = PlayerPool(source, env.num_envs, seed, [channel, *side_channels], options)
     if side_channels and not pool.players[0].has_side_channels:
         pool.close()
         pool.require_side_channels("your side channels")
@@ -212,28 +220,3 @@ def _callbacks_by_behavior(given: Callbacks | Mapping[str, Callbacks] | None) ->
         return own if isinstance(own, list) else [own] if own else []
 
     return callbacks_for
-
-
-@contextmanager
-def _stop_signals() -> Iterator[Callable[[], None]]:
-    """Have SIGTERM and a hang-up unwind the run as Ctrl-C does. After the yielded function, none cuts saving short."""
-    if threading.current_thread() is not threading.main_thread():
-        yield lambda: None
-        return
-
-    def terminate(number: int, _: Any) -> None:
-        raise SystemExit(128 + number)
-
-    def shield() -> None:
-        for number in before:
-            signal.signal(number, lambda *_: None)
-
-    before = {number: signal.getsignal(number) for number in (signal.SIGINT, *_ENDING_SIGNALS)}
-    for number in _ENDING_SIGNALS:
-        if before[number] != signal.SIG_IGN:  # As under nohup.
-            signal.signal(number, terminate)
-    try:
-        yield shield
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)

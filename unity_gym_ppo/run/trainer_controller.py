@@ -9,12 +9,15 @@ import torch
 from stable_baselines3.common.callbacks import BaseCallback
 
 from unity_gym_ppo._arguments import describe_choices
+from unity_gym_ppo._signals import holding_signals
 from unity_gym_ppo.algorithms.base import UnityAlgorithm
 from unity_gym_ppo.config.run_config import RunConfig
-from unity_gym_ppo.players.behaviors import EXCHANGES_TO_APPEAR, without_team
+from unity_gym_ppo.players.behaviors import EXCHANGES_TO_APPEAR, watch_unplayed, without_team
 from unity_gym_ppo.players.pool import PlayerPool
+from unity_gym_ppo.players.spaces import describe_sizes
 from unity_gym_ppo.run.hooks import BehaviorRun, HookCallback, Request, RunHook
 from unity_gym_ppo.run.inference import InferencePlayer
+from unity_gym_ppo.run.last_good import LastGoodState
 from unity_gym_ppo.run.model_factory import ModelFactory
 from unity_gym_ppo.run.self_play import GhostController
 from unity_gym_ppo.run.team_router import TeamRouter
@@ -22,6 +25,7 @@ from unity_gym_ppo.training.devices import playing
 from unity_gym_ppo.training.distributed import Ranks
 from unity_gym_ppo.training.loop import Learner, TrainingLoop
 from unity_gym_ppo.training.rank_sync import RankSync
+from unity_gym_ppo.unity.health import require_trainable
 from unity_gym_ppo.unity.reports import Reports
 
 
@@ -56,12 +60,15 @@ class TrainerController:
         #: The behaviors that the user has named anywhere, and has not been warned about.
         self.expected = set(config.behaviors)
         self._learners: dict[str, Learner] = {}  # By role.
+        self._checked: dict[str, str] = {}  # The sizes of each full name.
         self._n_threads, self._exchanges_without_work = torch.get_num_threads(), 0
 
     def run(self, pool: PlayerPool) -> None:
         self._pool, self._router = pool, TeamRouter(pool, self._roles_in)
         self._loop = TrainingLoop(self._router, self._learners)
         self._sync = RankSync(self._ranks, self._learners, self._describe, self._add_from_another_rank)
+        if (only := self._only) is not None:
+            watch_unplayed(pool, lambda name: only in (name, without_team(name)))
         with playing():
             try:
                 self._loop.run(self._between_exchanges)
@@ -71,9 +78,20 @@ class TrainerController:
 
     def save(self) -> None:
         """Write all that a stop leaves behind. One hook's failure does not keep the others from it."""
-        with ExitStack() as stack:
+        has_failed = all(behavior.has_failed_to_start for behavior in self.behaviors.values())
+        with holding_signals(), ExitStack() as stack:
             for hook in self._hooks if self.behaviors else ():
-                stack.callback(hook.on_stop)
+                stack.callback(hook.on_failed_start if has_failed else hook.on_stop)
+
+    def note_failure(self, error: Exception) -> None:
+        """Before the last `save`. A behavior whose numbers have overflowed goes back to its last good state."""
+        for name, behavior in self.behaviors.items():
+            if isinstance(error, FloatingPointError) and without_team(self._loop.working or name) == name:
+                behavior.last_good.restore()
+                behavior.has_diverged = True
+                outcome = f"goes back to step {behavior.step}" if behavior.has_updated else "keeps what it had saved"
+                warnings.warn(f"{name} {outcome}, since its latest updates may have ruined it.", stacklevel=2)
+            behavior.has_failed_to_start = not behavior.has_updated
 
     def close(self) -> None:
         for behavior in self.behaviors.values():
@@ -101,8 +119,9 @@ class TrainerController:
             requests += hook.after_exchange(router.reports or {}, router.lost_players)
         for hook in self._hooks:
             hook.before_exchange(requests)
-        if Request.RESET in requests:
-            router.demand_reset()
+        if requests and {Request.RESET, Request.CHANGE_TEAMS} & {*requests}:
+            # At a reset, Unity gives each waiting agent action 0, whatever it is sent.
+            router.demand_reset(keeps_game=Request.RESET not in requests and self._pool.has_masked_zero)
         return goes_on
 
     def _has_work(self) -> bool:
@@ -126,6 +145,8 @@ class TrainerController:
         """For each full name that the run plays, the key of its learner."""
         wanted = (name for name in exchange if self._only in (None, name, without_team(name)))
         names = [name for name in wanted if self._pool.policy_for(name) is None]
+        for name in (name for name in names if name not in self._checked):
+            self._check_spec(name)
         if new := {name: exchange[name] for name in names if without_team(name) not in self.models}:
             self._add_behaviors(new)
         roles = {name: self._ghosts.role_of(name) for name in names}
@@ -134,13 +155,24 @@ class TrainerController:
                 self._learners[role] = self._ghosts.new_ghost(name, self._pool.specs[name])
         return roles
 
+    def _check_spec(self, name: str) -> None:
+        require_trainable(name, spec := self._pool.specs[name])
+        sizes = describe_sizes([sensor.shape for sensor in spec.observation_specs], spec.action_spec)
+        for other, known in self._checked.items():
+            if without_team(other) == without_team(name) and known != sizes:
+                raise ValueError(
+                    f"The teams of one behavior share a network, but {other!r} has {known}, and {name!r} has {sizes}. "
+                    "Make them alike, or give them different Behavior Names."
+                )
+        self._checked[name] = sizes
+
     def _add_behaviors(self, reports: dict[str, Reports]) -> None:
         # Whatever may yet be refused comes before the results folder is touched.
         models = self._factory.build(self._pool, reports)
         callbacks = {name: self._callbacks_for(name) for name in models}
         if not self.models:
             for hook in self._hooks:
-                hook.on_start()
+                hook.on_start(list(models))
         for name, model in models.items():
             self.models[name], settings = model, self._config.behavior(name)
             if self._config.checkpoint_settings.inference:
@@ -149,6 +181,7 @@ class TrainerController:
             behavior = BehaviorRun(name, settings, model)
             for hook in self._hooks:
                 hook.on_behavior(behavior)
+            behavior.last_good = LastGoodState(model.training_state)
             steps, own = max(settings.max_steps - behavior.step, 0), HookCallback(behavior, self._hooks)
             collector = model.join_loop(self._loop, name, steps, [own, *callbacks[name]], self._n_threads)
             collector.deterministic = settings.network_settings.deterministic

@@ -38,7 +38,7 @@ def _parse(arguments: Sequence[str] | None) -> argparse.Namespace:
 
 def dial(port: int) -> Callable[[Any], Any]:
     """Returns a function that sends a ``UnityMessage`` and gives back the reply."""
-    options = [("grpc.enable_http_proxy", 0), ("grpc.max_receive_message_length", -1)]
+    options = [("grpc.enable_http_proxy", 0), ("grpc.max_receive_message_length", 2**22)]  # Unity's limit.
     # An address rather than "localhost", so that no resolver is asked.
     channel = grpc.insecure_channel(f"127.0.0.1:{port}", options=options)
     call = channel.unary_unary(f"/{schema.SERVICE}/{schema.METHOD}")

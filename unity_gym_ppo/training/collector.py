@@ -72,6 +72,8 @@ class Collector(ABC):
         self.callback.on_training_end()
 
     def observe(self, reports: Reports) -> None:
+        if len(vanished := self._agent_slots.forget_vanished()):
+            self.experience.cut(vanished)
         slot_update = self._agent_slots.update(reports)
         time_horizon = self._trainer.settings().time_horizon
         closed = self.experience.add(reports, slot_update, self._agent_slots.n_slots, time_horizon)

@@ -38,6 +38,13 @@ def check_device(device: torch.device | str) -> torch.device:
         raise ValueError(f"Unknown device {device!r}. Choices: 'auto', 'cpu', 'cuda', 'cuda:1', 'mps', ...") from None
     if checked.type == "cuda" and not torch.cuda.is_available():
         warnings.warn(f"The device {str(device)!r} is not available, so the CPU is used.", stacklevel=3)
+    elif checked.type != "cpu":
+        try:
+            torch.zeros(1, device=checked).cpu()
+        except (RuntimeError, AssertionError, ImportError):  # Torch has one of these for each kind of device.
+            raise ValueError(
+                f"This machine, or this build of torch, has no device {str(device)!r}. Use 'auto'."
+            ) from None
     return _own_gpu() if checked == torch.device("cuda") and torch.cuda.is_available() else checked
 
 

@@ -1,9 +1,11 @@
 """Experience from a ragged stream, in flat arrays."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
+from gymnasium import spaces
 
 from unity_gym_ppo.networks.policy import UnityPolicy
 from unity_gym_ppo.players.agent_slots import SlotUpdate, grown
@@ -129,6 +131,10 @@ class Experience:
         self._finish(slots)
         self._open_row[slots] = NONE
 
+    def finish_early(self, slots: np.ndarray) -> None:
+        """Finish these segments as ``time_horizon`` would. Their open decisions stay open."""
+        self._finish(slots[self._segment_length[slots] > 0])
+
     def finished_segments(self) -> tuple[np.ndarray, np.ndarray]:
         """Returns the finished rows, segment after segment and each in time order, and the segments' lengths."""
         segment = self.columns["segment"][: self.size]
@@ -154,6 +160,12 @@ class Experience:
     @staticmethod
     def _first_capacity(expected_rows: int) -> int:
         return int(_GROWTH * expected_rows)
+
+    def row_bytes(self, sensors: Mapping[str, spaces.Space[Any]]) -> int:
+        """Known before any report. Images count as 8-bit until one is not."""
+        shapes = [sensor.shape or () for sensor in sensors.values()]
+        observations = sum(math.prod(shape) * (1 if len(shape) == 3 else 4) for shape in shapes)
+        return observations + sum(column[:1].nbytes for column in self.columns.values())
 
     def allocate(self, shape: tuple[int, ...], dtype: Any) -> np.ndarray:
         return np.zeros((self._capacity, *shape), dtype)  # Pages that are never written take no memory.

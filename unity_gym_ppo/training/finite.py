@@ -2,14 +2,14 @@
 
 import copy
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
 import torch
 
 _ADVICE = (
-    "the model is as it was before, and can be saved. The game's reports were finite, so likely causes are huge "
+    "the model is as it was before that one. The game's reports were finite, so likely causes are huge "
     "rewards or observations (scale them, or set normalize), too high a learning rate, or a custom loss or layer."
 )
 
@@ -26,21 +26,23 @@ def first_non_finite(state: Any, path: str = "") -> str | None:
     return None
 
 
-def require_finite_gradients(optimizer: torch.optim.Optimizer) -> None:
+def require_finite_gradients(optimizer: torch.optim.Optimizer, find_cause: Callable[[], str]) -> None:
     """For updates too small and many for `all_or_nothing`. Adam squares gradients, so their norm must be finite too."""
     gradients = [
         weight.grad for group in optimizer.param_groups for weight in group["params"] if weight.grad is not None
     ]
     norms = torch._foreach_norm(gradients)  # noqa: SLF001  # `get_total_norm` takes a tenth of a small update's time.
     if not math.isfinite(torch.stack(norms).square().sum()):
-        raise FloatingPointError(f"An update's gradient was NaN or infinite, and was not applied: {_ADVICE}")
+        raise FloatingPointError(
+            f"An update's gradient was NaN or infinite, and was not applied: {find_cause() or _ADVICE}"
+        )
 
 
-def _copied(state: Any) -> Any:
+def copy_state(state: Any) -> Any:
     """As ``deepcopy``, which takes ten times as long over a tensor."""
     if isinstance(state, torch.Tensor):
         return state.clone()
-    return {key: _copied(part) for key, part in state.items()} if isinstance(state, dict) else copy.deepcopy(state)
+    return {key: copy_state(part) for key, part in state.items()} if isinstance(state, dict) else copy.deepcopy(state)
 
 
 @contextmanager
@@ -54,7 +56,7 @@ def all_or_nothing(parts: Mapping[str, Any]) -> Iterator[None]:
     def state() -> dict[str, Any]:
         return {name: part.state_dict() for name, part in parts.items()}
 
-    before = _copied(state())
+    before = copy_state(state())
     try:
         yield
         if (damaged := first_non_finite(state())) is not None:

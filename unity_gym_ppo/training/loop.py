@@ -36,6 +36,8 @@ class TrainingLoop:
 
     def __init__(self, stream: Stream, learners: Mapping[str, Learner]) -> None:
         self.stream, self.learners = stream, learners
+        #: The learner that is at work, or was when an error ended `run`.
+        self.working: str | None = None
         self._clock: int | None = None  # The stream's clock at the exchange observed last.
 
     def run(self, goes_on: Callable[[], bool] | None = None) -> None:
@@ -46,7 +48,7 @@ class TrainingLoop:
                 asking = [
                     name for name, reports in stream.reports.items() if reports.n_deciding and name in self.learners
                 ]
-                actions = {name: self.learners[name].act() for name in asking}
+                actions = {name: self._turn_to(name).act() for name in asking}
                 exchange = stream.advance(
                     actions, all(one.waits_for_all for one in self.learners.values()), self._meanwhile
                 )
@@ -61,8 +63,13 @@ class TrainingLoop:
                     learner.cut(player)
             for name, reports in exchange.items():
                 if name in self.learners:
-                    self.learners[name].observe(reports)
+                    self._turn_to(name).observe(reports)
+            self.working = None
 
     def _meanwhile(self) -> None:
-        for learner in self.learners.values():
-            learner.meanwhile()
+        for name in self.learners:
+            self._turn_to(name).meanwhile()
+
+    def _turn_to(self, name: str) -> Learner:
+        self.working = name
+        return self.learners[name]

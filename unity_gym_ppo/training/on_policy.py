@@ -4,6 +4,7 @@ from abc import abstractmethod
 
 import numpy as np
 
+from unity_gym_ppo._memory import require_room
 from unity_gym_ppo.players.agent_slots import SlotUpdate
 from unity_gym_ppo.training.collector import Collector
 from unity_gym_ppo.training.experience import Experience
@@ -20,6 +21,11 @@ class OnPolicyTrainer(Trainer[SettingsT]):
     @abstractmethod
     def rows_per_update(self) -> int:
         """An update starts when finished segments hold more transitions than this."""
+
+    def check_room(self) -> None:
+        policy = self.state.policy
+        row_bytes = Experience.for_policy(policy, 1, self.state.rewards.info_keys).row_bytes(policy.inputs.spaces)
+        require_room(self.rows_per_update, row_bytes, kind="buffer")
 
     def make_buffer(self) -> Experience:
         return Experience.for_policy(self.state.policy, self.rows_per_update, self.state.rewards.info_keys)
@@ -38,6 +44,7 @@ class OnPolicyTrainer(Trainer[SettingsT]):
 class OnPolicyCollector(Collector):
     _trainer: OnPolicyTrainer
     _background: BackgroundUpdate | None = None
+    _n_unchecked = 0  # The reports since the latest look for silent agents.
 
     def update(self) -> None:
         self.callback.on_rollout_end()
@@ -60,6 +67,11 @@ class OnPolicyCollector(Collector):
             self._background = None
 
     def _learn_from(self, reports: Reports, slot_update: SlotUpdate, closed: np.ndarray) -> None:
+        self._n_unchecked += len(reports)
+        if 4 * self._n_unchecked > self._trainer.rows_per_update:
+            # An agent may vanish without an ending. Its steps would never be trained on, and never be freed.
+            self.experience.finish_early(self._agent_slots.overdue(self._trainer.rows_per_update))
+            self._n_unchecked = 0
         if not self.finished:
             self._count_and_update(reports, slot_update, closed)
         elif self.experience.n_finished > 2 * self._trainer.rows_per_update:  # It plays on while other behaviors learn.

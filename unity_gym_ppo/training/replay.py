@@ -1,15 +1,12 @@
 """Experience that is kept, and drawn from at random."""
 
-import contextlib
-import math
 from collections.abc import Iterable, Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
-import psutil
 from gymnasium import spaces
 
+from unity_gym_ppo._memory import require_room
 from unity_gym_ppo.players.agent_slots import SlotUpdate
 from unity_gym_ppo.training.experience import NONE, Experience
 from unity_gym_ppo.unity.reports import Reports
@@ -74,12 +71,6 @@ class ReplayBuffer(Experience):
     def oldest_first(self) -> np.ndarray:
         return np.concatenate([np.arange(self.size, self.n_used), np.arange(self.size)])
 
-    def row_bytes(self, sensors: Mapping[str, spaces.Space[Any]]) -> int:
-        """Known before any report. Images count as 8-bit until one is not."""
-        shapes = [sensor.shape or () for sensor in sensors.values()]
-        observations = sum(math.prod(shape) * (1 if len(shape) == 3 else 4) for shape in shapes)
-        return observations + sum(column[:1].nbytes for column in self.columns.values())
-
     def _among(self, rows: np.ndarray) -> np.ndarray:
         """Those that start a sequence."""
         return rows[
@@ -122,15 +113,3 @@ def require_room_for_all(buffers: Iterable[tuple[ReplayBuffer, Mapping[str, spac
         rows, size = buffer.length - buffer.n_used, buffer.row_bytes(sensors)
         require_room(rows, size, " beside those of the other behaviors", promised)
         promised += rows * size
-
-
-def require_room(n_rows: int, row_bytes: int, reason: str = "", promised: int = 0) -> None:
-    free = psutil.virtual_memory().available
-    with contextlib.suppress(OSError, ValueError):  # A container may have less than its machine.
-        free = min(free, int(Path("/sys/fs/cgroup/memory.max").read_text()))
-    free = max(free - promised, 0)
-    if n_rows * row_bytes > free:
-        raise ValueError(
-            f"A replay buffer of {n_rows:,} steps needs {n_rows * row_bytes / 1e9:,.1f} GB{reason}, but "
-            f"{free / 1e9:,.1f} GB of memory is free. Lower buffer_size to below {free // row_bytes:,}."
-        )

@@ -1,7 +1,7 @@
 """All that training changes. Saving, resuming, ranks and threads each handle this, and no more."""
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from enum import Enum
@@ -13,7 +13,7 @@ import torch
 from unity_gym_ppo.networks.policy import UnityPolicy
 from unity_gym_ppo.rewards.reward_streams import RewardStreams
 from unity_gym_ppo.training.cloning import BehavioralCloning
-from unity_gym_ppo.training.finite import all_or_nothing
+from unity_gym_ppo.training.finite import all_or_nothing, copy_state
 
 
 class NormalizerStage(str, Enum):
@@ -90,6 +90,18 @@ class TrainingState:
             self.progress = progress
             raise
 
+    def snapshot(self) -> Callable[[], None]:
+        """Returns a function that puts the weights, the optimizers, the progress and the extras back as they are now."""
+        states = copy_state({name: part.state_dict() for name, part in self.parts.items()})
+        progress, extras = replace(self.progress), _with_same_tensors(self.extras)
+
+        def restore() -> None:
+            for name in states.keys() & self.parts.keys():
+                self.parts[name].load_state_dict(states[name])
+            self.progress, self.extras = progress, extras
+
+        return restore
+
     def count_step(self) -> None:
         self.progress.num_timesteps += self.progress.n_envs
         self.progress.lifetime_steps += self.progress.n_envs
@@ -105,3 +117,10 @@ class TrainingState:
             normalizer_stage=theirs.normalizer_stage,
             remaining=theirs.remaining,
         )
+
+
+def _with_same_tensors(value: Any) -> Any:
+    """A copy of extras. Their tensors never change."""
+    if isinstance(value, dict):
+        return {key: _with_same_tensors(part) for key, part in value.items()}
+    return list(map(_with_same_tensors, value)) if isinstance(value, list) else value

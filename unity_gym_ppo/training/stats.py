@@ -26,6 +26,7 @@ _MLAGENTS_TAGS = {
 }
 # The console's table would only repeat these, and it raises when two long tags shorten to the same text.
 _NOT_ON_CONSOLE = ("stdout", "log")
+_LAST_BIN = 9e19  # TensorBoard's writer fails on a histogram with nothing below about this.
 
 
 class TrainingStats:
@@ -96,4 +97,6 @@ class TrainingStats:
                 else []
             )
             if finite:
-                logger.record(f"{tag}_hist", np.array(finite), exclude=(*_NOT_ON_CONSOLE, "csv", "json"))
+                logger.record(
+                    f"{tag}_hist", np.clip(finite, -_LAST_BIN, _LAST_BIN), exclude=(*_NOT_ON_CONSOLE, "csv", "json")
+                )

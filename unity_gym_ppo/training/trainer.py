@@ -61,6 +61,9 @@ class Trainer(ABC, Generic[SettingsT]):
     def loss(self, batch: Any, coefficients: Mapping[str, Any]) -> tuple[Tensor, dict[str, Tensor]]:
         """The loss of a minibatch, and the terms to log."""
 
+    def check_room(self) -> None:
+        """Refuse a buffer that will not fit in memory, if it is only made later."""
+
     def allows_fast_path(self) -> bool:
         """Say yes if `loss` can be traced: its batch has ``sequences``, and it reads only its arguments and weights."""
         return False

@@ -1,6 +1,5 @@
 """The side channels that every ML-Agents player has."""
 
-import math
 import numbers
 import uuid
 from collections import deque
@@ -20,6 +19,7 @@ FLOAT_PROPERTIES_ID = uuid.UUID("60ccf7d0-4f7e-11ea-b238-784f4387d1f7")
 # sampler_type -> its sampler_parameters; the position is the sampler's number on the wire.
 SAMPLERS = {"uniform": ("min_value", "max_value"), "gaussian": ("mean", "st_dev"), "multirangeuniform": ("intervals",)}
 _HISTOGRAM_LENGTH = 10_000
+_LARGEST_FLOAT, _LARGEST_INT = 3.4028234663852886e38, 2**31 - 1
 
 
 def compose(*values: bool | int | float | str | list[float]) -> OutgoingMessage:
@@ -38,8 +38,8 @@ def compose(*values: bool | int | float | str | list[float]) -> OutgoingMessage:
 
 
 def _finite(name: str, value: Any) -> float:
-    if not isinstance(value, numbers.Real) or not math.isfinite(value):
-        raise ValueError(f"{name} must be a finite number, not {value!r}.")
+    if not isinstance(value, numbers.Real) or not abs(value) <= _LARGEST_FLOAT:
+        raise ValueError(f"{name} must be a finite number that fits Unity's float, not {value!r}.")
     return float(value)
 
 
@@ -64,11 +64,11 @@ class EngineChannel(_OutgoingChannel):
         target_frame_rate: int,
         capture_frame_rate: int,
     ) -> None:
-        check_integer("width", width, 1)
-        check_integer("height", height, 1)
-        check_integer("quality_level", quality_level, 0)
-        check_integer("target_frame_rate", target_frame_rate, -1)
-        check_integer("capture_frame_rate", capture_frame_rate, 0)
+        check_integer("width", width, 1, _LARGEST_INT)
+        check_integer("height", height, 1, _LARGEST_INT)
+        check_integer("quality_level", quality_level, 0, _LARGEST_INT)
+        check_integer("target_frame_rate", target_frame_rate, -1, _LARGEST_INT)
+        check_integer("capture_frame_rate", capture_frame_rate, 0, _LARGEST_INT)
         if _finite("time_scale", time_scale) <= 0:
             raise ValueError(f"time_scale must be above 0, not {time_scale!r}.")
         self.queue_message_to_send(compose(0, int(width), int(height)))

@@ -18,7 +18,7 @@ from mlagents_envs.exception import UnityObservationException
 from unity_gym_ppo.unity import schema
 from unity_gym_ppo.unity.layout import SensorLayout, ambiguous_layouts
 from unity_gym_ppo.unity.png import decode_png
-from unity_gym_ppo.unity.reports import Reports, sensor_key
+from unity_gym_ppo.unity.reports import Reports, idle_actions, sensor_key
 
 
 def read_action_spec(parameters: Any) -> ActionSpec:
@@ -88,11 +88,11 @@ class BehaviorCodec:
             layout if floats else None for layout, floats in zip(self.layouts, sent_as_floats, strict=True)
         )
         self._mask_size = sum(self.spec.action_spec.discrete_branches)
-        self._overtaken: list[int] = []
+        self._overtaken: dict[int, Any] = {}  # Void requests, by their place among all.
 
     def decode(self, infos: Sequence[Any]) -> Reports:
         """Decode the ``AgentInfo`` messages of one exchange."""
-        self._overtaken = []
+        self._overtaken = {}
         infos = list(infos)
         if not any(info.done for info in infos):
             return self.decode_rows(infos, 0)
@@ -109,7 +109,7 @@ class BehaviorCodec:
                 info.reward += overtaken.reward
                 info.group_reward += overtaken.group_reward
         requests = [info for info in infos if not info.done]
-        self._overtaken = [place for place, info in enumerate(requests) if decisions.get(info.id) is not info]
+        self._overtaken = {place: info for place, info in enumerate(requests) if decisions.get(info.id) is not info}
         return self.decode_rows([*endings.values(), *decisions.values()], len(endings))
 
     def decode_rows(self, infos: Sequence[Any], n_ended: int) -> Reports:
@@ -178,9 +178,9 @@ class BehaviorCodec:
             legacy: Also fill the one list that players older than protocol 1.3 read.
         """
         continuous, discrete = actions.continuous, actions.discrete
-        for place in self._overtaken:
-            # Zeros, as for any agent between an ending and its next decision.
-            continuous, discrete = np.insert(continuous, place, 0, axis=0), np.insert(discrete, place, 0, axis=0)
+        for place, request in self._overtaken.items():
+            idle = idle_actions(self.spec.action_spec, self._decode_masks([request], 0)).discrete[0]
+            continuous, discrete = np.insert(continuous, place, 0, axis=0), np.insert(discrete, place, idle, axis=0)
         packed, width = continuous.astype("<f4", copy=False).tobytes(), 4 * continuous.shape[1]
         for row, choices in enumerate(discrete.tolist()):
             action = target.add(continuous_actions=packed[row * width : (row + 1) * width], discrete_actions=choices)

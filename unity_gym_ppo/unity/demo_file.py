@@ -29,9 +29,6 @@ class DemoReader:
         self.loss: str | None = None
         if not self._size:
             raise ValueError("it is empty")
-        file.seek(0)
-        if file.read(23) == b"version https://git-lfs":
-            raise ValueError("it is a Git LFS pointer. Run git lfs pull")
         try:
             file.seek(0)
             self.meta = self._read(schema.DemonstrationMeta)

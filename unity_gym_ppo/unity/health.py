@@ -11,6 +11,19 @@ from unity_gym_ppo.unity.reports import Reports, ids_of, players_of, sensor_key
 _BLANK_EXCHANGES = 50
 
 
+def require_trainable(behavior: str, spec: BehaviorSpec) -> None:
+    (size, branches), shapes = spec.action_spec, [sensor.shape for sensor in spec.observation_specs]
+    if not all(branches):
+        fault = f"has a branch of size 0 among {tuple(branches)}. Set its size, or lower Discrete Branches"
+    elif not (size or branches):
+        fault = "has no actions. Set Continuous Actions or Discrete Branches"
+    elif not any(map(all, shapes)):
+        fault = f"observes nothing: its sensors are {shapes}. Add a sensor, or set the Vector Observation's Space Size"
+    else:
+        return
+    raise ValueError(f"The behavior {behavior!r} {fault}, in the agent's Behavior Parameters.")
+
+
 class HealthCheck:
     """Watches one behavior for values that cannot be trained on.
 
@@ -23,7 +36,9 @@ class HealthCheck:
     def __init__(self, behavior: str, spec: BehaviorSpec, watch_cameras: bool = True) -> None:
         self._behavior, self._sensors = behavior, spec.observation_specs
         branches = spec.action_spec.discrete_branches
-        self._branch_starts = np.cumsum([0, *branches[:-1]]) if branches else None
+        self._branch_starts = np.cumsum([0, *branches[:-1]]) if branches and all(branches) else None
+        #: Whether it has ever forbidden a branch's action 0, which waiting agents take when Unity resets.
+        self.has_masked_zero = self._has_masked_all = False
         self._exchanges = 0
         # A grid sensor is blank whenever nothing is near.
         self._blank_so_far = [
@@ -60,11 +75,13 @@ class HealthCheck:
         )
 
     def _check_masks(self, reports: Reports, branch_starts: np.ndarray) -> None:
-        has_choice = np.logical_or.reduceat(reports.masks, branch_starts, axis=1)
-        if has_choice.all():
+        if reports.masks.take(branch_starts, axis=1).all():
+            return
+        has_choice, self.has_masked_zero = np.logical_or.reduceat(reports.masks, branch_starts, axis=1), True
+        if self._has_masked_all or has_choice.all():
             return
         row, branch = np.argwhere(~has_choice)[0]
-        self._branch_starts = None
+        self._has_masked_all = True
         warnings.warn(
             f"{self._describe_agent(reports, row)} masked every action of branch {branch}. Whenever that happens, "
             "this library's models and their exports choose action 0 there, and learn nothing from it.",

@@ -8,9 +8,14 @@ import sys
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
+from typing import IO, Any
 
 from mlagents_envs.exception import UnityEnvironmentException
 
+from unity_gym_ppo._files import refuse_lfs_pointer
+
+_PROGRAM_STARTS = (b"\x7fELF", b"#!", b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe")  # Linux, a script, and macOS twice.
+_EARLIER_LOGS = 100
 _BUILD_SUFFIXES = (".app", ".exe", ".x86_64", ".x86")
 _WATCHDOG = Path(__file__).with_name("watchdog.py")
 _TAIL_LINES, _TAIL_BYTES = 15, 4096
@@ -38,7 +43,11 @@ def find_executable(build: str | os.PathLike[str], platform: str = sys.platform)
         candidates += [file for file in _files_in(stem) if Path(f"{file}_Data").is_dir()]
     for candidate in candidates:
         if candidate.is_file():
+            refuse_lfs_pointer(candidate)
             if not os.access(candidate, os.X_OK):
+                with candidate.open("rb") as file:
+                    if not file.read(4).startswith(_PROGRAM_STARTS):
+                        raise UnityEnvironmentException(f"{candidate} is not a program, so it is no Unity player.")
                 raise UnityEnvironmentException(f"The player {candidate} is not executable. Run chmod +x on it.")
             return candidate
     foreign = [path for suffix in _BUILD_SUFFIXES if (path := Path(f"{stem}{suffix}")).exists()]
@@ -49,13 +58,27 @@ def find_executable(build: str | os.PathLike[str], platform: str = sys.platform)
     )
 
 
-def _read_tail(path: Path) -> str:
-    try:
-        with path.open("rb") as file:
-            file.seek(max(0, file.seek(0, os.SEEK_END) - _TAIL_BYTES))
-            return "\n".join(file.read().decode(errors="replace").strip().splitlines()[-_TAIL_LINES:])
-    except OSError:
-        return ""
+def _tail(file: IO[bytes]) -> str:
+    file.seek(max(0, file.seek(0, os.SEEK_END) - _TAIL_BYTES))
+    return "\n".join(file.read().decode(errors="replace").strip().splitlines()[-_TAIL_LINES:])
+
+
+def _set_aside(log: Path) -> None:
+    """Rename an earlier player's ``Player-0.log`` to the next of ``Player-0.1.log``, ``Player-0.2.log`` and so on."""
+    if not log.is_file() or not log.stat().st_size:
+        return
+    numbers = (path.name.split(".")[1] for path in log.parent.glob(f"{log.stem}.*.log"))
+    number = max(map(int, filter(str.isdecimal, numbers)), default=0) + 1
+    log.rename(log.with_suffix(f".{number}.log"))
+    log.with_suffix(f".{number - _EARLIER_LOGS}.log").unlink(missing_ok=True)
+
+
+def _apart(platform: str = sys.platform) -> dict[str, Any]:
+    """How to start the watchdog so that Ctrl-C and a closed console reach only the trainer, which saves first."""
+    if platform == "win32":
+        return {"creationflags": 0x200 | 0x8000000}  # CREATE_NEW_PROCESS_GROUP and CREATE_NO_WINDOW.
+    # It starts its session itself. So Python can use posix_spawn, where a fork would make gRPC print a warning.
+    return {"close_fds": False}
 
 
 class PlayerProcess:
@@ -72,36 +95,38 @@ class PlayerProcess:
     def __init__(
         self, command: Sequence[str], port: int, no_graphics: bool, arguments: Sequence[str], log_file: Path | None
     ) -> None:
-        self._scratch = Path(tempfile.mkdtemp(prefix="unity_gym_ppo-"))
-        self._output = self._scratch / "output.txt"
+        self._scratch = ""
+        self._output = tempfile.TemporaryFile("a+b")  # noqa: SIM115  # It goes away even if this process is killed.
         flags = ["-nographics", "-batchmode"] if no_graphics else []
         flags += ["--mlagents-port", str(port)]
         lowered = [argument.lower() for argument in arguments[:-1]]
         if "-logfile" in lowered:
             self._log = Path(arguments[lowered.index("-logfile") + 1])
         else:
-            self._log = (log_file or self._scratch / "Player.log").absolute()
+            self._scratch = "" if log_file else tempfile.mkdtemp(prefix="unity_gym_ppo-")
+            self._log = (log_file or Path(self._scratch, "Player.log")).absolute()
             self._log.parent.mkdir(parents=True, exist_ok=True)
-            self._log.unlink(missing_ok=True)  # An earlier player's log would explain nothing.
+            with contextlib.suppress(OSError):  # On Windows, a viewer may hold it open.
+                _set_aside(self._log)
             flags += ["-logFile", str(self._log)]
-        with self._output.open("wb") as output:
-            # In a session or group of its own, so that Ctrl-C reaches only the trainer, which saves first.
-            self._watchdog = subprocess.Popen(
-                [sys.executable, "-I", "-S", str(_WATCHDOG), *command, *flags, *arguments],
-                stdin=subprocess.PIPE,
-                stdout=output,
-                stderr=subprocess.STDOUT,
-                bufsize=0,
-                start_new_session=True,
-                creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
-            )
+        self._watchdog = subprocess.Popen(
+            [sys.executable, "-I", "-S", str(_WATCHDOG), self._scratch, *command, *flags, *arguments],
+            stdin=subprocess.PIPE,
+            stdout=self._output,
+            stderr=self._output,
+            bufsize=0,
+            **_apart(),
+        )
 
     @property
     def exit_code(self) -> int | None:
         return self._watchdog.poll()
 
     def log_tail(self) -> str:
-        return "\n".join(filter(None, [_read_tail(self._log), _read_tail(self._output)]))
+        tails = []
+        with contextlib.suppress(OSError), self._log.open("rb") as log:
+            tails.append(_tail(log))
+        return "\n".join(filter(None, [*tails, "" if self._output.closed else _tail(self._output)]))
 
     def stop(self, patience: float) -> None:
         """Give the player ``patience`` seconds to quit by itself, then end it."""
@@ -114,4 +139,5 @@ class PlayerProcess:
                 lifeline.write(b"q")  # Closing alone would not do if a forked child holds the pipe too.
             with contextlib.suppress(subprocess.TimeoutExpired):
                 self._watchdog.wait(_SECONDS_TO_STOP)
+            self._output.close()
             shutil.rmtree(self._scratch, ignore_errors=True)

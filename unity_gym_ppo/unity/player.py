@@ -7,9 +7,14 @@ from typing import NamedTuple
 
 import numpy as np
 from mlagents_envs.base_env import ActionTuple, BehaviorSpec
+from mlagents_envs.exception import UnityCommunicationException
 
 from unity_gym_ppo.unity.layout import SensorLayout
 from unity_gym_ppo.unity.reports import Reports
+
+
+class PlayerReconnected(UnityCommunicationException):
+    """The game has started anew by itself, as the Editor does after a crash. It waits for its first reset."""
 
 
 class Exchange(NamedTuple):

@@ -1,10 +1,10 @@
 """The one batch type that every source yields."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 
 import numpy as np
-from mlagents_envs.base_env import BehaviorSpec
+from mlagents_envs.base_env import ActionSpec, ActionTuple, BehaviorSpec
 
 _ID_BITS = 32
 
@@ -25,6 +25,14 @@ def ids_of(keys: np.ndarray) -> np.ndarray:
 def sensor_key(index: int) -> str:
     """A sensor's name in observations and ONNX files. Unity's own sensor names need not be unique."""
     return f"obs_{index}"
+
+
+def idle_actions(spec: ActionSpec, masks: np.ndarray) -> ActionTuple:
+    """For agents that no policy plays: zeros, or where [N, sum of branches] ``masks`` forbid 0, the first choice left."""
+    actions, start = spec.empty_action(len(masks)), 0
+    for branch, size in enumerate(spec.discrete_branches):
+        actions.discrete[:, branch] = masks[:, start : (start := start + size)].argmax(axis=1) if size else 0
+    return actions
 
 
 @dataclass(slots=True)
@@ -54,6 +62,14 @@ class Reports:
     @property
     def ended(self) -> np.ndarray:
         return np.arange(len(self.agents)) < self.n_ended
+
+    def decisions(self) -> "Reports":
+        """The same without the endings."""
+        rows, (agents, sensors, *columns, _) = (
+            slice(self.n_ended, None),
+            (getattr(self, one.name) for one in fields(self)),
+        )
+        return Reports(agents[rows], [one[rows] for one in sensors], *(one[rows] for one in columns), n_ended=0)  # type: ignore[misc]
 
     @staticmethod
     def empty(spec: BehaviorSpec) -> "Reports":

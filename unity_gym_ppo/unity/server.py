@@ -46,9 +46,10 @@ class ExchangeServer:
     Args:
         port: The port to listen on, or None for a free one.
         host: The address to listen on, or None for the loopbacks.
+        advice: What else to do if the port is taken.
     """
 
-    def __init__(self, port: int | None, host: str | None) -> None:
+    def __init__(self, port: int | None, host: str | None, advice: str) -> None:
         self._calls: queue.SimpleQueue[bytes] = queue.SimpleQueue()
         self._held: bytes | None = None
         self._replies: queue.SimpleQueue[bytes] = queue.SimpleQueue()
@@ -61,11 +62,11 @@ class ExchangeServer:
             try:
                 self._listen(hosts, port or 0)
                 return
-            except (OSError, RuntimeError) as error:
+            except (OSError, RuntimeError, OverflowError) as error:
                 if attempts_left:
                     continue
-                taken = getattr(error, "errno", errno.EADDRINUSE) == errno.EADDRINUSE
-                cause = "another trainer or program is using it. Stop that one, or change base_port" if taken else error
+                taken = isinstance(error, RuntimeError) or getattr(error, "errno", None) == errno.EADDRINUSE
+                cause = f"another trainer or program is using it. Stop that one, or {advice}" if taken else error
                 raise UnityEnvironmentException(
                     f"Cannot listen on {hosts[0]}, port {port or 'any'}: {cause}."
                 ) from None

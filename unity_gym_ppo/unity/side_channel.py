@@ -3,6 +3,7 @@
 The classes have the shape of those in ``mlagents_envs.side_channel``, so a channel written for either works here.
 """
 
+import reprlib
 import struct
 import uuid
 import warnings
@@ -13,6 +14,17 @@ from typing import Any
 from mlagents_envs.exception import UnitySideChannelException
 
 _FRAME_HEADER = struct.Struct("<16si")
+#: Unity quits on a reply of over 4 MiB. This leaves room for what surrounds the actions and messages.
+MAX_REPLY_BYTES = 2**22 - 64
+_MAX_MESSAGE_BYTES = 2**22 - 1024
+
+
+def _require_small(channel_id: uuid.UUID, payload: bytes) -> None:
+    if len(payload) > _MAX_MESSAGE_BYTES:
+        raise ValueError(
+            f"A message of {len(payload):,} bytes on the side channel {channel_id} would make Unity quit. Split it "
+            f"into messages of at most {_MAX_MESSAGE_BYTES:,} bytes."
+        )
 
 
 class OutgoingMessage:
@@ -25,13 +37,13 @@ class OutgoingMessage:
         self.buffer += struct.pack("<?", value)
 
     def write_int32(self, value: int) -> None:
-        self.buffer += struct.pack("<i", value)
+        self._pack("<i", value)
 
     def write_float32(self, value: float) -> None:
-        self.buffer += struct.pack("<f", value)
+        self._pack("<f", value)
 
     def write_float32_list(self, values: Sequence[float]) -> None:
-        self.buffer += struct.pack(f"<i{len(values)}f", len(values), *values)
+        self._pack(f"<i{len(values)}f", len(values), *values)
 
     def write_string(self, value: str) -> None:
         if not value.isascii():
@@ -41,6 +53,14 @@ class OutgoingMessage:
 
     def set_raw_bytes(self, buffer: bytes) -> None:
         self.buffer = bytearray(buffer)
+
+    def _pack(self, layout: str, *values: Any) -> None:
+        try:
+            self.buffer += struct.pack(layout, *values)
+        except (struct.error, OverflowError) as error:
+            raise ValueError(
+                f"Unity's numbers have 32 bits, so {reprlib.repr(values)} cannot be sent: {error}."
+            ) from None
 
 
 class IncomingMessage:
@@ -92,7 +112,8 @@ class SideChannel(ABC):
         self.message_queue: list[bytes] = []
 
     def queue_message_to_send(self, msg: OutgoingMessage) -> None:
-        """Send ``msg`` to every player with the next step or reset."""
+        """Send ``msg`` to every player with the next step or reset, or with a later one if 4 MiB wait before it."""
+        _require_small(self.channel_id, bytes(msg.buffer))
         self.message_queue.append(bytes(msg.buffer))
 
     @abstractmethod
@@ -131,6 +152,10 @@ class SideChannelManager:
     def outgoing(self) -> bytes:
         """Empty the channels' queues into the frames of one exchange."""
         frames = []
+        for channel in self.channels:  # One of `mlagents_envs` has not checked its own. The others stay queued.
+            for place, payload in enumerate(channel.message_queue):
+                if len(payload) > _MAX_MESSAGE_BYTES:
+                    _require_small(channel.channel_id, channel.message_queue.pop(place))
         for channel in self.channels:
             while channel.message_queue:
                 frames.append(frame(channel.channel_id, channel.message_queue.pop(0)))

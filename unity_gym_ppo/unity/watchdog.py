@@ -1,11 +1,13 @@
-"""A script that runs a player and ends it when the trainer is gone: ``python watchdog.py PLAYER ARGS...``.
+"""A script that runs a player and ends it when the trainer is gone: ``python watchdog.py FOLDER PLAYER ARGS...``.
 
 The trainer holds this process's standard input. The pipe closes however the trainer dies, also when it is killed, on
-every operating system. Unity would not notice by itself while it is hung or not yet connected.
+every operating system. Unity would not notice by itself while it is hung or not yet connected. FOLDER, unless
+it is empty, is a temporary one that a killed trainer cannot remove.
 """
 
 import contextlib
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -23,23 +25,30 @@ def _end(player: "subprocess.Popen[bytes]", force: bool) -> None:
             os.killpg(player.pid, signal.SIGKILL if force else signal.SIGTERM)
 
 
-def _end_when_told(player: "subprocess.Popen[bytes]") -> None:
+def _end_when_told(player: "subprocess.Popen[bytes]", told: threading.Event) -> None:
     os.read(0, 1)
+    told.set()
     _end(player, force=False)
     threading.Event().wait(_SECONDS_TO_OBEY)
     _end(player, force=True)
 
 
 def main() -> int:
+    scratch, told = sys.argv[1], threading.Event()
+    if sys.platform != "win32":
+        os.setsid()
+        os.closerange(3, 4096)  # It must not keep the trainer's sockets or lock alive.
     try:
-        player = subprocess.Popen(sys.argv[1:], stdin=subprocess.DEVNULL, start_new_session=True)
+        player = subprocess.Popen(sys.argv[2:], stdin=subprocess.DEVNULL, start_new_session=True)
     except OSError as error:
         print(f"The system could not start the player: {error}", file=sys.stderr)
         return 126
     signal.signal(signal.SIGTERM, lambda *_: _end(player, force=True))
-    threading.Thread(target=_end_when_told, args=(player,), daemon=True).start()
+    threading.Thread(target=_end_when_told, args=(player, told), daemon=True).start()
     code = player.wait()
     _end(player, force=True)
+    if told.is_set():
+        shutil.rmtree(scratch, ignore_errors=True)
     if code < 0:
         print(f"The player was ended by signal {-code} ({signal.strsignal(-code)}).", file=sys.stderr)
     return 128 - code if code < 0 else code

@@ -6,8 +6,7 @@ import threading
 import time
 import warnings
 import weakref
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -21,45 +20,24 @@ from mlagents_envs.exception import (
 )
 
 from unity_gym_ppo import __version__
-from unity_gym_ppo._arguments import check_integer
 from unity_gym_ppo._logging import log
 from unity_gym_ppo.unity import schema
 from unity_gym_ppo.unity.codec import BehaviorCodec
+from unity_gym_ppo.unity.launch_options import LaunchOptions
 from unity_gym_ppo.unity.launcher import PlayerProcess
-from unity_gym_ppo.unity.layout import check_float_order, float_order_of_package
-from unity_gym_ppo.unity.player import Exchange, Player
+from unity_gym_ppo.unity.layout import float_order_of_package
+from unity_gym_ppo.unity.player import Exchange, Player, PlayerReconnected
 from unity_gym_ppo.unity.server import ExchangeServer
+from unity_gym_ppo.unity.side_queue import SideQueue
 
 EDITOR_PORT = 5004
 POLL_SECONDS = 0.1  # How soon a dead player is noticed, and Ctrl-C on Windows.
 _SECONDS_TO_QUIT = 5.0
+_OTHER_EDITOR_PORT = (
+    "set another port both in Unity (Project Settings > ML-Agents > Editor Port) and here (--editor-port, or an env's "
+    "base_port)"
+)
 _editors: "weakref.WeakValueDictionary[int, WirePlayer]" = weakref.WeakValueDictionary()  # By port.
-
-
-@dataclass(frozen=True)
-class LaunchOptions:
-    """How players are started and read. `UnityVecEnv` documents each field."""
-
-    no_graphics: bool = False
-    base_port: int | None = None
-    host: str | None = None
-    timeout: float = 60.0
-    num_areas: int = 1
-    env_args: Sequence[str] = ()
-    log_folder: str | os.PathLike[str] | None = None
-    float_order: Mapping[str, str] = field(default_factory=dict)
-    no_graphics_monitor: bool = False  # Only the first player renders.
-    on_editor_silent: Callable[[], None] = lambda: None  # Called once in each wait that outlasts the timeout.
-
-    def __post_init__(self) -> None:
-        if self.base_port is not None:
-            check_integer("base_port", self.base_port, 1, 65535)
-        check_integer("num_areas", self.num_areas, 1)
-        if not isinstance(self.timeout, int | float) or not self.timeout > 0:
-            raise ValueError(f"timeout must be a number of seconds above 0, not {self.timeout!r}.")
-        if isinstance(self.env_args, str) or not all(isinstance(argument, str) for argument in self.env_args):
-            raise ValueError(f"env_args must be a list of strings, not {self.env_args!r}.")
-        check_float_order(self.float_order)
 
 
 class _Link:
@@ -96,17 +74,15 @@ class WirePlayer(Player):
         super().__init__()
         self._seed, self._options = seed, options
         self._title = "The Unity Editor" if command is None else f"Unity player {index}"
-        self._parameters: dict[str, Any] = {}
-        self._codecs: dict[str, BehaviorCodec] = {}
-        self._greeting: Any = None
-        self._deciding: dict[str, int] = {}
+        self._forget_game()
         self._waited = self._looked_at = 0.0  # For the present call.
 
         base_port = options.base_port or (EDITOR_PORT if command is None else None)
         self._why_closed = "has been closed"
         if command is None and base_port is not None:
             self._take_over_editor(base_port + index)
-        self._link = _Link(ExchangeServer(None if base_port is None else base_port + index, options.host))
+        port, advice = base_port and base_port + index, _OTHER_EDITOR_PORT if command is None else "change base_port"
+        self._link = _Link(ExchangeServer(port, options.host, advice))
         self._release = weakref.finalize(self, self._link.release)
         self.port = self._link.server.port
         if command is None:
@@ -125,20 +101,20 @@ class WirePlayer(Player):
         if self._greeting is None:
             self._shake_hands()
         self._next_output()
-        reply = _new_reply(side_data)
+        reply = _new_reply()
         reply.unity_input.rl_input.command = schema.RESET
-        self._link.server.reply(reply.SerializeToString())
+        self._send(reply, side_data)
         self._link.obeys_quit = True
 
     def send_actions(self, actions: Mapping[str, ActionTuple], side_data: bytes) -> None:
-        reply = _new_reply(side_data)
+        reply = _new_reply()
         self._looked_at = time.monotonic()
         legacy = not self._greeting.capabilities.hybrid_actions
         for name, count in self._deciding.items():
             codec = self._codecs[name]
             chosen = actions[name] if name in actions else codec.spec.action_spec.empty_action(count)
             codec.encode(chosen, reply.unity_input.rl_input.agent_actions[name].value, legacy)
-        self._link.server.reply(reply.SerializeToString())
+        self._send(reply, side_data)
 
     def receive(self) -> Exchange:
         output = self._next_output().rl_output
@@ -161,6 +137,13 @@ class WirePlayer(Player):
     def close(self) -> None:
         self._release()
 
+    def _forget_game(self) -> None:
+        self._parameters: dict[str, Any] = {}
+        self._codecs: dict[str, BehaviorCodec] = {}
+        self._greeting: Any = None
+        self._deciding: dict[str, int] = {}
+        self._side_queue, self.specs, self.float_layouts = SideQueue(), {}, {}
+
     def _take_over_editor(self, port: int) -> None:
         """The Editor dials one port, so a notebook's cell that is run again needs it back from its first run."""
         earlier: WirePlayer = _editors.get(port, self)
@@ -168,6 +151,13 @@ class WirePlayer(Player):
             earlier._why_closed = "went to a newer env, since it serves one at a time. Use a build for a second env"
             earlier.close()
             warnings.warn("An earlier env still held the Unity Editor, and has been closed.", stacklevel=2)
+
+    def _send(self, reply: Any, side_data: bytes) -> None:
+        message = reply.SerializeToString()
+        if side_data := self._side_queue.next_part(side_data, len(message)):
+            reply.unity_input.rl_input.side_channel = side_data
+            message = reply.SerializeToString()
+        self._link.server.reply(message)
 
     def _codec(self, name: str, first_agent: Any) -> BehaviorCodec:
         if name not in self._codecs:
@@ -211,7 +201,11 @@ class WirePlayer(Player):
             explanation = self._with_log(f"{self._title} ended the connection: {cause}.")
             self.close()  # Unity is blocked until it gets a reply, and the next Play needs the port.
             raise UnityCommunicatorStoppedException(explanation)
-        for parameters in message.unity_output.rl_initialization_output.brain_parameters:
+        about = message.unity_output.rl_initialization_output
+        if about.communication_version and self._greeting is not None:
+            self._forget_game()  # The greeting stays held, for `send_reset` to answer.
+            raise PlayerReconnected(f"{self._title} has started anew, so its open episodes are cut.")
+        for parameters in about.brain_parameters:
             self._parameters[parameters.brain_name] = parameters
         return message.unity_output
 
@@ -276,9 +270,8 @@ class WirePlayer(Player):
         return f"{message}\nThe end of its log:\n{tail}" if tail else f"{message}\nIts log is empty."
 
 
-def _new_reply(side_data: bytes) -> Any:
+def _new_reply() -> Any:
     reply = schema.UnityMessage()
     reply.header.status = schema.STATUS_OK
     reply.unity_input.rl_input.SetInParent()  # Unity quits on a reply without it, even an empty one.
-    reply.unity_input.rl_input.side_channel = side_data
     return reply

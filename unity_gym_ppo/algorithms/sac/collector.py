@@ -1,5 +1,7 @@
 """Updating from a replay buffer, in proportion to the steps played."""
 
+import warnings
+
 import numpy as np
 
 from unity_gym_ppo.algorithms.sac.trainer import SACTrainer
@@ -28,6 +30,13 @@ class OffPolicyCollector(Collector):
                     trainer.update_signals(self.experience, int(n_signal_updates))
             if self._policy.training:
                 self._policy.set_training_mode(False)
+
+    def finish(self) -> None:
+        if not self._state.progress.n_updates and self._has_reached_total and not self._stats_reader:  # A run says so.
+            warnings.warn(
+                "The model has made no update so far. Train past learning_starts and batch_size.", stacklevel=3
+            )
+        super().finish()
 
     @property
     def _is_due(self) -> bool:

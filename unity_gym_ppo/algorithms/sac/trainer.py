@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from unity_gym_ppo._memory import require_room
 from unity_gym_ppo.algorithms.sac.loss import ReplayBatch, soft_losses
 from unity_gym_ppo.algorithms.sac.settings import SACSettings
 from unity_gym_ppo.networks.layers import to_device
@@ -17,8 +18,10 @@ from unity_gym_ppo.rewards.signal import Transitions, transitions_of
 from unity_gym_ppo.training.devices import torch_threads
 from unity_gym_ppo.training.finite import all_or_nothing, require_finite_gradients
 from unity_gym_ppo.training.optimizers import UpdateRule
-from unity_gym_ppo.training.replay import ReplayBuffer, require_room
+from unity_gym_ppo.training.replay import ReplayBuffer
 from unity_gym_ppo.training.trainer import Trainer
+
+_HUGE = 1e12  # Far beyond any sensible value, and on the way to where squares overflow.
 
 
 class SACTrainer(Trainer[SACSettings]):
@@ -42,7 +45,7 @@ class SACTrainer(Trainer[SACSettings]):
                 batch = self.draw_batch(buffer)
                 terms = take_gradients(batch, coefficients)
                 del terms["loss"]  # A sum of unlike losses, which tells nothing.
-                require_finite_gradients(policy.optimizer)
+                require_finite_gradients(policy.optimizer, partial(_describe_huge_values, buffer))
                 rule.step(len(batch.rewards))
                 critics.follow(policy, settings.tau)
                 state.progress.n_updates += 1
@@ -117,3 +120,15 @@ class SACTrainer(Trainer[SACSettings]):
 
 def _take(column: np.ndarray, rows: np.ndarray, device: torch.device) -> Tensor:
     return to_device(column.take(rows, axis=0), device)
+
+
+def _describe_huge_values(buffer: ReplayBuffer) -> str:
+    rewards = {"a reward": buffer.columns["rewards"], "a group reward": buffer.columns["group_rewards"]}
+    for name, column in (rewards | {f"in {key} a value": one for key, one in buffer.observations.items()}).items():
+        used = column[: buffer.n_used]
+        if not (largest := max(-float(used.min(initial=0)), float(used.max(initial=0)))) < _HUGE:
+            return (
+                f"the replay buffer holds {name} of size {largest:.2g}. Fix that in the game, and go on without this "
+                "buffer: in a run, delete the behavior's replay_buffer.zip."
+            )
+    return ""

@@ -1,0 +1,78 @@
+"""Ctrl-C, SIGTERM and a closed console: when they end a run, and when they must wait."""
+
+import _thread
+import ctypes
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+_ENDING = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP", "SIGBREAK") if hasattr(signal, name)]
+_CLOSE_EVENTS = (2, 5, 6)  # Windows' numbers for a closed console, logging off and shutting down.
+
+
+@contextmanager
+def _handling(handler: Callable[[int, Any], Any], numbers: list[int]) -> Iterator[None]:
+    """Only the main thread gets signals. One that is ignored, as under nohup, stays so."""
+    is_main = threading.current_thread() is threading.main_thread()
+    before = {one: signal.getsignal(one) for one in numbers if is_main}
+    before = {one: earlier for one, earlier in before.items() if earlier not in (signal.SIG_IGN, None)}
+    try:
+        for number in before:
+            signal.signal(number, handler)
+        yield
+    finally:
+        for number, earlier in before.items():
+            signal.signal(number, earlier)
+
+
+@contextmanager
+def holding_signals() -> Iterator[None]:
+    """They arrive afterwards. Inside a write, zipfile and torch would turn the interrupt into errors of their own."""
+    held: list[int] = []
+    try:
+        with _handling(lambda number, _: held.append(number), [signal.SIGINT, *_ENDING]):
+            yield
+    finally:
+        for number in held[:1]:
+            signal.raise_signal(number)
+
+
+def ignoring_signals() -> Any:
+    return _handling(lambda *_: None, [signal.SIGINT, *_ENDING])
+
+
+@contextmanager
+def unwinding_on_signals() -> Iterator[None]:
+    """Have SIGTERM, a hang-up and a closed console unwind the stack, as Ctrl-C does."""
+
+    def terminate(number: int, _: Any) -> None:
+        raise SystemExit(128 + number)
+
+    with _handling(terminate, _ENDING), _outliving_the_console():
+        yield
+
+
+@contextmanager
+def _outliving_the_console() -> Iterator[None]:
+    """Windows ends the process once the handler returns, or after about 5 s. So the handler waits for the save."""
+    windows: Any = ctypes
+    if not hasattr(windows, "windll") or threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    done = threading.Event()
+
+    @windows.WINFUNCTYPE(ctypes.c_int, ctypes.c_ulong)
+    def on_event(event: int) -> bool:
+        if event in _CLOSE_EVENTS:
+            _thread.interrupt_main(signal.SIGTERM)
+            done.wait()
+        return event in _CLOSE_EVENTS
+
+    windows.windll.kernel32.SetConsoleCtrlHandler(on_event, True)
+    try:
+        yield
+    finally:
+        done.set()
+        windows.windll.kernel32.SetConsoleCtrlHandler(on_event, False)
