@@ -398,6 +398,84 @@ class Shy(LateCue):
         return super().asking(tick) if os.environ["RANK"] == "1" else self.seats[:0]
 
 
+class Vanishing(Toy):
+    """Each agent acts three times, and is then replaced by another without an ending."""
+
+    default_agents = 50
+
+    def simulate(self):
+        self.rewards += 1
+        self.spawn(np.flatnonzero(self.ticks > 3))
+
+
+class NeverZero(Sides):
+    """Action 0 is always masked. Taking it ends the run."""
+
+    spec = BehaviorSpec([vector_sensor(1)], ActionSpec(0, (3, 2)))
+
+    def allowed(self, seats):
+        return np.tile([False, False, True, False, True], (len(seats), 1))
+
+    def reset(self):
+        assert not len(self.waiting), "at a reset, Unity gives action 0 to the agents that wait"
+        super().reset()
+
+    def take_actions(self, actions):
+        super().take_actions(actions)
+        assert (self.discrete[self.waiting] == [2, 1]).all()
+
+
+class NeverZeroRival(NeverZero):
+    team = 1
+
+
+class NeverZeroOther(NeverZero):
+    behavior = "Other"
+
+
+class Extreme(Toy):
+    def simulate(self):
+        largest = float(np.finfo(np.float32).max)
+        self.stats += [("Above", largest, Aggregation.HISTOGRAM), ("Below", -largest, Aggregation.HISTOGRAM)]
+
+
+class Streak(Toy):
+    """Episodes of one step, of which every 50th pays 50."""
+
+    def simulate(self):
+        self.clock += 1
+        self.rewards += 50 * (self.clock % 50 == 0)
+        self.end_episode(self.seats)
+
+
+class NamedLikeBest(Payslip):
+    behavior = "Toy-best"
+
+
+class EmptyBranch(Toy):
+    spec = BehaviorSpec([vector_sensor(1)], ActionSpec(0, (2, 0)))
+
+    def take_actions(self, actions):
+        pass
+
+
+class NoActions(Toy):
+    spec = BehaviorSpec([vector_sensor(1)], ActionSpec(0, ()))
+
+
+class NoSensors(Toy):
+    spec = BehaviorSpec([], ActionSpec(1, ()))
+
+
+class EmptySensor(Toy):
+    spec = BehaviorSpec([vector_sensor(0)], ActionSpec(1, ()))
+
+
+class WiderSide(Toy):
+    team = 1
+    spec = BehaviorSpec([vector_sensor(2)], ActionSpec(1, ()))
+
+
 def _is_scene(value):
     parts = value if isinstance(value, tuple) else (value,)
     return all(isinstance(part, type) and issubclass(part, Toy) for part in parts)
@@ -411,4 +489,8 @@ TwoTasks = (Both, LateCue)
 Teams = (Sides, OtherSide)
 UnequalTeams = (Sides, Keeper)
 Together = (Early, Mirror)
+MaskedTeams = (NeverZero, NeverZeroRival)
+MaskedBystander = (Cue, NeverZeroOther)
+Namesakes = (Cue, NamedLikeBest)
+MismatchedTeams = (Sides, WiderSide)
 NAMES = {name.lower(): name for name, value in list(vars().items()) if _is_scene(value)}

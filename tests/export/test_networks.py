@@ -167,6 +167,27 @@ def test_a_layer_that_unity_cannot_run_warns_trains_and_is_refused_by_name(tmp_p
     assert not list(tmp_path.iterdir())
 
 
+class Lopsided(nn.Module):
+    def __init__(self, layer):
+        super().__init__()
+        self.layer = layer
+
+    def forward(self, features):
+        return self.layer(features.reshape(-1, 1, 4, 4)).flatten(1)
+
+
+@pytest.mark.parametrize(
+    ("layer", "named"),
+    [
+        (nn.MaxPool2d((3, 1), 1, (1, 0)), r"MaxPool2d.*kernel \[3, 1\]"),
+        (nn.Conv2d(1, 2, 1, stride=(2, 1)), r"Conv2d.*stride \[2, 1\]"),
+    ],
+)
+def test_a_layer_that_is_not_square_is_said_to_go_wrong_on_barracuda(tmp_path, layer, named):
+    with pytest.warns(UserWarning, match=f"layers.4.layer .{named}.*Barracuda.*com.unity.ml-agents 2.x"):
+        quick_model(UnityVecEnv("scene:both"), policy=policy_with(Lopsided(layer))).export_onnx(tmp_path / "model")
+
+
 def test_a_change_through_a_view_is_refused(tmp_path):
     with pytest.raises(ValueError, match=r"\(ThroughAView\).* in place"):
         export_onnx(make_policy(ActionSpec(1, ()), policy_class=policy_with(ThroughAView())), tmp_path / "model")

@@ -10,7 +10,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.helpers import free_port, needs_shell, quick_config, weights
+from tests.helpers import free_port, needs_shell, quick_config, weights, write_build
 from tests.run.processes import command, finish, read_until
 from tests.run.test_run import RUN, lessons
 from unity_gym_ppo import OnnxPolicy, UnityPPO, train
@@ -167,3 +167,84 @@ def test_inference_plays_what_was_learned_until_ctrl_c_and_writes_nothing():
         run.send_signal(signal.SIGINT)
         assert finish(run)[0] == 0
     assert {path: path.read_bytes() for path in RUN.rglob("*.*")} == before
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /dev/full")
+def test_a_log_on_a_full_disk_does_not_end_the_run():
+    config = quick_config(behaviors={"Absent": {}})  # So that it also warns.
+    with open("/dev/full", "w") as full, command(config, "--env", "scene:cue", stdout=full) as run:
+        assert (run.wait(), saved_step()) == (0, 400)
+
+
+CTRL_C_IN_A_WRITE = """
+import signal, zipfile
+write, calls = zipfile._ZipWriteFile.write, []
+def interrupted(file, data):
+    calls.append(None)
+    if len(calls) == 5:
+        signal.raise_signal(signal.SIGINT)
+    return write(file, data)
+zipfile._ZipWriteFile.write = interrupted
+"""
+
+
+def test_ctrl_c_inside_a_checkpoints_write_waits_for_it():
+    config = quick_config(max_steps=ENDLESS, checkpoint_interval=100)
+    with command(config, "--env", "scene:cue", setup=CTRL_C_IN_A_WRITE) as run:
+        code, output = finish(run)
+    assert (code, "Stopped early" in output, saved_step()) == (0, True, 100)
+
+
+# Windows calls the handler on a thread of its own, and ends the process when that returns.
+CLOSING_THE_CONSOLE = """
+import ctypes, os, pathlib, threading, time, types
+import unity_gym_ppo.run.train
+handlers = []
+ctypes.WINFUNCTYPE = ctypes.CFUNCTYPE
+kernel = types.SimpleNamespace(SetConsoleCtrlHandler=lambda handler, adds: handlers.append(handler))
+ctypes.windll = types.SimpleNamespace(kernel32=kernel)
+def close():
+    while not pathlib.Path("close").exists():
+        time.sleep(0.05)
+    for handler in handlers[:1]:
+        handler(2)
+    os._exit(0)
+threading.Thread(target=close, daemon=True).start()
+"""
+
+
+def test_closing_a_simulated_windows_console_saves_first():
+    with command(quick_config(max_steps=ENDLESS), "--env", "player:cue", setup=CLOSING_THE_CONSOLE) as run:
+        read_until(run, "step 300")
+        Path("close").touch()
+        finish(run)
+    assert (saved_step() >= 300, (RUN / "Toy.onnx").exists()) == (True, True)
+
+
+def test_a_crashed_players_log_outlasts_its_restart_and_inference():
+    script = (
+        "import os, runpy, sys; print(os.getpid(), file=open(sys.argv[sys.argv.index('-logFile') + 1], 'w')); "
+        "runpy.run_module('unity_gym_ppo.scenes.player', run_name='__main__')"
+    )
+    build = write_build(Path("Game").absolute(), "-c", script, "tests.toy_scenes:Fragile")
+    config = quick_config(environment_parameters={"fault": 0, "once": 1})
+    with pytest.warns(UserWarning, match="Restart 1"):
+        train(config, build)
+    logs = {path: path.read_text() for path in RUN.glob("run_logs/*.log")}
+    assert len(set(logs.values())) == 2
+    with command(config, "--env", build, "--resume", "--inference") as run:
+        read_until(run, "not training")
+    assert {path: path.read_text() for path in RUN.glob("run_logs/*.log")} == logs
+
+
+def test_a_killed_program_leaves_no_temporary_folder(tmp_path):
+    (scratch := tmp_path / "scratch").mkdir()
+    code = "from unity_gym_ppo import UnityVecEnv; env = UnityVecEnv('player:basic'); print(flush=True); input()"
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", code], env={**os.environ, "TMPDIR": str(scratch)}, **pipes) as script:
+        script.stdout.readline()
+        assert list(scratch.glob("unity_gym_ppo*"))
+        children = psutil.Process(script.pid).children()
+        script.kill()
+    psutil.wait_procs(children, timeout=10)
+    assert not list(scratch.glob("unity_gym_ppo*"))

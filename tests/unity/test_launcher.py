@@ -1,8 +1,12 @@
+import os
+import subprocess
+
 import pytest
 from mlagents_envs.exception import UnityEnvironmentException
 
 from tests.helpers import needs_shell
-from unity_gym_ppo.unity.launcher import find_executable
+from unity_gym_ppo import UnityVecEnv
+from unity_gym_ppo.unity.launcher import _apart, find_executable
 
 
 def make(folder, *names):
@@ -44,3 +48,16 @@ def test_a_build_that_lost_its_permissions_is_explained(tmp_path):
     (tmp_path / "Game.x86_64").touch(0o644)
     with pytest.raises(UnityEnvironmentException, match="chmod"):
         find_executable(tmp_path / "Game", "linux")
+
+
+def test_on_windows_the_watchdog_has_no_console_that_could_close():
+    create_no_window = 0x08000000
+    assert _apart("win32")["creationflags"] & create_no_window
+
+
+@pytest.mark.skipif(not subprocess._USE_POSIX_SPAWN, reason="this Python always forks")
+def test_a_player_is_started_without_a_fork_which_grpc_would_warn_of(monkeypatch):
+    spawned, spawn = [], os.posix_spawn
+    monkeypatch.setattr(os, "posix_spawn", lambda *given, **options: spawned.append(given) or spawn(*given, **options))
+    UnityVecEnv("player:toy").close()
+    assert len(spawned) == 1

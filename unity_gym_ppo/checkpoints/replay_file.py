@@ -61,7 +61,8 @@ def read_replay(buffer: ReplayBuffer, path: Path, fits: dict[str, Any]) -> None:
         raise FileNotFoundError(f"There is no replay buffer at {path}.")
     with reading_zip(path, _KIND) as archive:
         header = json.loads(archive.read("replay.json"))
-        version, own_fits = header["format_version"], {name: header["fits"].get(name) for name in fits}
+        version = int(header["format_version"])
+        own_fits = {name: header["fits"][name] for name in fits} if version <= FORMAT_VERSION else {}
     _check(version, own_fits, path, fits)
     with reading_zip(path, _KIND) as archive:
         _read_rows(buffer, archive, header)

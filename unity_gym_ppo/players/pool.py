@@ -1,4 +1,7 @@
-"""Several players as one stream. It is long because stepping, restarting and seeding share what each player waits for."""
+"""Several players as one stream.
+
+It is long because stepping, restarting and seeding share what each player waits for.
+"""
 
 import contextlib
 import secrets

@@ -135,7 +135,7 @@ class RunHook:
         """Write what a stop leaves behind. The run may go on, if it is only the Editor that has stopped."""
 
     def on_failed_start(self) -> None:
-        """In place of `on_stop`, if an error came before any behavior learned anything to keep. Undo what was written."""
+        """In place of `on_stop`, if an error came before anything was learned. Undo what was written."""
 
 
 class HookCallback(BaseCallback):

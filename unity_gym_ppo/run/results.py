@@ -12,7 +12,8 @@ from unity_gym_ppo import __version__
 from unity_gym_ppo._arguments import describe_choices
 from unity_gym_ppo._files import WrittenElsewhere, atomic_write, newest_copy
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+_READABLE = range(1, FORMAT_VERSION + 1)
 LOGS = "run_logs"
 _UNSAFE = re.compile(r'[<>:"/\\|?*%\x00-\x1f]|[. ]$')
 _RESERVED = re.compile(rf"(con|prn|aux|nul|com\d|lpt\d|{LOGS})(\..*)?|configuration\.yaml", re.IGNORECASE)
@@ -61,7 +62,7 @@ class ResultsFolder:
             raise FileNotFoundError(f"There is no run {run_id!r} in {root}. {describe_choices(run_id, runs)}")
         self.logs = self.path / LOGS
         self.configuration, self.status = self.path / "configuration.yaml", self.logs / "training_status.json"
-        if (version := self.read_json(self.logs / "format.json").get("format_version", 1)) != FORMAT_VERSION:
+        if (version := self.read_json(self.logs / "format.json").get("format_version", 1)) not in _READABLE:
             raise ValueError(
                 f"{self.path} has format {version}, but this is {__version__}, which reads up to {FORMAT_VERSION}."
             )

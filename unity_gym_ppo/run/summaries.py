@@ -70,8 +70,8 @@ class SummaryHook(RunHook):
             if behavior.step > behavior.first_step and not behavior.has_updated:
                 warnings.warn(
                     f"{behavior.name} has made no update in its {behavior.step - behavior.first_step} steps, so its "
-                    f"model is {'as it was' if behavior.first_step else 'untrained'}. An update needs buffer_size steps "
-                    "from episodes that have ended or reached time_horizon (for SAC, buffer_init_steps).",
+                    f"model is {'as it was' if behavior.first_step else 'untrained'}. An update needs buffer_size "
+                    "steps from episodes that have ended or reached time_horizon (for SAC, buffer_init_steps).",
                     stacklevel=2,
                 )
             if curve := behavior.extras.get("curve"):

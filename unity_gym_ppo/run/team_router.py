@@ -55,7 +55,7 @@ class TeamRouter(Stream):
         return by_name
 
     def demand_reset(self, keeps_game: bool = False) -> None:
-        """The loop will cut every open episode, and reset. With ``keeps_game``, the waiting agents go on as they are."""
+        """The loop will cut every open episode, and reset. With ``keeps_game``, waiting agents just go on."""
         self._keeps_game = keeps_game
         self._advance_clock()
 

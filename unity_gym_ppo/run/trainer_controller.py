@@ -67,8 +67,6 @@ class TrainerController:
         self._pool, self._router = pool, TeamRouter(pool, self._roles_in)
         self._loop = TrainingLoop(self._router, self._learners)
         self._sync = RankSync(self._ranks, self._learners, self._describe, self._add_from_another_rank)
-        if (only := self._only) is not None:
-            watch_unplayed(pool, lambda name: only in (name, without_team(name)))
         with playing():
             try:
                 self._loop.run(self._between_exchanges)
@@ -173,6 +171,8 @@ class TrainerController:
         if not self.models:
             for hook in self._hooks:
                 hook.on_start(list(models))
+            if (only := self._only) is not None:
+                watch_unplayed(self._pool, lambda name: only in (name, without_team(name)))
         for name, model in models.items():
             self.models[name], settings = model, self._config.behavior(name)
             if self._config.checkpoint_settings.inference:

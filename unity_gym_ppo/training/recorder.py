@@ -145,7 +145,8 @@ def _identity(tensor: Tensor) -> Hashable:
 
 @functools.cache
 def _fits_table(name: str, n_arguments: int, keywords: tuple[str, ...]) -> bool:
-    if not inspect.isfunction(function := OPERATORS.get(name)):
+    function: Any = OPERATORS.get(name)
+    if not getattr(function, "__module__", "").startswith("unity_gym_ppo."):  # NumPy's own have other keywords.
         return function is not None and not keywords
     try:
         inspect.signature(function).bind(*range(n_arguments), **dict.fromkeys(keywords))

@@ -91,7 +91,7 @@ class TrainingState:
             raise
 
     def snapshot(self) -> Callable[[], None]:
-        """Returns a function that puts the weights, the optimizers, the progress and the extras back as they are now."""
+        """Returns a function that puts the weights, optimizers, progress and extras back as they are now."""
         states = copy_state({name: part.state_dict() for name, part in self.parts.items()})
         progress, extras = replace(self.progress), _with_same_tensors(self.extras)
 

@@ -46,7 +46,7 @@ def find_executable(build: str | os.PathLike[str], platform: str = sys.platform)
             refuse_lfs_pointer(candidate)
             if not os.access(candidate, os.X_OK):
                 with candidate.open("rb") as file:
-                    if not file.read(4).startswith(_PROGRAM_STARTS):
+                    if candidate.suffix not in _BUILD_SUFFIXES and not file.read(4).startswith(_PROGRAM_STARTS):
                         raise UnityEnvironmentException(f"{candidate} is not a program, so it is no Unity player.")
                 raise UnityEnvironmentException(f"The player {candidate} is not executable. Run chmod +x on it.")
             return candidate

@@ -28,7 +28,7 @@ def sensor_key(index: int) -> str:
 
 
 def idle_actions(spec: ActionSpec, masks: np.ndarray) -> ActionTuple:
-    """For agents that no policy plays: zeros, or where [N, sum of branches] ``masks`` forbid 0, the first choice left."""
+    """For agents that no policy plays: zeros, or the first choice that the [N, sum of branches] ``masks`` leave."""
     actions, start = spec.empty_action(len(masks)), 0
     for branch, size in enumerate(spec.discrete_branches):
         actions.discrete[:, branch] = masks[:, start : (start := start + size)].argmax(axis=1) if size else 0

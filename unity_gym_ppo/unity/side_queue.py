@@ -17,7 +17,7 @@ class SideQueue:
         room = MAX_REPLY_BYTES - action_bytes
         if not self._waiting and len(new_data) <= room:
             return new_data
-        urgent = []
+        urgent: list[bytes] = []
         for channel_id, payload in split_frames(new_data):
             (urgent if channel_id in (ENGINE_ID, PARAMETERS_ID) else self._waiting).append(frame(channel_id, payload))
         self._waiting.extendleft(reversed(urgent))

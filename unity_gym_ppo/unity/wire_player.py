@@ -74,6 +74,7 @@ class WirePlayer(Player):
         super().__init__()
         self._seed, self._options = seed, options
         self._title = "The Unity Editor" if command is None else f"Unity player {index}"
+        self._deciding: dict[str, int] = {}
         self._forget_game()
         self._waited = self._looked_at = 0.0  # For the present call.
 
@@ -141,7 +142,7 @@ class WirePlayer(Player):
         self._parameters: dict[str, Any] = {}
         self._codecs: dict[str, BehaviorCodec] = {}
         self._greeting: Any = None
-        self._deciding: dict[str, int] = {}
+        self._deciding = {}
         self._side_queue, self.specs, self.float_layouts = SideQueue(), {}, {}
 
     def _take_over_editor(self, port: int) -> None:

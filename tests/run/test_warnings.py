@@ -1,0 +1,133 @@
+"""What would give a wrong or empty result is put right, or said."""
+
+import shutil
+import tracemalloc
+from pathlib import Path
+
+import pytest
+import torch
+import yaml
+from stable_baselines3.common.callbacks import BaseCallback
+
+from tests.helpers import quick_config, quick_model, quick_sac
+from unity_gym_ppo import RewardSignal, UnityPPO, UnityVecEnv, train
+from unity_gym_ppo.cli.main import main
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"hyperparameters": {"buffer_size": 1000}},
+        {"time_horizon": 1000},
+        {"trainer_type": "sac", "hyperparameters": {"buffer_size": 1000, "buffer_init_steps": 500}},
+    ],
+)
+def test_a_run_without_an_update_says_so(changes):
+    with pytest.warns(UserWarning, match="no update") as caught:
+        train(quick_config(max_steps=100, **changes), "scene:toy")
+    assert "made no update in its 100 steps, so its model is untrained" in str(caught[-1].message)
+
+
+def test_sac_says_so_if_learn_made_no_update():
+    with pytest.warns(UserWarning, match="no update"):
+        quick_sac(UnityVecEnv("scene:toy"), learning_starts=500).learn(100)
+
+
+def test_the_steps_of_agents_that_vanish_are_trained_on():
+    config = quick_config(max_steps=6000, time_horizon=64, summary_freq=6000, hyperparameters={"buffer_size": 512})
+    assert train(config, "scene:vanishing").models["Toy"]._n_updates >= 3 * 8
+
+
+@pytest.mark.extras
+def test_agents_that_vanish_leave_no_memory_behind():
+    held = []
+
+    class Weigh(BaseCallback):
+        def _on_step(self):
+            if self.num_timesteps % 200_000 == 0:
+                held.append(tracemalloc.get_traced_memory()[0])
+            return True
+
+    sizes = {"buffer_size": 10_000, "batch_size": 5000, "num_epoch": 1}
+    config = quick_config(max_steps=600_000, time_horizon=64, summary_freq=10**6, hyperparameters=sizes)
+    tracemalloc.start()
+    try:
+        train(config, "scene:vanishing", env_args=["--agents", "2000"], callback=Weigh())
+    finally:
+        tracemalloc.stop()
+    assert held[-1] - held[0] < 5e6  # Keeping the 400,000 steps between would take over 20 MB.
+
+
+def test_a_behavior_without_a_policy_takes_no_masked_action():
+    with pytest.warns(UserWarning, match="'Other\\?team=0' has appeared, and acts with zeros"):
+        assert train(quick_config(), "scene:maskedbystander", behavior="Toy").models["Toy"].num_timesteps == 400
+
+
+def test_a_change_of_teams_plays_no_masked_action():
+    teams = set()
+
+    class Note(BaseCallback):
+        def _on_step(self):
+            teams.update(self.locals["new_obs"]["obs_0"].ravel().tolist())
+            return True
+
+    train(quick_config(self_play={"save_steps": 50, "team_change": 100}), "scene:maskedteams", callback=Note())
+    assert teams == {0, 1}
+
+
+def test_eval_warns_of_an_opponent_that_stands_still(capsys):
+    quick_model(UnityVecEnv("scene:toy")).save("toy")
+    arguments = ["eval", "toy.zip", "--env", "scene:teams", "--behavior", "Toy?team=0", "--episodes", "2"]
+    assert main(arguments) == 0
+    assert "--other 'Toy?team=1' MODEL" in capsys.readouterr().err
+    assert main([*arguments, "--other", "Toy?team=1", "toy.zip"]) == 0
+    assert not capsys.readouterr().err
+
+
+def test_from_config_names_what_only_a_run_can_use():
+    Path("run.yaml").write_text(yaml.safe_dump(quick_config(self_play={}, environment_parameters={"mass": 1})))
+    with pytest.warns(UserWarning, match="leaves out the file's self_play and environment_parameters"):
+        UnityPPO.from_config("run.yaml", UnityVecEnv("scene:toy"))
+
+
+def test_a_checkpoint_of_another_trainer_is_said_to_get_a_new_critic(samples, monkeypatch, capsys):
+    from tests.export.test_from_mlagents import Turtle
+    from unity_gym_ppo.scenes import catalog
+
+    monkeypatch.setitem(catalog.SCENES, "turtle", f"{Turtle.__module__}:Turtle")
+    source, folder = samples / "runs/turtle-long/Turtle/Turtle-1000032.pt", Path("results/ppo/Toy")
+    content = torch.load(source, map_location="cpu", weights_only=True)
+    # POCA's critic has a body of another kind.
+    content["Optimizer:critic"] = {"network_body.self_attn.fc_q.weight": torch.zeros(4, 4)}
+    folder.mkdir(parents=True)
+    torch.save(content, folder / "checkpoint.pt")
+    shutil.copyfile(source.with_suffix(".onnx"), folder / "Toy-1000032.onnx")
+    train(quick_config(max_steps=1, network_settings={}), "scene:turtle", resume=True)
+    assert "These start fresh: the critic" in capsys.readouterr().out
+
+
+class Tagged(RewardSignal):
+    def __init__(self, *spaces, tag, other, rate, sizes):
+        super().__init__(*spaces)
+        self.given = [tag, other, rate, sizes]
+
+    def forward(self, transitions):
+        return transitions.rewards
+
+
+def test_a_custom_signal_gets_quoted_text_as_text_also_after_a_resume():
+    signal = f"""{{signal_class: {__name__}.Tagged, tag: "007", other: '1e3', rate: 3e-4, sizes: [8, "8"]}}"""
+    Path("run.yaml").write_text(f"default_settings: {{max_steps: 1, reward_signals: {{mine: {signal}}}}}")
+    for config, flags in [("run.yaml", {}), ("results/ppo/configuration.yaml", {"resume": True})]:
+        given = train(config, "scene:toy", **flags).models["Toy"].signals[0].given
+        assert given == ["007", "1e3", 3e-4, [8, "8"]]
+
+
+def test_a_seed_makes_cudnn_deterministic_when_auto_chooses_a_gpu(monkeypatch):
+    """The GPU is a stand-in, to which nothing is moved."""
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(torch.nn.Module, "to", lambda module, *_, **__: module)
+    monkeypatch.setattr(torch.backends.cudnn, "deterministic", False)
+    model = UnityPPO("MlpPolicy", UnityVecEnv("scene:toy"), batch_size=10**6, seed=0)
+    assert (model.device.type, torch.backends.cudnn.deterministic) == ("cuda", True)
