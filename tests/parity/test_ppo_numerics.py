@@ -131,7 +131,11 @@ def test_an_update_agrees_with_mlagents(tmp_path, monkeypatch, actions, shared, 
     buffer = trainer.update_buffer
 
     rollout = Rollout(
-        experience, policy, read_streams(model.reward_signals, model.gamma), model.signals, model.gae_lambda
+        experience,
+        policy,
+        read_streams(model.reward_signals, model.gamma),
+        model.training_state.rewards,
+        model.gae_lambda,
     )
     # ML-Agents stores its returns under the key of its values, which is also why its value clip never takes effect.
     assert RewardSignalUtil.value_estimates_key("extrinsic") == RewardSignalUtil.returns_key("extrinsic")

@@ -21,6 +21,7 @@ from unity_gym_ppo.cli.main import main
 from unity_gym_ppo.cli.train import _FLAGS, _WITHOUT_EFFECT
 
 SAMPLES = Path(os.environ.get("UNITY_SAMPLES", "absent")).absolute()
+OWN_FLAGS = {"--editor-port"}
 FILES = [path for path in sorted(SAMPLES.glob("configs/**/*.yaml")) if path.parent.name != "poca"]
 
 
@@ -73,7 +74,7 @@ def test_defaults_self_play_and_every_flag_give_the_same_settings(tmp_path, monk
         "-h",
         "--help",
         "--debug",
-    } == {*_FLAGS, *(f"--{name}" for name in _WITHOUT_EFFECT)}
+    } == {*_FLAGS, *(f"--{name}" for name in _WITHOUT_EFFECT)} - OWN_FLAGS
     default = {
         "trainer_type": "ppo",
         "hyperparameters": {"learning_rate_schedule": "constant"},
@@ -92,10 +93,13 @@ def test_defaults_self_play_and_every_flag_give_the_same_settings(tmp_path, monk
     (tmp_path / "run.yaml").write_text(yaml.safe_dump(content))
     flags = [tmp_path / "run.yaml"]
     for number, (flag, (_, parsing)) in enumerate(_FLAGS.items(), 2):
-        if flag not in ("--load", "--deterministic"):
+        if flag not in ("--load", "--deterministic", *OWN_FLAGS):
             flags += [flag] if "action" in parsing else [flag, number]
     read = []
-    monkeypatch.setattr("unity_gym_ppo.run.train.train", lambda config, **_: read.append(config) or sys.exit())
+    monkeypatch.setattr(
+        "unity_gym_ppo.run.train.train",
+        lambda config, behavior, **given: read.append(load_config(config, **given)) or sys.exit(),
+    )
     with pytest.raises(SystemExit), warnings.catch_warnings():
         main(["train", *map(str, flags)])
     assert comparable(read[0].as_dict()) == their_settings(*flags)

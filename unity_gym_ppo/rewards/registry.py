@@ -85,10 +85,11 @@ def _check_keys(name: str, stream: StreamSettings) -> None:
     if issubclass(stream.signal_class, BuiltInSignal):
         own = list(stream.signal_class.settings_class.model_fields)
     else:
-        parameters = list(inspect.signature(stream.signal_class).parameters.values())[2:]
+        parameters = inspect.signature(stream.signal_class).parameters.values()
         if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
             return
-        own = [parameter.name for parameter in parameters]
+        # The first two are the spaces.
+        own = [one.name for place, one in enumerate(parameters) if place >= 2 or one.kind is one.KEYWORD_ONLY]
     choices = [*StreamSettings.model_fields, *own]
     for key in (stream.model_extra or {}).keys() - choices:
         raise ValueError(f"reward_signals.{name}.{key} is not a setting here. {describe_choices(key, choices)}")
