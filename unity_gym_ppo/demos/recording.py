@@ -18,8 +18,9 @@ from unity_gym_ppo._files import atomic_write
 from unity_gym_ppo.envs.behavior_env import unity_env_in
 from unity_gym_ppo.envs.vector_env import UnityVectorEnv
 from unity_gym_ppo.players.fixed_policy import mask_arguments
-from unity_gym_ppo.players.spaces import DECIDING_KEY, MASK_KEY, ActionLayout, observation_parts, sensor_spaces
+from unity_gym_ppo.players.spaces import DECIDING_KEY, MASK_KEY, observation_parts, sensor_spaces
 from unity_gym_ppo.unity import frames, schema
+from unity_gym_ppo.unity.action_layout import ActionLayout
 from unity_gym_ppo.unity.codec import declare_actions, declare_sensor
 from unity_gym_ppo.unity.demo_file import DemoWriter, framed
 from unity_gym_ppo.unity.layout import IMAGE_PROPERTIES

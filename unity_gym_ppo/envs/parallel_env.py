@@ -11,7 +11,8 @@ from unity_gym_ppo.envs.adapter import VecEnvAdapter, public_info
 from unity_gym_ppo.envs.vec_env import UnityVecEnv
 from unity_gym_ppo.players.behaviors import every_behavior, wait_for_behavior
 from unity_gym_ppo.players.sources import Source
-from unity_gym_ppo.players.spaces import DECIDING_KEY, ActionLayout, action_space_of, observation_space_of
+from unity_gym_ppo.players.spaces import DECIDING_KEY, action_space_of, observation_space_of
+from unity_gym_ppo.unity.action_layout import ActionLayout
 
 _NEEDS = "UnityParallelEnv needs the extra [pettingzoo], and Python 3.11 or later."
 try:

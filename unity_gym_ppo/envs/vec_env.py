@@ -15,8 +15,8 @@ from unity_gym_ppo.players.behaviors import set_other_policies, wait_for_behavio
 from unity_gym_ppo.players.fixed_policy import Predictor
 from unity_gym_ppo.players.pool import PlayerPool
 from unity_gym_ppo.players.sources import Source
-from unity_gym_ppo.players.spaces import ActionLayout
 from unity_gym_ppo.players.transforms import ObservationTransform, RewardTransform
+from unity_gym_ppo.unity.action_layout import ActionLayout
 from unity_gym_ppo.unity.builtin_channels import EngineChannel
 from unity_gym_ppo.unity.health import require_trainable
 from unity_gym_ppo.unity.launch_options import LaunchOptions

@@ -12,8 +12,9 @@ from stable_baselines3.common.vec_env import VecEnv
 from unity_gym_ppo.envs.behavior_env import unity_env_in
 from unity_gym_ppo.envs.idle_rows import idle_rows_error
 from unity_gym_ppo.envs.vec_env import UnityVecEnv
-from unity_gym_ppo.players.spaces import DECIDING_KEY, MASK_KEY, ActionLayout, observation_parts, sensor_spaces
+from unity_gym_ppo.players.spaces import DECIDING_KEY, MASK_KEY, observation_parts, sensor_spaces
 from unity_gym_ppo.players.stream import Stream
+from unity_gym_ppo.unity.action_layout import ActionLayout
 from unity_gym_ppo.unity.builtin_channels import Stat
 from unity_gym_ppo.unity.health import HealthCheck
 from unity_gym_ppo.unity.reports import Reports

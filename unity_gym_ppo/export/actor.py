@@ -16,7 +16,8 @@ from unity_gym_ppo.networks.distribution import SAMPLE_LIMIT
 from unity_gym_ppo.networks.heads import ActionParameters
 from unity_gym_ppo.networks.policy import UnityPolicy
 from unity_gym_ppo.networks.prediction import State
-from unity_gym_ppo.players.spaces import DECIDING_KEY, MASK_KEY, PLAIN_KEY, ActionLayout, sensor_spaces
+from unity_gym_ppo.players.spaces import DECIDING_KEY, MASK_KEY, PLAIN_KEY, sensor_spaces
+from unity_gym_ppo.unity.action_layout import ActionLayout
 
 
 def has_float_sensors(observation_space: spaces.Space[Any]) -> bool:

@@ -18,7 +18,8 @@ from unity_gym_ppo.export.contract import (
     read_onnx,
 )
 from unity_gym_ppo.networks.prediction import State, predict_with
-from unity_gym_ppo.players.spaces import MASK_KEY, ActionLayout, action_space_of, observation_space_of
+from unity_gym_ppo.players.spaces import MASK_KEY, action_space_of, observation_space_of
+from unity_gym_ppo.unity.action_layout import ActionLayout
 
 
 def open_session(model: onnx.ModelProto) -> Any:

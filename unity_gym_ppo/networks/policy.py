@@ -22,7 +22,8 @@ from unity_gym_ppo.networks.inputs import SensorInputs
 from unity_gym_ppo.networks.layers import seeded_initialization
 from unity_gym_ppo.networks.memory import Memory, Sequences
 from unity_gym_ppo.networks.prediction import State, predict_with
-from unity_gym_ppo.players.spaces import MASK_KEY, ActionLayout, observation_parts
+from unity_gym_ppo.players.spaces import MASK_KEY, observation_parts
+from unity_gym_ppo.unity.action_layout import ActionLayout
 
 
 class UnityPolicy(BasePolicy):

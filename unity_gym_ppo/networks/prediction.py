@@ -8,7 +8,8 @@ from gymnasium import spaces
 from mlagents_envs.base_env import ActionTuple
 from stable_baselines3.common.preprocessing import maybe_transpose
 
-from unity_gym_ppo.players.spaces import DECIDING_KEY, PLAIN_KEY, ActionLayout, observation_parts
+from unity_gym_ppo.players.spaces import DECIDING_KEY, PLAIN_KEY, observation_parts
+from unity_gym_ppo.unity.action_layout import ActionLayout
 
 State = tuple[np.ndarray, ...]
 #: From a batch of observations and its [B, memory size] memory to actions and the next memory.

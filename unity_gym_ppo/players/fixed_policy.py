@@ -11,7 +11,6 @@ from mlagents_envs.base_env import ActionTuple, BehaviorSpec
 from unity_gym_ppo.players.agent_slots import AgentSlots, grown
 from unity_gym_ppo.players.spaces import (
     MASK_KEY,
-    ActionLayout,
     action_space_of,
     describe_sizes,
     is_transformed,
@@ -19,6 +18,7 @@ from unity_gym_ppo.players.spaces import (
     observation_space_of,
     sensor_spaces,
 )
+from unity_gym_ppo.unity.action_layout import ActionLayout
 from unity_gym_ppo.unity.reports import Reports
 
 

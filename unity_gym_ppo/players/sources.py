@@ -62,11 +62,11 @@ def resolve_source(source: Source, n_players: int, options: LaunchOptions) -> Pl
     if not isinstance(source, str | os.PathLike):
         raise TypeError(
             f"Unknown source {source!r}. Choices: a build's path, None for the Editor, 'scene:NAME', 'player:NAME', "
-            "a BaseEnv, or a function that makes one."
+            "'gym:ID', 'pettingzoo:MODULE', a BaseEnv, or a function that makes one."
         )
     if (name := catalog.scene_name(source)) is None:
         command = [str(find_executable(source))]
-    elif str(source).startswith("scene:"):
+    elif not str(source).startswith("player:"):
         return _scene_maker(name, options)
     else:
         command = [sys.executable, "-m", "unity_gym_ppo.scenes.player", catalog.locate(name)]

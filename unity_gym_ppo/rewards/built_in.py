@@ -11,9 +11,9 @@ from torch.nn import functional
 
 from unity_gym_ppo.config.settings import DemoSource, NetworkSettings, SignalNetwork
 from unity_gym_ppo.config.validation import Settings
-from unity_gym_ppo.players.spaces import ActionLayout
 from unity_gym_ppo.rewards.demo_buffer import DemoBuffer
 from unity_gym_ppo.rewards.signal import RewardSignal
+from unity_gym_ppo.unity.action_layout import ActionLayout
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,8 @@ from unity_gym_ppo.envs.behavior_env import unity_env_in
 from unity_gym_ppo.envs.wrappers import changes_to_observations
 from unity_gym_ppo.networks.layers import to_device
 from unity_gym_ppo.players.behaviors import without_team
-from unity_gym_ppo.players.spaces import MASK_KEY, ActionLayout, sensor_spaces
+from unity_gym_ppo.players.spaces import MASK_KEY, sensor_spaces
+from unity_gym_ppo.unity.action_layout import ActionLayout
 
 
 class DemoBuffer:

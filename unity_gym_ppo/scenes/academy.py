@@ -23,7 +23,7 @@ from unity_gym_ppo.unity.side_channel import IncomingMessage, frame, split_frame
 def scene_arguments() -> argparse.ArgumentParser:
     """The ``env_args`` that every scene takes."""
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
-    parser.add_argument("--agents", type=int, help="the number of agents")
+    parser.add_argument("--agents", type=int, help="the number of agents, or of a PettingZoo env's copies")
     return parser
 
 
@@ -80,11 +80,12 @@ class Academy(Player):
                 return Exchange(reports, self._collect_stats())
             self._finish_tick()
 
-    def render(self) -> np.ndarray:
+    def render(self) -> np.ndarray | None:
         return next(iter(self.scenes.values())).render()
 
     def close(self) -> None:
-        """There is nothing to release."""
+        for scene in self.scenes.values():
+            scene.release()
 
     def _finish_tick(self) -> None:
         self._tick += 1

@@ -1,9 +1,11 @@
-"""The built-in scenes by name."""
+"""The built-in scenes by name, and the envs of other libraries as scenes."""
 
 from importlib import import_module
 from pathlib import Path
 
 from unity_gym_ppo._arguments import check_choice
+from unity_gym_ppo.scenes.gym_scene import gym_scenes
+from unity_gym_ppo.scenes.pettingzoo_scenes import pettingzoo_scenes
 from unity_gym_ppo.scenes.scene import Scene
 
 # name -> "module:attribute" of a scene class, or of a tuple of them that share a player.
@@ -19,27 +21,33 @@ SCENES = {
 }
 #: Those that need a policy for a second team, and so have no Gymnasium id.
 TWO_SIDED = ("duel",)
+_OTHER_LIBRARIES = ("gym:", "pettingzoo:")
 
 
 def scene_name(source: object) -> str | None:
-    """The built-in scene that an env's ``source`` names, if any."""
+    """The scene that an env's ``source`` names, if any: a built-in one, ``gym:ID`` or ``pettingzoo:MODULE``."""
     if isinstance(source, str) and source.startswith(("scene:", "player:")):
         return source.partition(":")[2]
-    return None
+    return source if isinstance(source, str) and source.startswith(_OTHER_LIBRARIES) else None
 
 
 def locate(name: str) -> str:
+    if name.startswith(_OTHER_LIBRARIES):
+        return name
     check_choice("scene", name, SCENES)
     return SCENES[name]
 
 
 def load(location: str) -> tuple[type[Scene], ...]:
-    module, attribute = location.split(":")
+    module, _, attribute = location.partition(":")
+    if module == "gym":
+        return gym_scenes(attribute)
+    if module == "pettingzoo":
+        return pettingzoo_scenes(attribute)
     found = getattr(import_module(module), attribute)
     return found if isinstance(found, tuple) else (found,)
 
 
-def settings_file(name: str) -> Path:
-    """The scene's own training settings, in ML-Agents' YAML."""
-    check_choice("scene", name, SCENES)
-    return Path(__file__).with_name("settings") / f"{name}.yaml"
+def settings_file(name: str) -> Path | None:
+    """A built-in scene's own training settings, in ML-Agents' YAML."""
+    return None if locate(name) == name else Path(__file__).with_name("settings") / f"{name}.yaml"

@@ -24,7 +24,7 @@ from unity_gym_ppo.unity.player import Exchange
 
 def _parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, parents=[scene_arguments()], allow_abbrev=False)
-    parser.add_argument("scene", help=f"one of {', '.join(catalog.SCENES)}")
+    parser.add_argument("scene", help=f"one of {', '.join(catalog.SCENES)}, gym:ID or pettingzoo:MODULE")
     parser.add_argument("--mlagents-port", type=int, default=5004, help="the trainer's port; the Editor's by default")
     parser.add_argument("--package-version", default="4.0.0", help="the ML-Agents package to imitate")
     parser.add_argument("--delay", type=float, default=0, help="seconds to wait before each exchange")

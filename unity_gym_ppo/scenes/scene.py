@@ -85,12 +85,15 @@ class Scene(ABC):
         """Play one tick with the actions in force: pay ``rewards``, and end episodes."""
 
     @abstractmethod
-    def render(self) -> np.ndarray:
-        """A uint8 [H, W, 3] picture."""
-
-    @abstractmethod
     def expert(self, seats: np.ndarray) -> ActionTuple:
         """What a scripted expert would do now."""
+
+    def render(self) -> np.ndarray | None:
+        """A uint8 [H, W, 3] picture, if it can draw itself."""
+        return None
+
+    def release(self) -> None:  # noqa: B027
+        """Its player is closing."""
 
     def meet(self, scenes: Sequence["Scene"]) -> None:  # noqa: B027
         """Get to know all the scenes of the player, before the first reset."""
@@ -117,8 +120,8 @@ class Scene(ABC):
             self._report_ending(seats, interrupted)
             self._restart(seats)
 
-    def destroy(self, seats: np.ndarray) -> None:
-        self._report_ending(seats, interrupted=False)
+    def destroy(self, seats: np.ndarray, interrupted: bool = False) -> None:
+        self._report_ending(seats, interrupted)
         self.enabled[seats] = False
 
     # What the academy calls.

@@ -8,7 +8,8 @@ from mlagents_envs.base_env import ActionTuple
 from stable_baselines3.common.callbacks import BaseCallback, ProgressBarCallback
 
 from unity_gym_ppo.players.agent_slots import SlotUpdate, ending_info
-from unity_gym_ppo.players.spaces import ActionLayout, observation_of
+from unity_gym_ppo.players.spaces import observation_of
+from unity_gym_ppo.unity.action_layout import ActionLayout
 from unity_gym_ppo.unity.reports import Reports
 
 

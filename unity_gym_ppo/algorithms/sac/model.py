@@ -22,9 +22,9 @@ from unity_gym_ppo.config.settings import Schedule
 from unity_gym_ppo.networks.layers import drawing_from
 from unity_gym_ppo.networks.policy import UnityPolicy
 from unity_gym_ppo.players.fixed_policy import describe_spaces
-from unity_gym_ppo.players.spaces import ActionLayout
 from unity_gym_ppo.players.stream import Stream
 from unity_gym_ppo.training.replay import ReplayBuffer, require_size
+from unity_gym_ppo.unity.action_layout import ActionLayout
 
 
 class UnitySAC(UnityAlgorithm):

@@ -1,0 +1,74 @@
+"""What a scene needs to serve copies of a Gymnasium or PettingZoo env as a Unity behavior."""
+
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+import numpy as np
+from gymnasium import spaces
+from mlagents_envs.base_env import ActionTuple, BehaviorSpec, ObservationSpec, ObservationType
+
+from unity_gym_ppo.scenes.scene import Scene, vector_sensor
+from unity_gym_ppo.unity.action_layout import ActionLayout
+from unity_gym_ppo.unity.layout import IMAGE_PROPERTIES
+
+_MASK_KEY = "action_mask"
+_SMALLEST_PICTURE = 20  # What ML-Agents' default image encoder takes.
+
+
+def _is_picture(space: spaces.Space[Any]) -> bool:
+    shape = space.shape or ()
+    return space.dtype == np.uint8 and len(shape) == 3 and shape[2] in (1, 3) and min(shape[:2]) >= _SMALLEST_PICTURE
+
+
+def _sensor(name: str | None, space: spaces.Space[Any]) -> ObservationSpec:
+    if _is_picture(space):
+        height, width, channels = space.shape or ()
+        return ObservationSpec((channels, height, width), IMAGE_PROPERTIES, ObservationType.DEFAULT, name or "Camera")
+    if not space.is_np_flattenable:
+        raise ValueError(f"A Unity sensor has a fixed size, so it cannot hold {space}.")
+    return vector_sensor(spaces.flatdim(space), name)
+
+
+def class_fields(observation_space: spaces.Space[Any], action_space: spaces.Space[Any]) -> dict[str, Any]:
+    """For a subclass of `EnvScene`. Each entry of a Dict is a sensor: a camera if it is a picture, or else a vector."""
+    parts: dict[Any, Any] = {None: observation_space}
+    if isinstance(observation_space, spaces.Dict):
+        parts = {key: space for key, space in observation_space.spaces.items() if key != _MASK_KEY}
+    layout, sensors = ActionLayout(action_space), [_sensor(key, space) for key, space in parts.items()]
+    return {"parts": parts, "action_layout": layout, "spec": BehaviorSpec(sensors, layout.spec)}
+
+
+class EnvScene(Scene):
+    """Each seat shows the observation and the mask that it was given last."""
+
+    #: The space of each sensor, by its key in an observation. None stands for the whole observation.
+    parts: ClassVar[dict[Any, spaces.Space[Any]]]
+    action_layout: ClassVar[ActionLayout]
+
+    def build(self) -> None:
+        self._sensors = [np.zeros((self.n_agents, *one.shape), np.float32) for one in self.spec.observation_specs]
+        self._masks = np.ones((self.n_agents, sum(self.spec.action_spec.discrete_branches)), bool)
+
+    def show(self, seat: int, observation: Any, info: Mapping[str, Any]) -> None:
+        for (key, space), sensor in zip(self.parts.items(), self._sensors, strict=True):
+            values = observation if key is None else observation[key]
+            if sensor.ndim == 4:
+                sensor[seat] = np.moveaxis(values, 2, 0) / np.float32(255)
+            else:
+                sensor[seat] = np.ravel(values) if isinstance(space, spaces.Box) else spaces.flatten(space, values)
+        mask = observation.get(_MASK_KEY) if isinstance(observation, dict) else None
+        if self._masks.size and (mask := info.get(_MASK_KEY) if mask is None else mask) is not None:
+            self._masks[seat] = np.hstack(mask) if isinstance(mask, tuple) else mask  # A tuple has one for each branch.
+
+    def env_actions(self) -> Any:
+        """The action in force for each seat."""
+        return self.action_layout.for_vec_env(ActionTuple(self.continuous.clip(-1, 1), self.discrete))
+
+    def observe(self, seats: np.ndarray) -> list[np.ndarray]:
+        return [sensor[seats] for sensor in self._sensors]
+
+    def allowed(self, seats: np.ndarray) -> np.ndarray:
+        return self._masks[seats]
+
+    def expert(self, seats: np.ndarray) -> ActionTuple:
+        raise NotImplementedError(f"{self.behavior} has no scripted expert.")
