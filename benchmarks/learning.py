@@ -1,6 +1,5 @@
 """How many steps, and how long, each trainer needs on tasks that other people wrote."""
 
-import argparse
 import contextlib
 import os
 import tempfile

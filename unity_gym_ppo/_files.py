@@ -3,13 +3,14 @@
 import contextlib
 import itertools
 import os
-import re
 import time
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
+#: Stands before the extension of a file that could not replace the one it is named after.
+INSTEAD = r"\.instead-\d+"
 _LFS_START = b"version https://git-lfs"
 _ATTEMPTS, _SECONDS_BETWEEN = 5, 0.2
 
@@ -47,7 +48,7 @@ def _replace(scratch: Path, path: Path) -> None:
         with contextlib.suppress(PermissionError):
             return os.replace(scratch, path)
     for number in itertools.count(1):
-        other = path.with_name(f"{path.stem} ({number}){path.suffix}")
+        other = path.with_name(f"{path.stem}.instead-{number}{path.suffix}")
         try:
             os.replace(scratch, other)
         except PermissionError:
@@ -55,13 +56,6 @@ def _replace(scratch: Path, path: Path) -> None:
                 continue
             raise
         raise WrittenElsewhere(path, other)
-
-
-def newest_copy(path: Path) -> Path:
-    """``path``, unless a later write had to go to another name beside it."""
-    pattern = re.compile(rf"{re.escape(path.stem)}( \(\d+\))?{re.escape(path.suffix)}")
-    copies = [other for other in path.parent.iterdir() if pattern.fullmatch(other.name)] if path.parent.is_dir() else []
-    return max(copies, key=lambda other: other.stat().st_mtime_ns, default=path)
 
 
 def remove_scratch_files(folder: Path) -> None:

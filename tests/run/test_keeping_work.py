@@ -4,15 +4,16 @@ import io
 import json
 import os
 import random
+import re
 import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
 import yaml
-from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.callbacks import BaseCallback, ConvertCallback
 
-from tests.helpers import quick_config, quick_model, quick_sac, weights
+from tests.helpers import needs_shell, quick_config, quick_model, quick_sac, weights, write_build
 from unity_gym_ppo import OnnxPolicy, UnityPPO, UnitySAC, UnityVecEnv, load_config, train
 
 RUN = Path("results/ppo")
@@ -43,8 +44,9 @@ def sac_config(**hyperparameters):
 def add_users_files():
     (RUN / "notes.txt").write_text("mine")
     shutil.copyfile(RUN / "Toy.onnx", RUN / "Toy/shipped.onnx")
+    shutil.copyfile(RUN / "Toy.onnx", RUN / "Toy (2).onnx")
     shutil.copytree(RUN / "Toy", RUN / "Toy backup")
-    return {name: data for name, data in files().items() if "notes" in name or "shipped" in name or "backup" in name}
+    return {name: data for name, data in files().items() if re.search(r"notes|shipped|backup|\(2\)", name)}
 
 
 def test_force_in_a_file_moves_the_earlier_run_aside():
@@ -74,12 +76,69 @@ def test_force_with_a_buffer_that_cannot_fit_is_refused_first():
     assert files() == before
 
 
-def test_force_keeps_the_earlier_run_if_the_new_one_fails_at_once():
+@pytest.mark.parametrize("tick", [5, 50])
+def test_force_keeps_the_earlier_run_if_the_new_one_fails_soon(tick):
     train(quick_config(max_steps=80), "scene:cue")
     before = files()
     with pytest.warns(UserWarning, match="earlier one is kept in"), pytest.raises(Exception, match="reported nan"):
-        train(quick_config(environment_parameters={"poison": 0}), "scene:poisoned", force=True)
+        train(quick_config(environment_parameters={"poison": 0, "from": tick}), "scene:poisoned", force=True)
     assert files(Path("results/ppo.old-1")) == before
+
+
+def test_force_keeps_the_earlier_run_after_a_quick_ctrl_c():
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    train(quick_config(max_steps=80), "scene:cue")
+    before = files()
+    with pytest.warns(UserWarning, match="earlier one is kept in"):
+        assert train(quick_config(), "scene:cue", force=True, callback=ConvertCallback(interrupt)).stopped_early
+    assert files(Path("results/ppo.old-1")) == before
+
+
+def test_ruined_weights_do_not_stay_as_the_best_model_or_as_a_new_runs_checkpoint():
+    class Ruin(BaseCallback):
+        def _on_step(self):
+            if self.num_timesteps > 500:
+                raise FloatingPointError
+            return True
+
+    train(quick_config(max_steps=200), "scene:payslip")  # Every score is the same, so the later model wins.
+    before = {name: data for name, data in files().items() if "best" in name}
+    config = quick_config(max_steps=1000, checkpoint_interval=100)
+    for flags in ({"resume": True}, {"run_id": "new"}):
+        with pytest.warns(UserWarning, match="may have ruined it"), pytest.raises(FloatingPointError):
+            train(config, "scene:payslip", callback=Ruin(), **flags)
+    assert (len(before), before.items() <= files().items()) == (2, True)
+    assert sorted(path.name for path in Path("results/new").rglob("*.zip")) == ["Toy-0.zip", "checkpoint.zip"]
+
+
+@pytest.mark.parametrize(("version", "step"), [(1, 100), (2, 200)])
+def test_a_numbered_copy_is_the_users_own_except_in_format_1(version, step):
+    config = quick_config(max_steps=200, checkpoint_interval=100)
+    train(config, "scene:cue")
+    shutil.copyfile(RUN / "Toy/Toy-100.zip", RUN / "Toy/checkpoint (1).zip")
+    (RUN / "run_logs/format.json").write_text(json.dumps({"format_version": version}))
+    with pytest.raises(ZeroDivisionError):  # It has taken the folder, and saves nothing.
+        train(quick_config(), "scene:cue", resume=True, callback=ConvertCallback(lambda *_: 1 / 0))
+    assert train(quick_config(max_steps=1), "scene:cue", resume=True).models["Toy"].num_timesteps == step
+
+
+@needs_shell
+def test_resuming_a_build_that_has_moved_keeps_how_it_is_played():
+    build = write_build(Path("Game").absolute(), "-m", "unity_gym_ppo.scenes.player", "basic")
+    train(quick_config(max_steps=80), build, time_scale=3, env_args=["--agents", "2"])
+    train(None, build.rename("Moved").absolute(), resume=True)
+    recorded = load_config(RUN / "configuration.yaml")
+    assert (recorded.engine_settings.time_scale, recorded.env_settings.env_args) == (3, ["--agents", "2"])
+
+
+@pytest.mark.parametrize("entry", [None, {"final_checkpoint": {"steps": None}, "checkpoints": 3}])
+def test_a_status_that_was_edited_by_hand_does_not_stop_a_resume(entry):
+    train(quick_config(max_steps=80), "scene:cue")
+    (RUN / "run_logs/training_status.json").write_text(json.dumps({"Toy": entry}))
+    train(resume=True)
+    assert status()["Toy"]["final_checkpoint"]["steps"] == 80
 
 
 def test_a_resume_that_ruins_the_weights_writes_and_prunes_nothing():

@@ -99,7 +99,7 @@ os.replace = as_windows
 def test_a_file_that_is_held_open_is_written_under_another_name_and_resumed_from():
     with command(quick_config(checkpoint_interval=300), "--env", "scene:cue", setup=HELD_OPEN) as run:
         code, output = finish(run)
-    assert (code, saved_step(), "Model for Unity:  " in output, "Toy (1).onnx" in output) == (0, 300, True, True)
+    assert (code, saved_step(), "Model for Unity:  " in output, "Toy.instead-1.onnx" in output) == (0, 300, True, True)
     assert train(quick_config(max_steps=1), "scene:cue", resume=True).models["Toy"].num_timesteps == 400
 
 

@@ -8,14 +8,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from unity_gym_ppo._files import newest_copy
 from unity_gym_ppo.algorithms.base import UnityAlgorithm
 from unity_gym_ppo.algorithms.opening import open_model
 from unity_gym_ppo.checkpoints.model_file import ModelFile
 from unity_gym_ppo.export.exporter import export_onnx
 from unity_gym_ppo.run.hooks import LEAST_EPISODES, BehaviorRun
 from unity_gym_ppo.run.numbered import NumberedCheckpoints
-from unity_gym_ppo.run.results import ResultsFolder, write_bytes, written_to
+from unity_gym_ppo.run.results import ResultsFolder, newest_copy, write_bytes, written_to
 
 
 class CheckpointManager:
@@ -41,6 +40,9 @@ class CheckpointManager:
         self._best_file = newest_copy(self._folder / "best.zip")
         self._best: dict[str, Any] | None = None
         self._best_export: Path | None = None  # Where the best model has been exported to.
+        self._best_step = behavior.step
+        #: The best models that going back to a good state may need: each one's step, standing and file's content.
+        self._earlier_bests: list[tuple[int, dict[str, Any] | None, bytes]] = []
         # From the file itself, since a kill may have come between it and the latest checkpoint.
         with contextlib.suppress(OSError, ValueError):
             self._best = ModelFile(self._best_file).extras.get("standing")
@@ -80,9 +82,26 @@ class CheckpointManager:
         if score is None or not counts:
             return
         if best is None or best["measure"] != measure or (lesson, score) >= (best["lesson"], best["score"]):
+            if self._best_step <= self.behavior.last_good.latest_step:
+                content = self._best_file.read_bytes() if self._best_file.is_file() else b""
+                self._earlier_bests.append((self._best_step, best, content))
+                del self._earlier_bests[1:-2]
             standing = self.behavior.extras["standing"] = {"measure": measure, "lesson": lesson, "score": score}
             self._best_file = written_to(self._folder / "best.zip", self._model.save)
-            self._best, self._best_export = standing, None
+            self._best, self._best_export, self._best_step = standing, None, self.behavior.step
+
+    def take_back_best(self, behaviors: Collection[str]) -> None:
+        """After the behavior has gone back to a good state, since ruined weights may have tied or been lucky."""
+        if self._best_step <= self.behavior.step:
+            return
+        self._best_step, self._best, content = [one for one in self._earlier_bests if one[0] <= self.behavior.step][-1]
+        if self._best is None or not content:
+            self._best = None
+            for path in (self._best_file, self._results.best_export(self._name, behaviors)):
+                path.unlink(missing_ok=True)
+        else:
+            self._best_file, self._best_export = write_bytes(self._folder / "best.zip", content), None
+            self.export_best(behaviors)
 
     def export_best(self, behaviors: Collection[str]) -> None:
         if self._best is not None and (path := self._results.best_export(self._name, behaviors)) != self._best_export:

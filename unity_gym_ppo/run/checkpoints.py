@@ -58,6 +58,8 @@ class CheckpointHook(RunHook):
         managers = [manager for manager in self.managers.values() if _has_news(manager)]
         for manager in managers:
             manager.save_latest()
+        for manager in self.managers.values():
+            manager.take_back_best(self.managers)
         if managers:
             self._write_status()
         for manager in managers:
@@ -91,9 +93,9 @@ class CheckpointHook(RunHook):
 
 
 def _has_news(manager: CheckpointManager) -> bool:
-    """After a failed start, only a resumed run's good state, in place of a checkpoint that has been written since."""
+    """After a failed start, only the good state, in place of a checkpoint that has been written since."""
     behavior = manager.behavior
-    is_overwritten = behavior.has_diverged and behavior.first_step > 0 and manager.checkpoint is not None
+    is_overwritten = behavior.has_diverged and manager.checkpoint is not None
     return is_overwritten or not behavior.has_failed_to_start
 
 

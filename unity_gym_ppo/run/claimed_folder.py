@@ -14,13 +14,13 @@ from typing import Any
 import filelock
 
 from unity_gym_ppo import __version__
-from unity_gym_ppo._files import remove_scratch_files
+from unity_gym_ppo._files import INSTEAD, remove_scratch_files
 from unity_gym_ppo._launch import launcher_identity
 from unity_gym_ppo.config.run_config import CheckpointSettings
-from unity_gym_ppo.run.results import FORMAT_VERSION, LOGS, ResultsFolder, file_name, write_bytes
+from unity_gym_ppo.run.results import FORMAT_VERSION, LOGS, ResultsFolder, file_name, newest_copy, write_bytes
 
 # The names that this trainer and mlagents-learn write, each with the number that it gets if a file is held open.
-_COPY = r"( \(\d+\))?"
+_COPY = f"({INSTEAD})?"
 _IN_LOGS = rf"(training_status|format|timers){_COPY}\.json|Player-\d+\.\d+\.log"
 _BESIDE = rf"(-best)?{_COPY}\.(onnx|nn)|-reward{_COPY}\.png"
 _NUMBERED = rf"-\d+{_COPY}\.(zip|pt|onnx|onnx\.data|nn)"
@@ -74,6 +74,8 @@ class ClaimedFolder(ResultsFolder):
                     stacklevel=2,
                 )
         remove_scratch_files(self.path)
+        if self._resumes:
+            self._rename_copies_of_format_1()
         marker: dict[str, Any] = {"format_version": FORMAT_VERSION, "library_version": __version__}
         if (launcher := launcher_identity()) is not None:
             marker.update(launcher=launcher, process=os.getpid())
@@ -87,9 +89,7 @@ class ClaimedFolder(ResultsFolder):
 
     def release(self) -> None:
         if self._doomed is not None:
-            warnings.warn(
-                f"The new run failed at its start, so the earlier one is kept in {self._doomed}.", stacklevel=2
-            )
+            warnings.warn(f"The new run has not got far, so the earlier one is kept in {self._doomed}.", stacklevel=2)
         with contextlib.suppress(OSError):
             self._lock.release()
             files = [path for path in self.path.rglob("*") if not path.is_dir()] if self.path in self._made else None
@@ -97,6 +97,14 @@ class ClaimedFolder(ResultsFolder):
                 shutil.rmtree(self.path)  # It never started, and has not even a log to show.
                 for folder in self._made[2:]:
                     folder.rmdir()
+
+    def _rename_copies_of_format_1(self) -> None:
+        """So that they still count once the folder has the present format."""
+        folders = [folder for folder in self.path.iterdir() if folder.is_dir()]
+        inside = [folder / f"{name}.zip" for folder in folders for name in ("checkpoint", "best", "replay_buffer")]
+        for path in (self.configuration, self.status, *inside):
+            if (newest := newest_copy(path)).stem.endswith(")"):
+                newest.replace(path.with_suffix(f".instead-1{path.suffix}"))
 
     def _has_contents(self) -> bool:
         """Player logs alone are what a run leaves that never started."""

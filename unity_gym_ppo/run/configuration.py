@@ -7,13 +7,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from unity_gym_ppo._files import newest_copy
 from unity_gym_ppo._logging import log
 from unity_gym_ppo.config.run_config import ConfigSource, RunConfig, load_config
 from unity_gym_ppo.config.yaml_file import dump_yaml
 from unity_gym_ppo.run.claimed_folder import ClaimedFolder
 from unity_gym_ppo.run.hooks import BehaviorRun, RunHook
-from unity_gym_ppo.run.results import ResultsFolder, write_bytes
+from unity_gym_ppo.run.results import ResultsFolder, newest_copy, write_bytes
 from unity_gym_ppo.scenes.catalog import scene_name, settings_file
 
 _WHAT_TO_TRAIN = ("default_settings", "behaviors", "environment_parameters")
@@ -32,7 +31,10 @@ def settings_of_run(config: ConfigSource, flags: Mapping[str, Any], has_own_sour
     log.info(f"Going on with the settings in {path}.")
     recorded = load_config(path)
     game = recorded.env_settings.env_path
-    is_same_game = not has_own_source and not where.inference and flags.get("env_path", game) == game
+    # A build may have moved, or be named in another way.
+    is_same_game = not (has_own_source or where.inference) and scene_name(flags.get("env_path", game)) == scene_name(
+        game
+    )
     sections = {name: getattr(recorded, name) for name in (*_WHAT_TO_TRAIN, *_HOW_TO_PLAY * is_same_game)}
     return load_config(settings.model_copy(update=sections), **{"seed": -1, **flags})
 
@@ -77,17 +79,15 @@ class ConfigurationHook(RunHook):
         if is_over and behavior.last_good.is_past_start:
             self._results.delete_earlier()
 
-    def on_stop(self) -> None:
-        self._results.delete_earlier()
-
     def on_failed_start(self) -> None:
         if self._earlier_text is not None:
             write_bytes(self._results.configuration, self._earlier_text)
 
 
 def describe_changes(earlier: RunConfig, config: RunConfig) -> list[str]:
-    """How the behaviors and parameters differ from those that the run had last."""
-    before, after = (dict(_flat({key: one.as_dict()[key] for key in _WHAT_TO_TRAIN})) for one in (earlier, config))
+    """How the settings differ from those that the run had last."""
+    sections = (*_WHAT_TO_TRAIN, *_HOW_TO_PLAY)
+    before, after = (dict(_flat({key: one.as_dict()[key] for key in sections})) for one in (earlier, config))
     changed = [
         key
         for key in {**before, **after}

@@ -28,6 +28,11 @@ class LastGoodState:
     def is_past_start(self) -> bool:
         return self._older.n_updates > self._start.n_updates
 
+    @property
+    def latest_step(self) -> int:
+        """It will never go back to a step between this one and the next snapshot's."""
+        return self._newer.step
+
     def before_update(self) -> None:
         if self._state.progress.num_timesteps - self._newer.step >= _STEPS_APART:
             self._older, self._newer = self._newer, self._take()

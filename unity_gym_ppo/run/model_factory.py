@@ -8,7 +8,6 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from unity_gym_ppo._files import newest_copy
 from unity_gym_ppo._logging import log
 from unity_gym_ppo.algorithms.base import UnityAlgorithm
 from unity_gym_ppo.algorithms.opening import open_model
@@ -22,7 +21,7 @@ from unity_gym_ppo.players.behaviors import without_team
 from unity_gym_ppo.players.fixed_policy import describe_spaces
 from unity_gym_ppo.players.pool import PlayerPool
 from unity_gym_ppo.rewards.extrinsic import ExtrinsicSignal
-from unity_gym_ppo.run.results import ResultsFolder
+from unity_gym_ppo.run.results import ResultsFolder, newest_copy
 from unity_gym_ppo.training.replay import require_room_for_all
 from unity_gym_ppo.unity.reports import Reports
 
@@ -156,9 +155,8 @@ def _initialize(model: UnityAlgorithm, behavior: str, init_path: str | None, ear
 
 def _refuse_init_from_inside(results: ResultsFolder, config: RunConfig) -> None:
     for settings in filter(None, (config.default_settings, *config.behaviors.values())):
-        if settings.init_path and Path(settings.init_path.replace("\\", "/")).resolve().is_relative_to(
-            results.path.resolve()
-        ):
+        path = settings.init_path and Path(settings.init_path.replace("\\", "/")).expanduser().resolve()
+        if path and path.is_relative_to(results.path.resolve()):
             raise ValueError(f"--force would remove the init_path {settings.init_path}. Choose another --run-id.")
 
 

@@ -10,11 +10,13 @@ from urllib.parse import unquote
 
 from unity_gym_ppo import __version__
 from unity_gym_ppo._arguments import describe_choices
-from unity_gym_ppo._files import WrittenElsewhere, atomic_write, newest_copy
+from unity_gym_ppo._files import INSTEAD, WrittenElsewhere, atomic_write
 
 FORMAT_VERSION = 2
 _READABLE = range(1, FORMAT_VERSION + 1)
 LOGS = "run_logs"
+#: Format 1's `INSTEAD`, which is also how Windows names a user's own copy.
+INSTEAD_IN_FORMAT_1 = r" \(\d+\)"
 _UNSAFE = re.compile(r'[<>:"/\\|?*%\x00-\x1f]|[. ]$')
 _RESERVED = re.compile(rf"(con|prn|aux|nul|com\d|lpt\d|{LOGS})(\..*)?|configuration\.yaml", re.IGNORECASE)
 
@@ -23,6 +25,16 @@ def file_name(text: str) -> str:
     """A user's text as one file name that every system accepts. Only what would not do is changed, to ``%XX``."""
     name = _UNSAFE.sub(lambda match: f"%{ord(match.group()):02X}", text)
     return f"%{ord(name[0]):02X}{name[1:]}" if _RESERVED.fullmatch(name) else name or "%00"
+
+
+def newest_copy(path: Path) -> Path:
+    """``path``, unless a later write had to go to another name beside it."""
+    markers = [marker for folder in path.absolute().parents[:2] if (marker := folder / LOGS / "format.json").is_file()]
+    is_format_1 = any(re.search(rb'"format_version": 1\b', marker.read_bytes()) for marker in markers)
+    instead = f"{INSTEAD}|{INSTEAD_IN_FORMAT_1}" if is_format_1 else INSTEAD
+    pattern = re.compile(f"{re.escape(path.stem)}({instead})?{re.escape(path.suffix)}")
+    copies = [other for other in path.parent.iterdir() if pattern.fullmatch(other.name)] if path.parent.is_dir() else []
+    return max(copies, key=lambda other: other.stat().st_mtime_ns, default=path)
 
 
 def written_to(path: Path, write: Callable[[Path], Any]) -> Path:

@@ -13,18 +13,20 @@ class TrainingStatus:
 
     def __init__(self, results: ResultsFolder, resumes: bool) -> None:
         self._path = results.status
-        self._entries: dict[str, Any] = results.read_json(results.status) if resumes else {}
+        entries = results.read_json(results.status) if resumes else {}
+        self._entries: dict[str, Any] = {name: one for name, one in entries.items() if isinstance(one, dict)}
 
     def entry(self, name: str) -> dict[str, Any]:
         return self._entries.setdefault(name, {})
 
     def lessons(self) -> dict[str, int]:
         entries = self._entries.items()
-        return {name: one["lesson_num"] for name, one in entries if isinstance(one, dict) and "lesson_num" in one}
+        return {name: one["lesson_num"] for name, one in entries if isinstance(one.get("lesson_num"), int)}
 
     def latest_step(self) -> int:
-        finals = (one.get("final_checkpoint") for one in self._entries.values() if isinstance(one, dict))
-        return max((int(one.get("steps", 0)) for one in finals if isinstance(one, dict)), default=0)
+        finals = (one.get("final_checkpoint") for one in self._entries.values())
+        steps = (one.get("steps") for one in finals if isinstance(one, dict))
+        return max((step for step in steps if isinstance(step, int)), default=0)
 
     def write(self, lessons: Mapping[str, int]) -> None:
         for name, number in lessons.items():

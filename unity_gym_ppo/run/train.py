@@ -89,6 +89,8 @@ def train(
     source = settings.env_settings.env_path if source is None else source
     if source is None and flags.get("base_port"):
         warnings.warn("The Editor dials its own port, whatever --base-port says. Use --editor-port.", stacklevel=2)
+    if may_delete and settings.checkpoint_settings.resume:
+        warnings.warn("resume is set, by a flag or in the file, so --force is ignored.", stacklevel=2)
     with ExitStack() as stack:
         where = settings.checkpoint_settings
         if ranks.is_leader:
@@ -153,6 +155,8 @@ def train(
             shield.enter_context(ignoring_signals())
             controller.save()
             controller.warn_of_absent()
+        if ranks.is_leader and not stopped_early and all(one.has_updated for one in controller.behaviors.values()):
+            claimed.delete_earlier()
     files = checkpoints.managers.items()
     return TrainingResult(
         results.path,

@@ -1,0 +1,83 @@
+"""The sources ``gym:`` and ``pettingzoo:``."""
+
+import sys
+
+import gymnasium
+import numpy as np
+import pytest
+
+from tests.connection import UnityConnection
+from tests.helpers import game_stats, quick_config
+from unity_gym_ppo import OnnxPolicy, UnityVecEnv, train
+
+COUNTER, PACK = "gym:tests.scenes.outside_envs:Tests/Counter-v0", "pettingzoo:tests.scenes.outside_envs"
+
+
+@pytest.mark.parametrize("prefix", ["", "player:"])
+def test_a_gymnasium_env_keeps_its_sensors_masks_bounds_and_kinds_of_ending(prefix):
+    with UnityVecEnv(prefix + COUNTER, env_args=["--agents", "2"], environment_parameters={"level": 7}) as env:
+        first, names = env.reset(), [sensor.name for sensor in env.behavior_spec.observation_specs]
+        count, screen, level = (first[f"obs_{names.index(name)}"] for name in ("count", "screen", "level"))
+        assert (env.behavior, count.tolist(), level.tolist()) == ("Counter-v0?team=0", [[1, 0, 0, 0]] * 2, [[7]] * 2)
+        assert (screen.shape, np.argwhere(screen[0]).tolist(), screen.max()) == ((2, 3, 20, 24), [[0, 1, 2]], 1)
+        assert first["action_mask"].tolist() == [[1, 0]] * 2
+        endings = []
+        for choice in (0, 1, 0):
+            _, rewards, dones, infos = env.step({"continuous": [[-1], [0.5]], "discrete": [[choice], [0]]})
+            assert rewards.tolist() == [2, 3.5]
+            endings += [(infos[row]["episode"]["l"], infos[row]["TimeLimit.truncated"]) for row in dones.nonzero()[0]]
+        assert endings == [(2, False), (3, True)]
+
+
+def test_copies_differ_and_a_seed_fixes_them():
+    first, again, other = (UnityVecEnv("gym:CartPole-v1", seed=seed).reset()["obs_0"] for seed in (1, 1, 2))
+    assert (len(np.unique(first, axis=0)), (first == again).all(), (first == other).any()) == (16, True, False)
+
+
+def test_a_step_is_the_envs_own():
+    env, own = UnityVecEnv("gym:Pendulum-v1", env_args=["--agents", "1"]), gymnasium.make("Pendulum-v1")
+    cosine, sine, speed = env.reset()["obs_0"][0]
+    own.reset()
+    own.unwrapped.state = np.array([np.arctan2(sine, cosine), speed])
+    (observation, reward, *_), expected = env.step([[0.25]]), own.step([0.5])
+    np.testing.assert_allclose([*observation["obs_0"][0], *reward], [*expected[0], expected[1]], atol=1e-4)
+
+
+@pytest.mark.parametrize("prefix", ["", "player:"])
+def test_a_pettingzoo_env_has_behaviors_births_deaths_groups_and_a_group_reward(prefix):
+    game, seen = UnityConnection(prefix + PACK, env_args=["--agents", "2"]), []
+    assert sorted(game.behavior_specs) == ["sheep?team=0", "wolf?team=0"]
+    for _ in range(3):
+        game.step()
+        seen.append(game.get_steps("wolf?team=0"))
+    game.close()
+    (born, none), (left, died), (fresh, timed_out) = seen
+    assert (born.reward.tolist(), born.group_reward.tolist(), len(none)) == ([1, 0, 1, 0], [10, 0, 10, 0], 0)
+    assert (born.group_id.tolist(), born.action_mask[0].tolist()) == ([1, 1, 3, 3], [[True, False, False]] * 4)
+    assert (died.agent_id.tolist(), died.interrupted.any()) == (born.agent_id[::2].tolist(), False)
+    assert (timed_out.agent_id.tolist(), timed_out.interrupted.all()) == (left.agent_id.tolist(), True)
+    assert (timed_out.obs[0].ravel().tolist(), fresh.obs[0].ravel().tolist()) == ([3, 3], [0, 0])
+    assert not set(fresh.agent_id) & set(born.agent_id)
+
+
+@pytest.mark.extras
+@pytest.mark.skipif(sys.version_info < (3, 11), reason="mlagents-envs holds PettingZoo back")
+def test_players_that_take_turns_ask_in_turn_and_obey_their_masks(tmp_path):
+    source = "pettingzoo:pettingzoo.classic.tictactoe_v3"
+    env = UnityVecEnv(source, env_args=["--agents", "1"], max_agents=2)
+    env.reset()
+    steps = [env.step([square] * 2) for square in (0, 3, 1, 4, 2)]
+    assert [step[0]["deciding"].sum() for step in steps] == [1] * 5
+    assert sorted(info["episode"]["r"] for info in steps[-1][3]) == [-1, 1]
+    result = train(quick_config(), source, results_dir=tmp_path)
+    assert "Scene/Masked Actions" not in game_stats(result.models["player"].env)
+    assert OnnxPolicy(result.onnx_files["player"]).action_space.n == 9
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [("gym:CartPol-v1", "Cannot make gym:CartPol-v1.*CartPole"), ("pettingzoo:json", "has no function parallel_env")],
+)
+def test_a_wrong_name_is_explained(source, message):
+    with pytest.raises(ValueError, match=message):
+        UnityVecEnv(source)
