@@ -1,15 +1,27 @@
-"""How many steps, and how long, each trainer needs on tasks that other people wrote."""
+"""How many steps, and how long, each trainer needs on tasks that other people wrote. Needs the extra ``benchmarks``.
 
+``record`` adds the curves that ``benchmarks/curves`` lacks, ``report`` prints the tables, and ``time`` runs both
+trainers on the same player until they reach the baseline's final score.
+"""
+
+import argparse
 import contextlib
 import os
+import signal
+import subprocess
+import sys
 import tempfile
+import time
+from pathlib import Path
 
 import numpy as np
+import yaml
 
 from benchmarks import learning_curves as curves
 from benchmarks.learning_tasks import LOG, TASKS
+from benchmarks.measuring import OURS, ROOT
 
-SETTINGS = {
+BASELINES = {
     "defaults": {},
     "3dball": {
         "hyperparameters": {"batch_size": 64, "buffer_size": 12_000, "beta": 0.001, "lambd": 0.99},
@@ -17,21 +29,141 @@ SETTINGS = {
         "time_horizon": 1000,
     },
 }
+_OFF = {
+    "muon": False,
+    "critic_layer_norm": False,
+    "recompute_advantages": False,
+    "desired_kl": 0,
+    "joint_ratio": False,
+    "normalize_value": False,
+    "first_buffer_size": 2048,
+    "log_std_init": 0,
+}
+_PRESET = {"preset": "auto"}
+ABLATIONS = {f"no-{key}": {**_PRESET, "hyperparameters": {key: value}} for key, value in _OFF.items()}
+ABLATIONS["no-use_open_segments"] = {**_PRESET, "hyperparameters": {"use_open_segments": False}, "time_horizon": 64}
+SETTINGS = {**BASELINES, "auto": _PRESET, **ABLATIONS}
 
 
-def config_for(settings, task):
+def config_for(label, task):
     own = {"max_steps": curves.STEPS, "reward_signals": {"extrinsic": {"gamma": TASKS[task].gamma}}}
-    return {"default_settings": {"trainer_type": "ppo", **settings, **own}}
+    return {"default_settings": {"trainer_type": "ppo", **SETTINGS[label], **own}}
 
 
-def train_here(settings, task, seed, n_steps):
-    """Returns the curve. The schedules are those of the whole run, wherever it is stopped."""
+def train_here(label, task, seed, n_steps):
+    """Returns the logged episodes. The schedules are those of the whole run, wherever it is stopped."""
     from stable_baselines3.common.callbacks import ConvertCallback
 
     from unity_gym_ppo import train
 
     stop = ConvertCallback(lambda *_: stop.num_timesteps < n_steps)
-    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder), open(os.devnull, "w") as quiet:
-        with contextlib.redirect_stdout(quiet):
-            train(config_for(settings, task), TASKS[task].source, seed=seed, callback=stop)
-        return curves.curve_of(np.loadtxt(LOG, ndmin=2), n_steps)
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder), contextlib.redirect_stdout(None):
+        train(config_for(label, task), TASKS[task].source, seed=seed, callback=stop)
+        return np.loadtxt(LOG, ndmin=2)
+
+
+def train_on_player(trainer, label, task, seed, n_steps, target=np.inf):
+    """Likewise over the real protocol, and only until the ``target``. Times count from the command's start."""
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        Path("run.yaml").write_text(yaml.safe_dump(config_for(label, task)))
+        player = f'"{sys.executable}" -m unity_gym_ppo.scenes.player {TASKS[task].source}'
+        Path("player").write_text(f'#!/bin/sh\nexport PYTHONPATH="{ROOT}"\ncd "{folder}"\nexec {player} "$@"\n')
+        Path("player").chmod(0o755)
+        Path(LOG).touch()
+        began, episodes = time.time(), np.zeros((1, 3))
+        line = [*trainer, "run.yaml", "--env", os.path.abspath("player"), "--seed", str(seed)]
+        with subprocess.Popen(line, stdout=subprocess.DEVNULL) as run:
+            is_running, step = True, 0
+            while is_running and step < n_steps and curves.steps_to(target, curves.curve_of(episodes, step)) > step:
+                time.sleep(2)
+                is_running, lines = run.poll() is None, Path(LOG).read_text().split("\n")[:-1]
+                episodes = np.loadtxt(lines, ndmin=2) if lines else episodes
+                step = int(episodes[-1, 1])
+            run.send_signal(signal.SIGINT)
+        if not is_running and run.returncode:
+            sys.exit(f"{trainer[0]} failed.")
+    return episodes - [began, 0, 0]
+
+
+def baseline_of(task):
+    """The better baseline's label, its median final score and its seeds; None if there is no curve yet."""
+    finals = {label: list(map(curves.final_score, curves.of_task(label, task))) for label in BASELINES}
+    found = [(float(np.median(scores)), label, len(scores)) for label, scores in finals.items() if scores]
+    return max(found, default=None)
+
+
+def record(options):
+    for label in options.settings:
+        name = f"mlagents-{label}" if options.mlagents_learn else label
+        for seed in options.seeds:
+            for task in options.tasks:
+                if len(curves.read(name).get((task, seed), ())) * curves.SPACING >= options.steps:
+                    continue
+                run = label, task, seed, options.steps
+                episodes = (
+                    train_on_player([options.mlagents_learn], *run) if options.mlagents_learn else train_here(*run)
+                )
+                curves.record(name, task, seed, curve := curves.curve_of(episodes, options.steps))
+                print(name, task, seed, curve[1::2], flush=True)
+
+
+def report(options):
+    print("| Task | Baseline's final score | Its settings | Its seeds | The preset's steps to it, by seed | Median |")
+    for task in filter(baseline_of, options.tasks):
+        score, label, n_seeds = baseline_of(task)
+        own = curves.of_task("auto", task)
+        steps = [curves.steps_to(score, curve) for curve in own]
+        shown = [
+            f"{one:,}" if one < np.inf else f"over {len(curve) * curves.SPACING:,}"
+            for one, curve in zip(steps, own, strict=True)
+        ]
+        print(
+            f"| {task} | {score:,.1f} | {label} | {n_seeds} | {'; '.join(shown)} | {np.median(steps or np.nan):,.0f} |"
+        )
+    place = options.steps // curves.SPACING - 1
+    print(f"\n| Scores at step {options.steps:,}, by seed | {' | '.join(options.tasks)} |")
+    for label in (*SETTINGS, *(f"mlagents-{label}" for label in BASELINES)):
+        cells = [
+            "; ".join(f"{one[place]:,.1f}" for one in curves.of_task(label, task) if len(one) > place)
+            for task in options.tasks
+        ]
+        if any(cells):
+            print(f"| {label} | {' | '.join(cells)} |")
+
+
+def time_to_score(options):
+    for task in options.tasks:
+        score, label, _ = baseline_of(task)
+        for seed in options.seeds:
+            for trainer, settings in ((OURS, "auto"), ([options.mlagents_learn], label)):
+                episodes = train_on_player(trainer, settings, task, seed, curves.STEPS, score)
+                curve = curves.curve_of(episodes, int(episodes[-1, 1]))
+                step = curves.steps_to(score, curve)
+                seconds = episodes[episodes[:, 1] <= step][-1, 0]
+                print(
+                    f"{task}, seed {seed}, {settings}: {'' if step < np.inf else 'over '}{seconds:.0f} s, step {step}",
+                    flush=True,
+                )
+
+
+def main():
+    commands = {"record": record, "report": report, "time": time_to_score}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("command", choices=commands)
+    parser.add_argument("--settings", nargs="+", choices=SETTINGS, default=[*BASELINES, "auto"])
+    parser.add_argument(
+        "--tasks", nargs="+", choices=TASKS, default=[name for name, task in TASKS.items() if not task.is_held_out]
+    )
+    parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
+    parser.add_argument("--steps", type=int, default=curves.STEPS, help="where to stop a run, or to read its score")
+    parser.add_argument(
+        "--mlagents-learn", type=os.path.abspath, help="its path; record then runs it, not this trainer"
+    )
+    options = parser.parse_args()
+    if options.command == "time" and not options.mlagents_learn:
+        parser.error("time needs --mlagents-learn")
+    commands[options.command](options)
+
+
+if __name__ == "__main__":
+    main()

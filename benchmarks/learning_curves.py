@@ -37,6 +37,10 @@ def read(label):
     return {(run["task"], run["seed"]): run["curve"] for run in runs}
 
 
+def of_task(label, task):
+    return [curve for (name, _), curve in sorted(read(label).items()) if name == task]
+
+
 def record(label, task, seed, curve):
     FOLDER.mkdir(exist_ok=True)
     with (FOLDER / f"{label}.jsonl").open("a") as file:

@@ -21,7 +21,7 @@ from unity_gym_ppo.cli.main import main
 from unity_gym_ppo.cli.train import _FLAGS, _WITHOUT_EFFECT
 
 SAMPLES = Path(os.environ.get("UNITY_SAMPLES", "absent")).absolute()
-OWN_FLAGS = {"--editor-port"}
+OWN_FLAGS = {"--editor-port", "--preset"}
 FILES = [path for path in sorted(SAMPLES.glob("configs/**/*.yaml")) if path.parent.name != "poca"]
 
 

@@ -54,7 +54,7 @@ class UnityAlgorithm(ConfiguredAlgorithm):
             overrides: Constructor arguments, which win over the file. ``policy_kwargs`` are merged with its own.
         """
         unity = unity_env_in(env)
-        config = load_config(path)
+        config = load_config(path, preset=overrides.pop("preset", None))
         behavior = config.behavior(without_team(unity.behavior) if unity else None)
         if behavior.trainer_type != cls.trainer_type:
             raise ValueError(
@@ -88,7 +88,8 @@ class UnityAlgorithm(ConfiguredAlgorithm):
             settings: Constructor arguments, since a checkpoint holds no hyper-parameters, nor ``sequence_length``.
         """
         file = Checkpoint(checkpoint)
-        settings["policy_kwargs"] = {**file.network_settings(), **(settings.get("policy_kwargs") or {})}
+        network = {**file.network_settings(), **({"critic_layer_norm": False} if settings.get("preset") else {})}
+        settings["policy_kwargs"] = {**network, **(settings.get("policy_kwargs") or {})}
         model: UnityAlgorithm = cls(settings.pop("policy", UnityPolicy), env, _init_setup_model=False, **settings)
         with mlagents_import.fitting(file, None if env is None else model.observation_space) as spec:
             model._build({} if spec is None else _spaces_of(spec))
@@ -192,6 +193,8 @@ class UnityAlgorithm(ConfiguredAlgorithm):
         file, custom_objects = path if isinstance(path, ModelFile) else ModelFile(path), custom_objects or {}
         if (saved_by := file.algorithm.upper()) != cls.trainer_type.upper():
             raise ValueError(f"{file.location} was trained with {saved_by}, so call Unity{saved_by}.load.")
+        if "preset" in kwargs:
+            raise ValueError("A saved model keeps the recipe that it began with. Change its settings one by one.")
         for name in kwargs:
             check_choice("setting", name, dict.fromkeys([*cls._setting_names(), *file.keys]))
         # As in SB3, a custom object that is named like an attribute replaces it.

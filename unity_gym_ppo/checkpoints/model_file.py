@@ -1,4 +1,4 @@
-"""A training state and a model's settings, to and from format 1 of the model zip."""
+"""A training state and a model's settings, to and from the model zip. Format 2 only adds keys to format 1."""
 
 from collections import deque
 from collections.abc import Collection, Mapping
@@ -17,6 +17,8 @@ STATE_KEYS = {
     "_lifetime_steps": "progress.lifetime_steps",
     "_n_updates": "progress.n_updates",
     "_normalizer_stage": "progress.normalizer_stage",
+    "_actor_rate_factor": "progress.actor_rate_factor",
+    "_value_scale": "progress.value_scale",
     "_float_orders": "float_orders",
     "_trained_wrappers": "trained_wrappers",
 }

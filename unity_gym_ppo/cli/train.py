@@ -20,6 +20,7 @@ _FLAGS: dict[str, tuple[str, dict[str, Any]]] = {
     "--inference": ("play until Ctrl-C without training; add --resume", _SWITCH),
     "--deterministic": ("always take the likeliest action", _SWITCH),
     "--seed": ("fixes the whole run (default: a random one)", _NUMBER),
+    "--preset": ("auto chooses how to optimize, in place of the file's hyperparameters", {"choices": ["auto"]}),
     "--num-envs": ("how many players run at once", _NUMBER),
     "--num-areas": ("training areas per player", _NUMBER),
     "--base-port": ("the first player's port (default: free ports)", _NUMBER),

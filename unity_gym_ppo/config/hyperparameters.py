@@ -9,6 +9,9 @@ from unity_gym_ppo.config.registry import TRAINER_TYPES, hyperparameters_class
 from unity_gym_ppo.config.section import Section
 from unity_gym_ppo.config.validation import KeyProblem
 
+#: Those that Python has in ``policy_kwargs``.
+NETWORK_KEYS = ("shared_critic", "critic_layer_norm", "log_std_init")
+
 
 class Hyperparameters(Section):
     #: A YAML key -> the constructor's name for it, where the two differ.
@@ -30,5 +33,5 @@ class Hyperparameters(Section):
         return {
             self.python_names.get(key, key): value
             for key, value in self
-            if key not in ("shared_critic", "save_replay_buffer")
+            if key not in (*NETWORK_KEYS, "save_replay_buffer")
         }

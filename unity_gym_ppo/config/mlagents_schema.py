@@ -7,7 +7,8 @@ from typing import Annotated, Any, ClassVar
 from pydantic import AfterValidator, ConfigDict, Field, PlainValidator, ValidationInfo, field_validator, model_validator
 
 from unity_gym_ppo._arguments import describe_choices
-from unity_gym_ppo.config.hyperparameters import Hyperparameters
+from unity_gym_ppo.config.hyperparameters import NETWORK_KEYS, Hyperparameters
+from unity_gym_ppo.config.presets import Preset
 from unity_gym_ppo.config.registry import TRAINER_TYPES, hyperparameters_class
 from unity_gym_ppo.config.section import Section, imported_class, written
 from unity_gym_ppo.config.settings import (
@@ -181,7 +182,7 @@ def _known_trainer(trainer_type: str) -> str:
 
 
 class Behavior(Section):
-    own_keys = ("policy",)
+    own_keys = ("policy", "preset")
 
     trainer_type: Annotated[str, AfterValidator(_known_trainer), AnyCase] = "ppo"
     hyperparameters: Hyperparameters = Field(default={}, validate_default=True)
@@ -198,12 +199,15 @@ class Behavior(Section):
     checkpoint_interval: Count = Field(default=500_000, validate_default=True)
     threaded: bool = False
     policy: str | None = None  # A subclass of UnityPolicy, as module.Class.
+    preset: Preset | None = None  # Reading a file fills in its settings.
 
     @model_validator(mode="before")
     @classmethod
     def _check_trainer(cls, data: Any) -> Any:
         if isinstance(data, Mapping) and (trainer := str(data.get("trainer_type")).lower()) in _WAYS_FORWARD:
             raise KeyProblem("trainer_type", f"is {trainer!r}, which this library lacks. {_WAYS_FORWARD[trainer]}")
+        if isinstance(data, Mapping) and data.get("preset") and trainer not in ("ppo", "none"):
+            raise KeyProblem("preset", f"is for PPO, and cannot be used with trainer_type: {trainer}.")
         if isinstance(data, Mapping) and "framework" in data:
             raise StrayKey("framework", "is ignored, as in ML-Agents: there is only PyTorch.")
         return data
@@ -233,6 +237,7 @@ class Behavior(Section):
         signals = {name: signal.entry() for name, signal in self.reward_signals if signal is not None}
         return {
             **({} if self.policy is None else {"policy": imported_class(self.policy)}),
+            **({} if self.preset is None else {"preset": self.preset}),
             **given.arguments(),
             "gamma": signals.get(EXTRINSIC, {}).pop("gamma", 0.99),
             "reward_signals": signals,
@@ -244,6 +249,7 @@ class Behavior(Section):
             "policy_kwargs": {
                 **network.model_dump(exclude={"memory", "deterministic"}),
                 **dict(network.memory or {}),
-                "shared_critic": getattr(given, "shared_critic", False),
+                "shared_critic": False,
+                **{key: value for key, value in given if key in NETWORK_KEYS},
             },
         }

@@ -10,6 +10,7 @@ from pydantic import Field
 from unity_gym_ppo._arguments import check_choice, describe_choices
 from unity_gym_ppo.config.mlagents_schema import Behavior
 from unity_gym_ppo.config.parameter_schema import Lesson, Parameter, Sampler
+from unity_gym_ppo.config.presets import AUTO
 from unity_gym_ppo.config.section import Section, written
 from unity_gym_ppo.config.validation import Count, Float32, Int32, Integer, KeyPath, Positive, validate
 from unity_gym_ppo.config.yaml_file import YamlFile, with_exponents
@@ -118,7 +119,7 @@ def load_config(source: ConfigSource, **overrides: Any) -> RunConfig:
     Args:
         source: The file, its content as a dict, a result of this function, or None for ML-Agents' defaults.
         overrides: Keys of the env, engine, checkpoint and torch settings, such as ``num_envs=4``, which win over the
-            file as flags do. ``deterministic=True`` reaches every behavior.
+            file as flags do. ``deterministic=True`` and ``preset="auto"`` reach every behavior.
     """
     if isinstance(source, RunConfig):
         config = source
@@ -145,7 +146,7 @@ def _read(content: Any, locate: _Locate) -> RunConfig:
     outline = validate(_Outline, content, locate)
     default = None
     if outline.default_settings is not None:
-        default = validate(Behavior, outline.default_settings, locate, ("default_settings",))
+        default = validate(Behavior, _with_preset(outline.default_settings), locate, ("default_settings",))
     behaviors = {
         name: validate(Behavior, _with_defaults(default, own or {}), locate, ("behaviors", name))
         for name, own in outline.behaviors.items()
@@ -161,9 +162,22 @@ def _read(content: Any, locate: _Locate) -> RunConfig:
 def _with_defaults(default: Behavior | None, own: Mapping[str, Any]) -> dict[str, Any]:
     """As in ML-Agents, a behavior starts from the defaults as they stand once filled in, not as they were written."""
     base = written(default) or {}
+    own = own if base.get("preset") else _with_preset(own)
     if base and str(own.get("trainer_type") or base["trainer_type"]).lower() != base["trainer_type"]:
         del base["hyperparameters"]  # They are another trainer's, for which even buffer_size means something else.
     return _merged(base, {key: value for key, value in own.items() if value is not None or key != "trainer_type"})
+
+
+def _with_preset(own: Mapping[str, Any]) -> Mapping[str, Any]:
+    """The keys beside a preset win over it, unless they are blank."""
+    return _merged(AUTO, _without_blanks(own, AUTO)) if own.get("preset") else own
+
+
+def _without_blanks(own: Any, known: Any) -> Any:
+    if not (isinstance(own, Mapping) and isinstance(known, Mapping)):
+        return own
+    kept = {key: value for key, value in own.items() if value is not None or known.get(key) is None}
+    return {key: _without_blanks(value, known.get(key)) for key, value in kept.items()}
 
 
 def _merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
@@ -204,25 +218,32 @@ def _warn_of_idle_criteria(config: RunConfig, locate: _Locate) -> None:
 def _overridden(config: RunConfig, overrides: Mapping[str, Any]) -> RunConfig:
     changes: dict[str, Any] = {}
     for key, value in overrides.items():
-        check_choice("setting", key, [*SECTION_OF, "deterministic"])
+        check_choice("setting", key, [*SECTION_OF, "deterministic", "preset"])
         if key in SECTION_OF:
             current = changes.get(section := SECTION_OF[key]) or getattr(config, section)
             text = os.fspath(value) if isinstance(value, os.PathLike) else value
             changes[section] = validate(type(current), {**dict(current), key: text})
-    if overrides.get("deterministic"):
+    if overrides.get("deterministic") or overrides.get("preset"):
         has_default = config.default_settings is not None or not config.behaviors
-        changes["default_settings"] = _deterministic(config.default_settings or Behavior()) if has_default else None
-        changes["behaviors"] = {name: _deterministic(behavior) for name, behavior in config.behaviors.items()}
+        changes["default_settings"] = (
+            _flagged(config.default_settings or Behavior(), overrides) if has_default else None
+        )
+        changes["behaviors"] = {name: _flagged(behavior, overrides) for name, behavior in config.behaviors.items()}
     changes["checkpoint_settings"] = _one_start(
         changes.get("checkpoint_settings", config.checkpoint_settings), overrides
     )
     return config.model_copy(update=changes)
 
 
-def _deterministic(behavior: Behavior) -> Behavior:
-    return behavior.model_copy(
-        update={"network_settings": behavior.network_settings.model_copy(update={"deterministic": True})}
-    )
+def _flagged(behavior: Behavior, overrides: Mapping[str, Any]) -> Behavior:
+    """A behavior that names a preset itself keeps the keys that stand beside that."""
+    if preset := overrides.get("preset"):
+        chosen = {} if behavior.preset else AUTO
+        behavior = validate(Behavior, {**_merged(written(behavior), chosen), "preset": preset})
+    if overrides.get("deterministic"):
+        network = behavior.network_settings.model_copy(update={"deterministic": True})
+        behavior = behavior.model_copy(update={"network_settings": network})
+    return behavior
 
 
 def _one_start(settings: CheckpointSettings, overrides: Mapping[str, Any]) -> CheckpointSettings:

@@ -34,6 +34,7 @@ def _even(size: int) -> int:
 
 # As in ML-Agents, a body has a first layer whatever this says.
 Layers = Annotated[Integer, Field(ge=0, le=1000), AfterValidator(lambda count: max(count, 1))]
+LogStd = Annotated[Number, Field(ge=-20, le=2)]
 MemorySize = Annotated[Count, AfterValidator(_even)]
 VisualEncoder = Annotated[Literal["simple", "nature_cnn", "resnet", "match3", "fully_connected"], AnyCase]
 GoalConditioning = Annotated[Literal["hyper", "none"], AnyCase]
@@ -53,6 +54,8 @@ class NetworkSettings(SignalNetwork):
     sequence_length: Count = 64
     conditional_sigma: bool = False
     tanh_squash: bool = False
+    log_std_init: LogStd = 0.0
+    critic_layer_norm: bool = False
     features_extractor_class: type | None = None
     features_extractor_kwargs: dict[str, Any] | None = None
     # Observation keys. On a Unity env, `UnityPPO` fills in the first two from the behavior's spec.

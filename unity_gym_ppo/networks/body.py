@@ -64,6 +64,12 @@ class Body(nn.Module):
         self.layers = swish_layers(n_encoded, width, n_plain)
         self.hyper_layer = HyperLayer(width if n_plain else n_encoded, width, goal_size) if goal_size else None
 
+    def normalize_layers(self) -> None:
+        """Standardize each Swish layer's sums. That takes no weights, and the others keep their names."""
+        for place, layer in enumerate(self.layers):
+            if isinstance(layer, nn.SiLU):
+                self.layers[place] = nn.Sequential(nn.LayerNorm(self.features_dim, elementwise_affine=False), layer)
+
     def forward(self, inputs: Mapping[str, Tensor], extra: Tensor | None = None) -> Tensor:
         encoded = {key: encoder(inputs[key]) for key, encoder in zip(self.image_keys, self.image_encoders, strict=True)}
         encoded |= {key: inputs[key].flatten(1) for key in self._own_keys if key not in encoded}

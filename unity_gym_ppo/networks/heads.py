@@ -21,12 +21,14 @@ class ActionParameters(NamedTuple):
 
 
 class ActionHead(nn.Module):
-    def __init__(self, n_features: int, actions: ActionSpec, conditional_sigma: bool) -> None:
+    def __init__(self, n_features: int, actions: ActionSpec, conditional_sigma: bool, log_std: float = 0.0) -> None:
         super().__init__()
         size, n_logits = actions.continuous_size, sum(actions.discrete_branches)
         self.mean = dense(n_features, size, gain=0.2) if size else None
-        self.log_std = nn.Parameter(torch.zeros(1, size)) if size and not conditional_sigma else None
+        self.log_std = nn.Parameter(torch.full((1, size), log_std)) if size and not conditional_sigma else None
         self.log_std_layer = dense(n_features, size, gain=0.2) if size and conditional_sigma else None
+        if self.log_std_layer is not None:
+            nn.init.constant_(self.log_std_layer.bias, log_std)
         self.logits = dense(n_features, n_logits, gain=0.1) if n_logits else None
 
     def forward(self, features: Tensor) -> ActionParameters:

@@ -79,6 +79,8 @@ class UnityPolicy(BasePolicy):
             self.critic_body, self.critic_memory, n_features = (
                 (None, None, n_features) if self.settings.shared_critic else self._make_trunk()
             )
+            if self.settings.critic_layer_norm and isinstance(self.critic_body, Body):
+                self.critic_body.normalize_layers()
             self.value_head = self.make_value_head(n_features)
         # One fused kernel in place of a dozen small ones per tensor.
         fused = (
@@ -105,7 +107,7 @@ class UnityPolicy(BasePolicy):
 
     def make_action_head(self, n_features: int) -> nn.Module:
         """A module from features to a ``(mean, log_std, logits)`` tuple, with None for what the behavior lacks."""
-        return ActionHead(n_features, self.action_spec, self.settings.conditional_sigma)
+        return ActionHead(n_features, self.action_spec, self.settings.conditional_sigma, self.settings.log_std_init)
 
     def make_value_head(self, n_features: int) -> nn.Module:
         """A module from features to [B, len(self.streams)] values."""

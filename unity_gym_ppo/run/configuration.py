@@ -9,6 +9,7 @@ from typing import Any
 
 from unity_gym_ppo._logging import log
 from unity_gym_ppo.config.run_config import ConfigSource, RunConfig, load_config
+from unity_gym_ppo.config.section import written
 from unity_gym_ppo.config.yaml_file import dump_yaml
 from unity_gym_ppo.run.claimed_folder import ClaimedFolder
 from unity_gym_ppo.run.hooks import BehaviorRun, RunHook
@@ -20,6 +21,21 @@ _HOW_TO_PLAY = ("env_settings", "engine_settings", "torch_settings")
 
 
 def settings_of_run(config: ConfigSource, flags: Mapping[str, Any], has_own_source: bool) -> RunConfig:
+    """Says which of a configuration's settings the flag ``preset`` replaces."""
+    plain = _without_preset(config, {key: value for key, value in flags.items() if key != "preset"}, has_own_source)
+    settings = load_config(plain, preset=flags.get("preset"))
+    for name, behavior in {"default_settings": plain.default_settings, **plain.behaviors}.items():
+        before, after = (
+            dict(_flat(written(one))) for one in (behavior, settings.behaviors.get(name) or settings.default_settings)
+        )
+        if replaced := [
+            f"{key.rpartition('.')[2]} {old} -> {after[key]}" for key, old in before.items() if old != after[key]
+        ]:
+            log.info(f"The preset replaces in {name}: {', '.join(replaced)}.")
+    return settings
+
+
+def _without_preset(config: ConfigSource, flags: Mapping[str, Any], has_own_source: bool) -> RunConfig:
     """Without a configuration: a resumed run's own, or a simulated scene's, or the defaults."""
     scene = scene_name(flags.get("env_path"))
     settings = load_config(settings_file(scene) if config is None and scene else config, **flags)
@@ -32,9 +48,8 @@ def settings_of_run(config: ConfigSource, flags: Mapping[str, Any], has_own_sour
     recorded = load_config(path)
     game = recorded.env_settings.env_path
     # A build may have moved, or be named in another way.
-    is_same_game = not (has_own_source or where.inference) and scene_name(flags.get("env_path", game)) == scene_name(
-        game
-    )
+    is_same_kind = scene_name(flags.get("env_path", game)) == scene_name(game)
+    is_same_game = is_same_kind and not has_own_source and not where.inference
     sections = {name: getattr(recorded, name) for name in (*_WHAT_TO_TRAIN, *_HOW_TO_PLAY * is_same_game)}
     return load_config(settings.model_copy(update=sections), **{"seed": -1, **flags})
 

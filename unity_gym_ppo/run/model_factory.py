@@ -26,7 +26,14 @@ from unity_gym_ppo.training.replay import require_room_for_all
 from unity_gym_ppo.unity.reports import Reports
 
 # These may change between the parts of a run, or are not the configuration's to say.
-_FREE_SETTINGS = {"sequence_length", "goal_sensors", "entity_sensors", "scrambled_sensors", "hidden_columns"}
+_FREE_SETTINGS = {
+    "log_std_init",
+    "sequence_length",
+    "goal_sensors",
+    "entity_sensors",
+    "scrambled_sensors",
+    "hidden_columns",
+}
 
 
 class ModelFactory:
@@ -205,6 +212,12 @@ def _read(path: Path, model: UnityAlgorithm) -> UnityAlgorithm:
 def _network_differences(source: UnityAlgorithm, model: UnityAlgorithm) -> Iterator[str]:
     if source.trainer_type != model.trainer_type:
         yield f"trainer_type was {source.trainer_type}, and is {model.trainer_type}"
+    if (
+        getattr(source, "preset", None)
+        and not getattr(model, "preset", None)
+        and source.policy.settings != model.policy.settings
+    ):
+        yield "it was trained with --preset auto"
     if (before := describe_spaces(source)) != (after := describe_spaces(model)):
         yield f"it had {before}, and the game has {after}"
     shapes, roles = model.policy.inputs.shapes.values(), model.policy.settings

@@ -65,6 +65,7 @@ class Experience:
         }
         #: The rows in finished segments. As in ML-Agents, a segment counts as padded to whole sequences.
         self.n_finished = 0
+        self._n_finished_rows = 0  # Without the padding.
         # By agent slot.
         self._open_row = np.empty(0, np.intp)
         self._segment = np.empty(0, np.int64)
@@ -114,6 +115,11 @@ class Experience:
         self._open_row[slot_update.slots[reports.n_ended :]] = np.arange(first_row + reports.n_ended, self.size)
         return closed
 
+    @property
+    def n_answered(self) -> int:
+        """The rows in all segments, finished or not."""
+        return self._n_finished_rows + int(self._segment_length.sum())
+
     def actor_states(self, slots: np.ndarray) -> np.ndarray:
         """The memory with which these agents meet their open decisions."""
         return self.columns["actor_state"][self._open_row[slots]]
@@ -131,8 +137,9 @@ class Experience:
         self._finish(slots)
         self._open_row[slots] = NONE
 
-    def finish_early(self, slots: np.ndarray) -> None:
-        """Finish these segments as ``time_horizon`` would. Their open decisions stay open."""
+    def finish_early(self, slots: np.ndarray | None = None) -> None:
+        """Finish these segments, or all, as ``time_horizon`` would. Their open decisions stay open."""
+        slots = np.arange(len(self._segment)) if slots is None else slots
         self._finish(slots[self._segment_length[slots] > 0])
 
     def finished_segments(self) -> tuple[np.ndarray, np.ndarray]:
@@ -155,7 +162,7 @@ class Experience:
         links = self.columns["next_row"][: len(kept)]
         links[links != NONE] = new_row[links[links != NONE]]
         self._open_row[is_open] = new_row[self._open_row[is_open]]
-        self.size, self.n_finished = len(kept), 0
+        self.size, self.n_finished, self._n_finished_rows = len(kept), 0, 0
 
     @staticmethod
     def _first_capacity(expected_rows: int) -> int:
@@ -222,6 +229,7 @@ class Experience:
     def _finish(self, slots: np.ndarray) -> None:
         sequences = -(-self._segment_length[slots] // self.sequence_length)
         self.n_finished += int(sequences.sum()) * self.sequence_length
+        self._n_finished_rows += int(self._segment_length[slots].sum())
         self._segment_length[slots] = 0
         self._segment[slots] = np.arange(self._n_segments, self._n_segments + len(slots))
         self._n_segments += len(slots)

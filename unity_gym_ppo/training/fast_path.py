@@ -2,7 +2,7 @@
 
 import inspect
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import cached_property
 from operator import attrgetter
 from typing import Any
@@ -18,7 +18,7 @@ from unity_gym_ppo.training.tracing import TracedFunction
 #: From a minibatch and the coefficients to the loss, and the terms to log.
 LossFunction = Callable[[Any, Mapping[str, Any]], tuple[Tensor, dict[str, Tensor]]]
 
-_TORCH_LAYERS = (nn.ModuleList, nn.Sequential, nn.ParameterDict, nn.Linear, nn.SiLU, nn.LSTM)
+_TORCH_LAYERS = (nn.ModuleList, nn.Sequential, nn.ParameterDict, nn.Linear, nn.SiLU, nn.LayerNorm, nn.LSTM)
 # Torch has no public way to ask for a module's hooks and children without building lists, or for a weight's hooks.
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 _MEMBERS = ("_modules", "_parameters", "_buffers")
@@ -92,10 +92,13 @@ class FastPath:
         outputs = self.actor(observations, states, noise)
         return outputs["samples"], outputs["log_probs"], outputs.get("states")
 
-    def take_gradients(self, batch: Any, coefficients: Mapping[str, float]) -> dict[str, np.ndarray]:
+    def take_gradients(
+        self, batch: Any, coefficients: Mapping[str, float], variant: Hashable = None
+    ) -> dict[str, np.ndarray]:
         """Set each weight's ``grad``. Returns the loss and its terms."""
         longest = None if batch.sequences is None else int(batch.sequences.lengths.max())
-        outputs = self.gradient(batch, {name: float(value) for name, value in coefficients.items()}, variant=longest)
+        numbers = {name: float(value) for name, value in coefficients.items()}
+        outputs = self.gradient(batch, numbers, variant=(longest, variant))
         for name, weight, kept, view in self._gradients:
             if (gradient := outputs.pop(name, None)) is None:
                 weight.grad = None

@@ -13,6 +13,9 @@ from unity_gym_ppo.training.threaded import BackgroundUpdate
 from unity_gym_ppo.training.trainer import SettingsT, Trainer
 from unity_gym_ppo.unity.reports import Reports
 
+# With thousands of agents, one step would fill the buffer, and no advantage would look further ahead than that.
+_LEAST_EXCHANGES = 8
+
 
 class OnPolicyTrainer(Trainer[SettingsT]):
     """Its `update` learns from ``buffer.finished_segments()``, and ends with `update_normalizer`."""
@@ -22,13 +25,23 @@ class OnPolicyTrainer(Trainer[SettingsT]):
     def rows_per_update(self) -> int:
         """An update starts when finished segments hold more transitions than this."""
 
+    @property
+    def most_rows_per_update(self) -> int:
+        """Where `rows_per_update` ends up, if it grows."""
+        return self.rows_per_update
+
+    @property
+    def uses_open_segments(self) -> bool:
+        """Whether every segment counts, and is finished for an update."""
+        return False
+
     def check_room(self) -> None:
         policy = self.state.policy
         row_bytes = Experience.for_policy(policy, 1, self.state.rewards.info_keys).row_bytes(policy.inputs.spaces)
-        require_room(self.rows_per_update, row_bytes, kind="buffer")
+        require_room(self.most_rows_per_update, row_bytes, kind="buffer")
 
     def make_buffer(self) -> Experience:
-        return Experience.for_policy(self.state.policy, self.rows_per_update, self.state.rewards.info_keys)
+        return Experience.for_policy(self.state.policy, self.most_rows_per_update, self.state.rewards.info_keys)
 
     def update_normalizer(self, observations: dict[str, np.ndarray], rows: np.ndarray) -> None:
         """Only after the gradient steps, so that they saw what the actor saw."""
@@ -45,8 +58,19 @@ class OnPolicyCollector(Collector):
     _trainer: OnPolicyTrainer
     _background: BackgroundUpdate | None = None
     _n_unchecked = 0  # The reports since the latest look for silent agents.
+    _n_exchanges = 0  # Since the latest update.
+
+    @property
+    def n_ready(self) -> int:
+        """The rows that count towards the next update."""
+        if not self._trainer.uses_open_segments:
+            return self.experience.n_finished
+        return self.experience.n_answered if self._n_exchanges >= _LEAST_EXCHANGES else 0
 
     def update(self) -> None:
+        if self._trainer.uses_open_segments:
+            self.experience.finish_early()
+        self._n_exchanges = 0
         self.callback.on_rollout_end()
         self._adopt_update()
         is_last = self._has_reached_total
@@ -68,6 +92,7 @@ class OnPolicyCollector(Collector):
 
     def _learn_from(self, reports: Reports, slot_update: SlotUpdate, closed: np.ndarray) -> None:
         self._n_unchecked += len(reports)
+        self._n_exchanges += bool(len(closed))
         if 4 * self._n_unchecked > self._trainer.rows_per_update:
             # An agent may vanish without an ending. Its steps would never be trained on, and never be freed.
             self.experience.finish_early(self._agent_slots.overdue(self._trainer.rows_per_update))
@@ -87,7 +112,7 @@ class OnPolicyCollector(Collector):
             if self.finished:
                 self._adopt_update()
                 return
-        if self.experience.n_finished > self._trainer.rows_per_update:
+        if self.n_ready > self._trainer.rows_per_update:
             self.update()
 
     def _prime_normalizer(self) -> None:

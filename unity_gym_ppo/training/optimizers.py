@@ -8,6 +8,7 @@ import torch
 
 from unity_gym_ppo.networks.policy import UnityPolicy
 from unity_gym_ppo.training.distributed import Ranks
+from unity_gym_ppo.training.muon import muon_step
 
 _GLOBAL_HOOKS = [hooks for name, hooks in vars(sys.modules["torch.optim.optimizer"]).items() if name.endswith("_hooks")]
 _ADAM_STATE = ("exp_avg", "exp_avg_sq", "step")
@@ -37,6 +38,7 @@ class UpdateRule:
         if self._max_grad_norm is not None:
             torch.nn.utils.clip_grad_norm_(self._policy.parameters(), self._max_grad_norm)
         self._step()
+        muon_step(self._policy.optimizer)
         return True
 
 

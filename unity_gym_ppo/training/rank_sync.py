@@ -32,7 +32,7 @@ class RankCollector(OnPolicyCollector):
 
     def counts(self) -> list[int]:
         """This rank's part of the totals that `is_due` takes."""
-        return [0, 0] if self.finished else [self.experience.n_finished, self._n_transitions]
+        return [0, 0] if self.finished else [self.n_ready, self._n_transitions]
 
     def is_due(self, n_finished: int, n_transitions: int) -> bool:
         progress = self._state.progress
@@ -57,7 +57,7 @@ class RankCollector(OnPolicyCollector):
         """Count everyone's steps, and update if their experience together fills the buffer."""
         if self.finished:
             return
-        own = self._n_transitions, self._endings, super().collect_stats(), self.experience.n_finished
+        own = self._n_transitions, self._endings, super().collect_stats(), self.n_ready
         self._n_transitions, self._endings = 0, []
         counts, endings, stats, finished_rows = zip(*self._ranks.gather(own), strict=True)
         for tag, stat in (pair for one in stats for pair in one.items()):

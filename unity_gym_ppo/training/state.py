@@ -30,6 +30,8 @@ class Progress:
     n_updates: int = 0
     normalizer_stage: NormalizerStage = NormalizerStage.EMPTY
     remaining: float = 1.0  # The share of the schedules that was left at the latest update.
+    actor_rate_factor: float = 1.0  # What `desired_kl` has made of the actor's learning rate.
+    value_scale: float | None = None  # The returns' spread, for `normalize_value`.
     # Of the present call of `learn`.
     total_timesteps: int = 0
     steps_at_start: int = 0
@@ -116,6 +118,8 @@ class TrainingState:
             n_updates=theirs.n_updates,
             normalizer_stage=theirs.normalizer_stage,
             remaining=theirs.remaining,
+            actor_rate_factor=theirs.actor_rate_factor,
+            value_scale=theirs.value_scale,
         )
 
 

@@ -2,8 +2,9 @@
 
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -77,13 +78,18 @@ class Trainer(ABC, Generic[SettingsT]):
         return self._fast_path if self._fast_path.is_usable else None
 
     @contextmanager
-    def taking_gradients(self) -> Iterator[Callable[[Any, Mapping[str, float]], dict[str, Any]]]:
-        """For one update, a function that sets the weights' ``grad`` for a minibatch, and returns the loss's terms."""
+    def taking_gradients(
+        self, variant: Hashable = None
+    ) -> Iterator[Callable[[Any, Mapping[str, float]], dict[str, Any]]]:
+        """For one update, a function that sets the weights' ``grad`` for a minibatch, and returns the loss's terms.
+
+        ``variant`` must change with any setting that `loss` reads by itself.
+        """
         custom_loss = self._custom_loss()
         fast_path = self.fast_path() if custom_loss is None else None
         if fast_path is not None and self.settings().batch_size <= fast_path.most_rows:
             with numpy_threads(self.n_threads), torch.enable_grad():
-                yield fast_path.take_gradients
+                yield partial(fast_path.take_gradients, variant=variant)
             return
 
         def with_autograd(batch: Any, coefficients: Mapping[str, float]) -> dict[str, Any]:

@@ -11,11 +11,13 @@ from unity_gym_ppo.networks.policy import UnityPolicy
 
 
 def ppo_loss(
-    policy: UnityPolicy, batch: Minibatch, coefficients: Mapping[str, Any]
+    policy: UnityPolicy, batch: Minibatch, coefficients: Mapping[str, Any], joint_ratio: bool
 ) -> tuple[Tensor, dict[str, Tensor]]:
     """Returns the loss, and its terms. ``coefficients`` are the scheduled settings and ``vf_coef``."""
     distribution, values = policy.run_actor_and_critic(batch.observations, batch.sequences)
     log_ratios = distribution.log_prob_parts(batch.actions) - batch.old_log_probs
+    if joint_ratio:
+        log_ratios = log_ratios.sum(dim=1, keepdim=True)
     policy_loss = clipped_policy_loss(log_ratios, batch.advantages, coefficients["clip_range"])
     value_loss = clipped_value_loss(values, batch.old_values, batch.returns, coefficients.get("clip_range_vf"))
     entropy = distribution.entropy().mean()

@@ -13,7 +13,7 @@ from stable_baselines3.common.type_aliases import GymEnv
 from torch import Tensor
 
 from unity_gym_ppo.algorithms.base import UnityAlgorithm
-from unity_gym_ppo.algorithms.ppo.loss import ppo_loss
+from unity_gym_ppo.algorithms.ppo.preset import filling_in_preset
 from unity_gym_ppo.algorithms.ppo.rollout import Minibatch
 from unity_gym_ppo.algorithms.ppo.settings import PPOSettings
 from unity_gym_ppo.algorithms.ppo.trainer import PPOTrainer
@@ -32,6 +32,7 @@ class UnityPPO(UnityAlgorithm, OnPolicyAlgorithm):
         policy: `UnityPolicy` or a subclass. ``"MlpPolicy"``, ``"CnnPolicy"`` and ``"MultiInputPolicy"`` all name it.
         env: A `UnityVecEnv`, any other ``VecEnv``, a Gymnasium env, or the id of one.
         learning_rate: A number, or a function of the share of training that remains.
+        preset: ``"auto"`` chooses each setting of the optimization that you leave out.
         buffer_size: An update starts when finished segments hold more transitions than this, over all agents. 10,240
             by default.
         n_steps: Another way to set ``buffer_size``, as ``n_steps * num_envs``.
@@ -48,6 +49,13 @@ class UnityPPO(UnityAlgorithm, OnPolicyAlgorithm):
         normalize_advantage: Standardize the advantages, once over the whole buffer.
         max_grad_norm: Clip the gradient to this norm.
         target_kl: End an update early when the policy has moved 1.5 times this far.
+        first_buffer_size: Start with a buffer of this size. It grows with the steps, up to ``buffer_size``.
+        use_open_segments: Count and train on every step so far, without waiting for endings or ``time_horizon``.
+        desired_kl: Adapt the actor's learning rate, so that each update moves the policy about this far. 0 is off.
+        joint_ratio: Clip one ratio for the whole action, not one for each of its parts.
+        normalize_value: Train the critic alike at any scale of rewards.
+        muon: Step the hidden layers' weights with Muon in place of Adam.
+        recompute_advantages: Before each epoch, with the critic as it is then.
         learning_rate_schedule: ``"constant"``, or ``"linear"`` for a decay to 1e-10.
         clip_range_schedule: Likewise, to 0.1.
         ent_coef_schedule: Likewise, to 1e-5.
@@ -76,13 +84,17 @@ class UnityPPO(UnityAlgorithm, OnPolicyAlgorithm):
     clip_range_vf: float | Schedule | None
     normalize_advantage: bool
     target_kl: float | None
+    normalize_value: bool
+    muon: bool
 
+    @filling_in_preset
     def __init__(
         self,
         policy: str | type[UnityPolicy],
         env: GymEnv | str | None,
         learning_rate: float | Schedule = 3e-4,
         *,
+        preset: str | None = None,
         buffer_size: int | None = None,
         n_steps: int | None = None,
         batch_size: int = 1024,
@@ -97,6 +109,13 @@ class UnityPPO(UnityAlgorithm, OnPolicyAlgorithm):
         normalize_advantage: bool = True,
         max_grad_norm: float | None = None,
         target_kl: float | None = None,
+        first_buffer_size: int | None = None,
+        use_open_segments: bool = False,
+        desired_kl: float = 0.0,
+        joint_ratio: bool = False,
+        normalize_value: bool = False,
+        muon: bool = False,
+        recompute_advantages: bool = False,
         learning_rate_schedule: str = "constant",
         clip_range_schedule: str = "constant",
         ent_coef_schedule: str = "constant",
@@ -126,7 +145,7 @@ class UnityPPO(UnityAlgorithm, OnPolicyAlgorithm):
             The loss, and scalars that are logged under ``train/``. Beside them, the [B, A] ``log_ratios`` give
             ``approx_kl`` and ``clip_fraction``.
         """
-        return ppo_loss(self.policy, batch, {**coefficients, "vf_coef": self.vf_coef})
+        return self._trainer.loss(batch, {**coefficients, "vf_coef": self._trainer.value_coefficient})
 
     _stock_loss = compute_loss
 
@@ -143,8 +162,16 @@ class UnityPPO(UnityAlgorithm, OnPolicyAlgorithm):
             "_init_setup_model": False,
         }
 
+    def _setup_model(self) -> None:
+        super()._setup_model()
+        if self.normalize_value and isinstance(head := self.policy.value_head, torch.nn.Linear):
+            torch.nn.init.zeros_(head.weight)  # Any other first values would be huge beside tiny rewards.
+
     def _check_settings(self) -> None:
         super()._check_settings()
+        optimizer_class = self.policy_kwargs.get("optimizer_class", torch.optim.Adam)
+        if self.muon and not issubclass(optimizer_class, torch.optim.Adam):
+            raise ValueError(f"muon takes its momentum from Adam. With {optimizer_class.__name__}, pass muon=False.")
         if self.n_steps is not None and self.buffer_size is not None:
             raise ValueError(f"Pass n_steps ({self.n_steps}) or buffer_size ({self.buffer_size}), not both.")
         if self.threaded and (type(self).train is not UnityPPO.train or "train" in vars(self)):

@@ -63,15 +63,15 @@ class Rollout:
         gae_lambda: float,
         ranks: Ranks = _ALONE,
     ) -> None:
-        self._ranks = ranks
+        self._ranks, self._streams, self._gae_lambda = ranks, streams, gae_lambda
         self._policy, self._device, self._columns = policy, policy.device, dict(experience.columns)
         self.stored = dict(experience.observations)
         self._info_keys, self._size = experience.info_keys, experience.size
         self._moved: dict[str, Tensor] = {}
-        self.rows, segment_lengths = experience.finished_segments()
+        self.rows, self._segment_lengths = experience.finished_segments()
         # Without memory, each row is a sequence of its own.
         self._sequence_length = experience.sequence_length
-        self._lengths = cut_into_sequences(segment_lengths, self._sequence_length)
+        self._lengths = cut_into_sequences(self._segment_lengths, self._sequence_length)
         if not len(self.rows):  # Other ranks have all the experience, and this one must still take part.
             self.rewards = self.values = self.returns = np.empty((0, len(streams)), np.float32)
             self.advantages, self._rows_per_pass = np.empty(0, np.float32), 1
@@ -87,14 +87,23 @@ class Rollout:
         self._values_since_release = _VALUES_PER_RELEASE  # So that every update with many releases at least once.
         self._rows_per_pass = max(1, min(_ROWS_PER_PASS, _VALUES_PER_PASS // row_size))
 
-        last_rows = self.rows[np.cumsum(segment_lengths) - 1]
         with torch.no_grad():
             self.rewards = self._compute_rewards(streams, signals)
-            self.values, next_values = self._compute_values(self._columns["next_row"][last_rows])
-        stops_at_endings = np.array([not stream.bootstrap_endings for stream in streams.values()])
+        self.estimate(policy)
+
+    def estimate(self, policy: UnityPolicy) -> None:
+        """Set the values, returns and advantages by this policy's critic."""
+        if not len(self.rows):
+            return
+        streams, lengths = self._streams.values(), self._segment_lengths
+        last_rows = self.rows[np.cumsum(lengths) - 1]
+        with torch.no_grad():
+            self.values, next_values = self._compute_values(policy, self._columns["next_row"][last_rows])
+        self._moved.pop("critic_state", None)
+        stops_at_endings = np.array([not stream.bootstrap_endings for stream in streams])
         next_values[self._columns["terminated"][last_rows, None] & stops_at_endings] = 0
-        gammas = np.array([stream.gamma for stream in streams.values()])
-        advantages = estimate_advantages(self.rewards, self.values, next_values, segment_lengths, gammas, gae_lambda)
+        gammas = np.array([stream.gamma for stream in streams])
+        advantages = estimate_advantages(self.rewards, self.values, next_values, lengths, gammas, self._gae_lambda)
         self.returns, self.advantages = advantages + self.values, advantages.mean(axis=1)
 
     def minibatches(
@@ -160,8 +169,7 @@ class Rollout:
             self._values_since_release = 0
         return {key: column.index_select(0, rows) for key, column in self._observations.items()}
 
-    def _compute_values(self, bootstrap_rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        policy = self._policy
+    def _compute_values(self, policy: UnityPolicy, bootstrap_rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         body, memory = policy.critic_parts
 
         def encode(rows: np.ndarray) -> Tensor:

@@ -6,7 +6,8 @@ from typing import Any, ClassVar
 from pydantic import model_validator
 
 from unity_gym_ppo.config.hyperparameters import Hyperparameters
-from unity_gym_ppo.config.settings import AlgorithmSettings, Scheduled, ScheduleKind
+from unity_gym_ppo.config.presets import Preset
+from unity_gym_ppo.config.settings import AlgorithmSettings, LogStd, Scheduled, ScheduleKind
 from unity_gym_ppo.config.validation import Count, Fraction, NonNegative, Positive
 
 DEFAULT_BUFFER_SIZE = 10_240
@@ -26,9 +27,28 @@ class PPOSettings(AlgorithmSettings):
     normalize_advantage: bool
     max_grad_norm: Positive | None
     target_kl: Positive | None
+    preset: Preset | None
+    first_buffer_size: Count | None
+    use_open_segments: bool
+    desired_kl: NonNegative
+    joint_ratio: bool
+    normalize_value: bool
+    muon: bool
+    recompute_advantages: bool
 
 
 class YamlHyperparameters(Hyperparameters):
+    own_keys = (
+        "first_buffer_size",
+        "use_open_segments",
+        "desired_kl",
+        "joint_ratio",
+        "normalize_value",
+        "muon",
+        "recompute_advantages",
+        "critic_layer_norm",
+        "log_std_init",
+    )
     python_names: ClassVar = {
         "epsilon": "clip_range",
         "epsilon_schedule": "clip_range_schedule",
@@ -49,6 +69,15 @@ class YamlHyperparameters(Hyperparameters):
     learning_rate_schedule: ScheduleKind = "linear"
     beta_schedule: ScheduleKind = "linear"
     epsilon_schedule: ScheduleKind = "linear"
+    first_buffer_size: Count | None = None
+    use_open_segments: bool = False
+    desired_kl: NonNegative = 0.0
+    joint_ratio: bool = False
+    normalize_value: bool = False
+    muon: bool = False
+    recompute_advantages: bool = False
+    critic_layer_norm: bool = False
+    log_std_init: LogStd = 0.0
 
     @model_validator(mode="before")
     @classmethod

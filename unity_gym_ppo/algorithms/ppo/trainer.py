@@ -1,7 +1,7 @@
 """PPO's update."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import cached_property, partial
 from typing import Any
 
@@ -10,6 +10,7 @@ from stable_baselines3.common.utils import explained_variance
 from torch import Tensor
 
 from unity_gym_ppo.algorithms.ppo.loss import approximate_kl, clip_fraction, ppo_loss
+from unity_gym_ppo.algorithms.ppo.rates import follow_kl, follow_returns, rates_by_part
 from unity_gym_ppo.algorithms.ppo.rollout import Minibatch, Rollout
 from unity_gym_ppo.algorithms.ppo.settings import DEFAULT_BUFFER_SIZE, PPOSettings
 from unity_gym_ppo.training.devices import WORK_FOR_THREADS, torch_threads, work_per_row
@@ -17,6 +18,8 @@ from unity_gym_ppo.training.experience import Experience
 from unity_gym_ppo.training.finite import all_or_nothing
 from unity_gym_ppo.training.on_policy import OnPolicyTrainer
 from unity_gym_ppo.training.optimizers import UpdateRule
+
+_STEPS_PER_BUFFER_ROW = 16  # A buffer that grows holds this share of all steps so far.
 
 
 class PPOTrainer(OnPolicyTrainer[PPOSettings]):
@@ -26,8 +29,25 @@ class PPOTrainer(OnPolicyTrainer[PPOSettings]):
 
     @property
     def rows_per_update(self) -> int:
+        settings, progress = self.settings(), self.state.progress
+        if settings.first_buffer_size is None:
+            return self.most_rows_per_update
+        growing = max(settings.first_buffer_size, progress.lifetime_steps // _STEPS_PER_BUFFER_ROW)
+        return min(growing, self.most_rows_per_update)
+
+    @property
+    def most_rows_per_update(self) -> int:
         settings = self.settings()
         return (settings.n_steps or 0) * self.state.progress.n_envs or settings.buffer_size or DEFAULT_BUFFER_SIZE
+
+    @property
+    def uses_open_segments(self) -> bool:
+        return self.settings().use_open_segments
+
+    @property
+    def value_coefficient(self) -> float:
+        settings = self.settings()
+        return settings.vf_coef / ((settings.normalize_value and self.state.progress.value_scale) or 1.0) ** 2
 
     def update(self, buffer: Experience) -> None:
         with all_or_nothing({"signals": self.state.rewards.signals}):  # Their statistics move as they give rewards.
@@ -40,19 +60,23 @@ class PPOTrainer(OnPolicyTrainer[PPOSettings]):
             return Rollout(buffer, state.policy, self.stream_settings(), state.rewards, gae_lambda, self.ranks)
 
     def learn_from(self, rollout: Rollout) -> None:
-        state, coefficients = self.state, self.follow_schedules()
+        state, settings, coefficients = self.state, self.settings(), self.follow_schedules()
         with torch_threads(self.n_threads), state.all_or_nothing():
             state.policy.set_training_mode(True)
             state.rewards.signals.train()
-            statistics = self._run_epochs(rollout, coefficients)
+            if settings.normalize_value:
+                follow_returns(state.progress, rollout.returns, self.ranks)
+            # Before the critic has learned these returns.
+            fit = explained_variance(rollout.values.ravel(), rollout.returns.ravel()) if len(rollout.rows) else 0.0
+            statistics = {**self._run_epochs(rollout, coefficients), "explained_variance": fit}
             self.update_normalizer(rollout.stored, rollout.rows)
             self.finish_signals(len(rollout.rows))
             self.clone()
-        state.progress.n_updates += self.settings().n_epochs
+        state.progress.n_updates += settings.n_epochs
         self._log(rollout, {**statistics, **coefficients})
 
     def loss(self, batch: Minibatch, coefficients: Mapping[str, Any]) -> tuple[Tensor, dict[str, Tensor]]:
-        return ppo_loss(self.state.policy, batch, coefficients)
+        return ppo_loss(self.state.policy, batch, coefficients, self.settings().joint_ratio)
 
     def allows_fast_path(self) -> bool:
         # The fast path also draws the actions' noise from another generator, so a wider rule changes seeded runs.
@@ -67,14 +91,14 @@ class PPOTrainer(OnPolicyTrainer[PPOSettings]):
         """Returns the means of the loss's terms."""
         state, settings, history = self.state, self.settings(), defaultdict(list)
         max_kl = settings.target_kl and 1.5 * settings.target_kl
-        rule = UpdateRule(state.policy, self.ranks, settings.max_grad_norm, max_kl)
-        minibatches = rollout.minibatches(
-            settings.batch_size, settings.n_epochs, settings.normalize_advantage, state.rng
-        )
         if self._custom_loss() is None:  # A user's loss gets the scheduled settings alone.
-            coefficients = {**coefficients, "vf_coef": settings.vf_coef}
-        with self.taking_gradients() as take_gradients:
-            for batch in minibatches:  # None if other ranks have all of it.
+            coefficients = {**coefficients, "vf_coef": self.value_coefficient}
+        with (
+            self.taking_gradients(settings.joint_ratio) as take_gradients,
+            rates_by_part(state.policy, settings, state.progress),
+        ):
+            rule = UpdateRule(state.policy, self.ranks, settings.max_grad_norm, max_kl)
+            for batch in self._minibatches(rollout):  # None if other ranks have all of it.
                 terms: dict[str, Any] = take_gradients(batch, coefficients) if batch else {}
                 for name, value in terms.items():
                     history[name].append(value)
@@ -82,17 +106,28 @@ class PPOTrainer(OnPolicyTrainer[PPOSettings]):
                 if not rule.step(len(batch.actions) if batch else 0, kl):
                     break
                 self.step_signals(partial(rollout.transitions, batch.rows) if batch else None)
-        statistics = {}
+        statistics, last_epoch = {}, {}
         if "log_ratios" in history:
             log_ratios = torch.cat(list(map(torch.as_tensor, history.pop("log_ratios"))))
             statistics["approx_kl"] = approximate_kl(log_ratios)
             statistics["clip_fraction"] = clip_fraction(log_ratios, coefficients["clip_range"])
+            last_epoch["kl"] = approximate_kl(log_ratios[-len(log_ratios) // settings.n_epochs :])
+        if settings.desired_kl and (last_epoch := self.ranks.mean_of(last_epoch, len(rollout.rows))):
+            statistics["actor_learning_rate"] = state.progress.actor_rate_factor * coefficients["learning_rate"]
+            follow_kl(state.progress, settings, last_epoch["kl"])
         return statistics | {name: float(sum(values) / len(values)) for name, values in history.items()}
+
+    def _minibatches(self, rollout: Rollout) -> Iterator[Minibatch | None]:
+        settings, state = self.settings(), self.state
+        for index, n_epochs in enumerate(
+            [1] * settings.n_epochs if settings.recompute_advantages else [settings.n_epochs]
+        ):
+            if index:
+                rollout.estimate(state.policy)
+            yield from rollout.minibatches(settings.batch_size, n_epochs, settings.normalize_advantage, state.rng)
 
     def _log(self, rollout: Rollout, statistics: dict[str, float]) -> None:
         policy = self.state.policy
-        if len(rollout.rows):
-            statistics["explained_variance"] = explained_variance(rollout.values.ravel(), rollout.returns.ravel())
         statistics = self.ranks.mean_of(statistics, len(rollout.rows))
         if isinstance(log_std := getattr(policy.action_head, "log_std", None), torch.Tensor):
             statistics["std"] = log_std.exp().mean().item()

@@ -85,9 +85,13 @@ class UnitySAC(UnityAlgorithm):
         verbose: int = 0,
         seed: int | None = None,
         device: torch.device | str = "auto",
+        preset: None = None,
         _init_setup_model: bool = True,
     ) -> None:
-        super().__init__(**{name: value for name, value in locals().items() if name not in ("self", "__class__")})
+        if preset is not None:
+            raise ValueError("A preset is for PPO, and cannot be used with UnitySAC.")
+        others = ("self", "__class__", "preset", "others")
+        super().__init__(**{name: value for name, value in locals().items() if name not in others})
 
     @property
     def critics(self) -> Any:

@@ -1,0 +1,31 @@
+"""The preset as constructor arguments."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+from unity_gym_ppo.algorithms.ppo.settings import YamlHyperparameters
+from unity_gym_ppo.config.hyperparameters import NETWORK_KEYS
+from unity_gym_ppo.config.presets import AUTO
+from unity_gym_ppo.training.schedules import with_implied
+
+Constructor = TypeVar("Constructor", bound=Callable[..., None])
+
+
+def filling_in_preset(constructor: Constructor) -> Constructor:
+    """Only the call tells a keyword that was left out from one that was given its default value."""
+    signature = inspect.signature(constructor)
+
+    @functools.wraps(constructor)
+    def construct(*arguments: Any, **keywords: Any) -> None:
+        if keywords.get("preset") is None:
+            return constructor(*arguments, **keywords)
+        given, names = signature.bind(*arguments, **keywords).arguments, YamlHyperparameters.python_names
+        chosen = {names.get(key, key): value for key, value in AUTO["hyperparameters"].items()}
+        network = {**AUTO["network_settings"], **{key: chosen.pop(key) for key in NETWORK_KEYS if key in chosen}}
+        network.update(given.pop("policy_kwargs", None) or {})
+        chosen.update(time_horizon=AUTO["time_horizon"], policy_kwargs=network)
+        return constructor(**chosen | with_implied(given, signature.parameters))
+
+    return cast(Constructor, construct)

@@ -1,0 +1,75 @@
+"""The learning rate of each part of the policy, and how the actor's and the value head's follow training."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+from torch import nn
+
+from unity_gym_ppo.algorithms.ppo.settings import PPOSettings
+from unity_gym_ppo.networks.policy import UnityPolicy
+from unity_gym_ppo.training.distributed import Ranks
+from unity_gym_ppo.training.muon import MUON_RATE
+from unity_gym_ppo.training.state import Progress
+
+_FACTOR_RANGE, _CHANGE_RANGE, _GAIN = (0.01, 3.0), (0.6, 1.3), 0.3
+_LAST_KL_SHARE = 0.1
+_SCALE_MEMORY = 0.9
+
+
+@contextmanager
+def rates_by_part(policy: UnityPolicy, settings: PPOSettings, progress: Progress) -> Iterator[None]:
+    """Split the optimizer's groups for one update. What is stored keeps its form, so each setting can be changed."""
+    optimizer, groups = policy.optimizer, policy.optimizer.param_groups
+    factors, matrices = _factors(policy, settings, progress), _hidden_matrices(policy) if settings.muon else set()
+    optimizer.param_groups = []
+    for group in groups:
+        parts: dict[tuple[float, bool], list[nn.Parameter]] = {}
+        for weight in group["params"]:
+            parts.setdefault((factors.get(weight, 1.0), weight in matrices), []).append(weight)
+        for (factor, is_matrix), weights in parts.items():
+            rates = {"lr": 0.0, MUON_RATE: factor * group["lr"]} if is_matrix else {"lr": factor * group["lr"]}
+            optimizer.param_groups.append({**group, "params": weights, **rates})
+    try:
+        yield
+    finally:
+        optimizer.param_groups = groups
+
+
+def _factors(policy: UnityPolicy, settings: PPOSettings, progress: Progress) -> dict[nn.Parameter, float]:
+    factors = {}
+    if settings.desired_kl:
+        actor = nn.ModuleList(
+            one for one in (policy.actor_body, policy.actor_memory, policy.action_head) if one is not None
+        )
+        log_std = getattr(policy.action_head, "log_std", None)  # It moves the policy little, and must not slow down.
+        factors = {weight: progress.actor_rate_factor for weight in actor.parameters() if weight is not log_std}
+    if settings.normalize_value and progress.value_scale:
+        # With the loss divided by the scale's square, Adam steps as it would on a head with standardized outputs.
+        last_layers = [layer for layer in policy.value_head.modules() if isinstance(layer, nn.Linear)][-1:]
+        factors.update(dict.fromkeys(nn.ModuleList(last_layers).parameters(), progress.value_scale))
+    return factors
+
+
+def _hidden_matrices(policy: UnityPolicy) -> set[nn.Parameter]:
+    bodies = nn.ModuleList(body for body in (policy.actor_body, policy.critic_body) if body is not None)
+    return {layer.weight for layer in bodies.modules() if isinstance(layer, nn.Linear)}  # type: ignore[misc]
+
+
+def follow_kl(progress: Progress, settings: PPOSettings, kl: float) -> None:
+    """Change the actor's rate for the next update, by how far the policy has moved in this one."""
+    remaining = progress.remaining if settings.learning_rate_schedule == "linear" else 1.0
+    desired = settings.desired_kl * (_LAST_KL_SHARE + (1 - _LAST_KL_SHARE) * remaining)
+    change = np.clip((desired / max(kl, 1e-12)) ** _GAIN, *_CHANGE_RANGE)
+    progress.actor_rate_factor = float(np.clip(progress.actor_rate_factor * change, *_FACTOR_RANGE))
+
+
+def follow_returns(progress: Progress, returns: np.ndarray, ranks: Ranks) -> None:
+    """From [N, streams] returns. The streams share one scale, since their advantages are averaged as they are."""
+    exact = returns.astype(np.float64)
+    own = len(exact), exact.sum(axis=0), np.square(exact).sum(axis=0)
+    count, total, squares = map(np.add.reduce, zip(*ranks.gather(own), strict=True))
+    # The variance, and a hundredth of the mean's square, so that returns which are all alike have a scale too.
+    if scale := math.sqrt(np.mean(squares / count - 0.99 * np.square(total / count))):
+        progress.value_scale = _SCALE_MEMORY * (progress.value_scale or scale) + (1 - _SCALE_MEMORY) * scale
