@@ -62,6 +62,7 @@ def test_the_transitions_trained_on_are_the_scenes_ledger(seed):
             batch_size=10_000,
             n_epochs=1,
             gamma=0,
+            use_open_segments=seed % 3 == 0,
             reward_signals={"extrinsic": {}, "spy": {"signal_class": Spy}},
             policy_kwargs={"normalize": True},
         )

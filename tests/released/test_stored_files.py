@@ -14,8 +14,15 @@ from tests.helpers import weights
 from tests.released.write_files import SELF_PLAY, play, record_forager
 from unity_gym_ppo import UnityPPO, UnitySAC, UnityVecEnv, load_config, train
 
-FILES = Path(__file__).with_name("format_1")
-EXPECTED = json.loads((FILES / "expected.json").read_text())
+
+@pytest.fixture(params=["format_1", "format_2"])
+def files(request):
+    return Path(__file__).with_name(request.param)
+
+
+@pytest.fixture
+def expected(files):
+    return json.loads((files / "expected.json").read_text())
 
 
 @pytest.fixture(autouse=True)
@@ -45,42 +52,47 @@ def contents(path):
 
 
 @pytest.mark.parametrize(("name", "model_class"), [("ppo", UnityPPO), ("sac", UnitySAC)])
-def test_a_model_acts_as_it_did_is_saved_again_with_nothing_lost_and_trains_on(name, model_class):
-    model = model_class.load(FILES / f"{name}.zip")
-    np.testing.assert_allclose(play(model), EXPECTED[name]["actions"], atol=1e-5)
+def test_a_model_acts_as_it_did_is_saved_again_with_nothing_lost_and_trains_on(files, expected, name, model_class):
+    model = model_class.load(files / f"{name}.zip")
+    np.testing.assert_allclose(play(model), expected[name]["actions"], atol=1e-5)
     model.save("again.zip")
-    stored, again = contents(FILES / f"{name}.zip"), contents("again.zip")
-    if name == "ppo":  # It trained with its extrinsic entry's gamma, and named the default beside that.
-        assert [one["data"]["attributes"].pop("gamma") for one in (stored, again)] == [0.99, 0.9]
+    stored, again = contents(files / f"{name}.zip"), contents("again.zip")
+    if stored["data"]["format_version"] == 1:
+        old, new = (one["data"]["attributes"] for one in (stored, again))
+        assert {new.pop(key) for key in new.keys() - old.keys()} <= {None, False, 1.0}, "what was added is off"
+        if name == "ppo":  # It trained with its extrinsic entry's gamma, and named the default beside that.
+            assert [one.pop("gamma") for one in (old, new)] == [0.99, 0.9]
+        stored["data"]["format_version"] = 2
     assert again == stored
 
     record_forager()
     before = weights(model)
     model.set_env(UnityVecEnv("scene:forage"))
-    assert model.learn(200, reset_num_timesteps=False).num_timesteps >= EXPECTED[name]["steps"] + 200
+    assert model.learn(200, reset_num_timesteps=False).num_timesteps >= expected[name]["steps"] + 200
     assert not weights(model).equal(before)
     assert model.export_onnx("model").is_file()
 
 
-def test_a_replay_buffer_is_saved_again_with_nothing_lost_and_is_trained_on():
-    model = UnitySAC.load(FILES / "sac.zip")
-    model.load_replay_buffer(FILES / "replay_buffer.zip")
-    assert model.replay_buffer.n_transitions == EXPECTED["sac"]["transitions"]
+def test_a_replay_buffer_is_saved_again_with_nothing_lost_and_is_trained_on(files, expected):
+    model = UnitySAC.load(files / "sac.zip")
+    model.load_replay_buffer(files / "replay_buffer.zip")
+    assert model.replay_buffer.n_transitions == expected["sac"]["transitions"]
     model.save_replay_buffer("again.zip")
-    assert contents("again.zip") == contents(FILES / "replay_buffer.zip")
+    assert contents("again.zip") == contents(files / "replay_buffer.zip")
     before = weights(model)
     model.train(2)
     assert not weights(model).equal(before)
 
 
-def test_a_self_play_run_resumes_with_its_rating_snapshots_lesson_and_curve(capsys):
-    shutil.unpack_archive(FILES / "results.zip", "results")
-    run, steps = Path("results/duel"), EXPECTED["duel"]["steps"]
+def test_a_self_play_run_resumes_with_its_rating_snapshots_lesson_and_curve(files, expected, capsys):
+    shutil.unpack_archive(files / "results.zip", "results")
+    run, steps = Path("results/duel"), expected["duel"]["steps"]
     stored = contents(run / "Duel/checkpoint.zip")
-    assert load_config(run / "configuration.yaml").behaviors == load_config(SELF_PLAY).behaviors
+    given = {**SELF_PLAY["behaviors"]["Duel"], **({"preset": None} if files.name == "format_1" else {})}
+    assert load_config(run / "configuration.yaml").behaviors == load_config({"behaviors": {"Duel": given}}).behaviors
 
     model = train(run / "configuration.yaml", resume=True).models["Duel"]  # It has no steps left.
-    np.testing.assert_allclose(play(model), EXPECTED["duel"]["actions"], atol=1e-5)
+    np.testing.assert_allclose(play(model), expected["duel"]["actions"], atol=1e-5)
     again = contents(run / "Duel/checkpoint.zip")
     assert again["policy.pth"] == stored["policy.pth"]
     assert again["policy.optimizer.pth"]["state"] == stored["policy.optimizer.pth"]["state"]

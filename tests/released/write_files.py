@@ -23,9 +23,11 @@ LESSONS = [
     },
     {"name": "second", "value": 1},
 ]
+PRESET = {"preset": "auto"}  # From format 2 on.
 SELF_PLAY = {
     "behaviors": {
         "Duel": {
+            **PRESET,
             "max_steps": 1600,
             "summary_freq": 400,
             "checkpoint_interval": 800,
@@ -77,6 +79,7 @@ def write(folder):
         behavioral_cloning={"demo_path": "forager.demo", "steps": 5000},
         policy_kwargs={**NETWORK, "memory_size": 4, "sequence_length": 4},
         seed=0,
+        **PRESET,
     )
     ppo.learn(1000).save(folder / "ppo.zip")
     sac = UnitySAC(

@@ -22,6 +22,7 @@ BATCHES = {
     "equal": ((40, 40), {}),
     "unequal": ((9, 70), {"max_grad_norm": 0.1, "target_kl": 1e-5}),
     "one has nothing": ((0, 60), {"reward_signals": CURIOUS}),
+    "preset": ((25, 60), {"preset": "auto"}),
     "memory and curiosity": (
         (25, 60),
         {"reward_signals": CURIOUS, "policy_kwargs": {**NETWORK, "memory_size": 8, "sequence_length": 4}},
@@ -84,6 +85,10 @@ def scripts():
     signals = {"extrinsic": {}, "rnd": {"network_settings": NETWORK}, "gail": {**demo, "use_vail": True}}
     config = quick_config(reward_signals=signals, behavioral_cloning=demo, network_settings=NETWORK)
     results["modules"] = train(config, "scene:cue", run_id="modules").models["Toy"].get_parameters()
+
+    model = train({"default_settings": {"max_steps": 3000}}, "scene:cue", run_id="preset", preset="auto").models["Toy"]
+    assert model._n_updates >= 15
+    results["preset"] = model.training_state.progress.actor_rate_factor, model.get_parameters()
 
     criteria = {"behavior": "Toy", "threshold": 2}
     level = {

@@ -38,7 +38,7 @@ def compose(*values: bool | int | float | str | list[float]) -> OutgoingMessage:
 
 
 def _finite(name: str, value: Any) -> float:
-    if not isinstance(value, numbers.Real) or not (value <= _LARGEST_FLOAT and -value <= _LARGEST_FLOAT):
+    if not isinstance(value, numbers.Real) or not abs(float(value)) <= _LARGEST_FLOAT:
         raise ValueError(f"{name} must be a finite number that fits Unity's float, not {value!r}.")
     return float(value)
 

@@ -1,0 +1,201 @@
+"""``preset="auto"``, and the settings that it turns on."""
+
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+import torch
+import yaml
+from stable_baselines3.common.callbacks import BaseCallback
+
+from tests.helpers import game_stats, quick_config, quick_model, weights
+from tests.run.test_run import SELF_PLAY, with_everything
+from unity_gym_ppo import UnityPPO, UnitySAC, UnityVecEnv, load_config, train
+from unity_gym_ppo.cli.main import main
+from unity_gym_ppo.config.presets import AUTO
+from unity_gym_ppo.training.muon import orthogonalized
+
+SMALL = {"hidden_units": 16}
+
+
+@pytest.fixture(autouse=True)
+def _in_a_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def auto(env, **changes):
+    env = UnityVecEnv(env) if isinstance(env, str) else env
+    return UnityPPO("MlpPolicy", env, **{"preset": "auto", "seed": 0, "policy_kwargs": SMALL, **changes})
+
+
+class UpdateSteps(BaseCallback):
+    def _on_training_start(self):
+        self.steps = []
+
+    def _on_step(self):
+        return True
+
+    def _on_rollout_end(self):
+        self.steps.append(self.num_timesteps)
+
+
+def test_keywords_win_even_at_their_default_values():
+    env = UnityVecEnv("scene:cue")
+    model = UnityPPO(
+        "MlpPolicy", env, 3e-4, preset="auto", batch_size=1024, n_steps=8, policy_kwargs={"normalize": False}
+    )
+    assert (model.learning_rate, model.batch_size, model.buffer_size, model.n_epochs) == (3e-4, 1024, None, 5)
+    assert (model.policy.settings.normalize, model.policy.settings.critic_layer_norm) == (False, True)
+    assert auto(env, learning_rate=lambda _: 0.1).learning_rate_schedule == "constant"
+    with pytest.raises(ValueError, match="preset should be 'auto'"):
+        auto(env, preset="fast")
+
+
+def test_python_and_yaml_have_the_same_recipe():
+    Path("run.yaml").write_text("behaviors: {Toy: {hyperparameters: {batch_size: 8}}}")
+    env = UnityVecEnv("scene:cue")
+    models = (
+        UnityPPO.from_config("run.yaml", env, preset="auto"),
+        auto(env, policy_kwargs={}, max_steps=500_000, summary_freq=50_000),
+    )
+    first, second = ({**dict(one._settings()), **dict(one.policy.settings), "reward_signals": 0} for one in models)
+    assert first == second
+
+
+def test_keys_beside_a_preset_win_and_it_wins_over_inherited_ones():
+    config = {
+        "default_settings": {"hyperparameters": {"batch_size": 8, "num_epoch": 9}, "max_steps": 7},
+        "behaviors": {"A": {"preset": "auto", "hyperparameters": {"num_epoch": 2, "beta": None}}, "B": {}},
+    }
+    for flags, plain_batch in [({}, 8), ({"preset": "auto"}, 256)]:
+        read = load_config(config, **flags)
+        own, plain = (read.behavior(name).hyperparameters for name in "AB")
+        assert (own.batch_size, own.num_epoch, own.beta, own.muon, plain.batch_size) == (
+            256,
+            2,
+            0.01,
+            True,
+            plain_batch,
+        )
+        assert (read.behavior("A").max_steps, load_config(read.as_dict()).behaviors) == (7, read.behaviors)
+
+
+def test_the_flag_says_what_it_replaces_and_keeps_the_games_settings(capsys):
+    Path("run.yaml").write_text(
+        yaml.safe_dump(quick_config(max_steps=600, reward_signals={"extrinsic": {"gamma": 0.5}}))
+    )
+    assert main(["train", "run.yaml", "--env", "scene:cue", "--preset", "auto"]) == 0
+    assert "The preset replaces in default_settings: batch_size 32 -> 256, buffer_size 64" in capsys.readouterr().out
+    model = UnityPPO.load("results/ppo/Toy/checkpoint")
+    assert (model.preset, model.gamma, model.policy.settings.hidden_units, model._n_updates) == ("auto", 0.5, 16, 5)
+    assert main(["train", "run.yaml", "--env", "scene:cue", "--resume"]) == 1
+    assert "it was trained with --preset auto" in capsys.readouterr().err
+
+
+def test_sac_is_refused_by_name():
+    with pytest.raises(ValueError, match="preset is for PPO, and cannot be used with UnitySAC"):
+        UnitySAC("MlpPolicy", "Pendulum-v1", preset="auto")
+    for own, flags in [({"preset": "auto"}, {}), ({}, {"preset": "auto"})]:
+        with pytest.raises(ValueError, match="preset is for PPO, and cannot be used with trainer_type: sac"):
+            load_config({"behaviors": {"A": {"trainer_type": "sac", **own}}}, **flags)
+
+
+def test_the_scale_of_rewards_changes_nothing():
+    def actor_after_training(scale):
+        env = UnityVecEnv("scene:cue", transform_reward=lambda rewards, _: scale * rewards)
+        model = auto(env).learn(1500)
+        return model.training_state.progress.value_scale / scale, model.policy.action_head.logits.weight
+
+    (spread, expected), *others = map(actor_after_training, (1, 0.001, 1000))
+    for own_spread, own in others:
+        assert own_spread == pytest.approx(spread, rel=0.01)
+        torch.testing.assert_close(own, expected, atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize(("desired", "factor"), [(1e-9, 0.6**4), (1e3, 1.3**4)])
+def test_the_actors_rate_follows_the_desired_kl(desired, factor):
+    model = quick_model(UnityVecEnv("scene:cue"), desired_kl=desired).learn(260)
+    assert (model._n_updates, model.training_state.progress.actor_rate_factor) == (8, pytest.approx(factor))
+    model.training_state.progress.actor_rate_factor = 0
+    before = {name: weight.clone() for name, weight in model.policy.named_parameters()}
+    model.learn(1, reset_num_timesteps=False)
+    moved = {name.partition(".")[0] for name, one in model.policy.named_parameters() if not one.equal(before[name])}
+    assert moved == {"critic_body", "value_head", "action_head"}
+    assert model.policy.action_head.mean.weight.equal(before["action_head.mean.weight"])
+
+
+@pytest.mark.parametrize("shape", [(16, 5), (5, 16), (32, 32)])
+def test_muon_evens_out_singular_values_and_keeps_their_vectors(shape):
+    left, _, right = torch.linalg.svd(torch.randn(shape, generator=torch.Generator().manual_seed(0)), False)
+    core = left.T @ orthogonalized(1e-9 * left @ torch.logspace(0, -1.3, min(shape)).diag() @ right) @ right.T
+    torch.testing.assert_close(core, core.diag().diag(), atol=1e-4, rtol=0)
+    assert 0.6 < core.diag().min() <= core.diag().max() < 1.3
+    assert not orthogonalized(torch.zeros(shape)).any()
+
+
+@pytest.mark.parametrize("setting", ["muon", "joint_ratio", "recompute_advantages"])
+def test_a_setting_takes_effect_when_it_is_turned_on_in_mid_training(setting):
+    models = [quick_model(UnityVecEnv("scene:forage")).learn(100) for _ in range(3)]
+    setattr(models[2], setting, True)
+    first, same, changed = (weights(model.learn(1, reset_num_timesteps=False)) for model in models)
+    assert (first.equal(same), first.equal(changed), len(models[2].policy.optimizer.param_groups)) == (True, False, 1)
+
+
+def test_muon_refuses_another_optimizer():
+    with pytest.raises(ValueError, match="With SGD, pass muon=False"):
+        auto("scene:cue", policy_kwargs={"optimizer_class": torch.optim.SGD})
+
+
+def test_the_buffer_grows_and_an_update_waits_for_no_ending_but_for_eight_steps_of_a_crowd():
+    auto("scene:toy", first_buffer_size=10, buffer_size=30).learn(600, alone := UpdateSteps())
+    sizes = np.diff([0, *alone.steps])
+    assert (sizes[0], sizes[-1], (np.diff(sizes) >= 0).all()) == (11, 31, True)
+    crowd = UnityVecEnv("scene:cue", env_args=["--agents", "5000"])
+    auto(crowd, batch_size=20_000, n_epochs=1).learn(80_000, together := UpdateSteps())
+    assert together.steps == [40_000, 80_000]
+
+
+def test_a_saved_model_keeps_its_recipe_and_its_state_and_so_does_a_resumed_run(monkeypatch):
+    config = {"default_settings": {"max_steps": 1100, "network_settings": SMALL}}
+    first = train(config, "scene:cue", preset="auto", seed=0).models["Toy"].training_state.progress
+    assert first.actor_rate_factor != 1 != first.value_scale
+    monkeypatch.setitem(AUTO["hyperparameters"], "num_epoch", 50)
+    for model in (UnityPPO.load("results/ppo/Toy/checkpoint"), train(resume=True, preset="auto").models["Toy"]):
+        own = model.training_state.progress
+        assert (model.n_epochs, own.actor_rate_factor, own.value_scale) == (
+            5,
+            first.actor_rate_factor,
+            first.value_scale,
+        )
+    with pytest.raises(ValueError, match="keeps the recipe"):
+        UnityPPO.load("results/ppo/Toy/checkpoint", preset="auto")
+
+
+def test_the_export_has_the_same_nodes():
+    env = UnityVecEnv("scene:forage")
+    models = auto(env), quick_model(env, policy_kwargs={"normalize": True})
+    first, second = ([node.op_type for node in onnx.load(one.export_onnx("model")).graph.node] for one in models)
+    assert first == second
+
+
+@pytest.mark.parametrize(
+    ("scene", "changes"),
+    [
+        ("cue", with_everything),
+        ("cue", lambda: quick_config(threaded=True)),
+        ("duel", lambda: quick_config(self_play=SELF_PLAY)),
+        ("forage", quick_config),
+        ("gridworld", quick_config),
+        ("sorter", quick_config),
+    ],
+    ids=["memory and imitation", "threaded", "self-play", "hybrid and masks", "camera", "entities"],
+)
+def test_it_works_with(scene, changes):
+    config = changes()
+    config["default_settings"].update(preset="auto", max_steps=500)
+    result = train(config, f"scene:{scene}", seed=0)
+    [model] = result.models.values()
+    progress = model.training_state.progress
+    assert (progress.n_updates >= 5, progress.actor_rate_factor != 1, progress.value_scale > 0) == (True,) * 3
+    assert (len(result.onnx_files), "Scene/Masked Actions" in game_stats(model.env)) == (1, False)
