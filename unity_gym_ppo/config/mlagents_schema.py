@@ -206,7 +206,7 @@ class Behavior(Section):
     def _check_trainer(cls, data: Any) -> Any:
         if isinstance(data, Mapping) and (trainer := str(data.get("trainer_type")).lower()) in _WAYS_FORWARD:
             raise KeyProblem("trainer_type", f"is {trainer!r}, which this library lacks. {_WAYS_FORWARD[trainer]}")
-        if isinstance(data, Mapping) and data.get("preset") and trainer not in ("ppo", "none"):
+        if isinstance(data, Mapping) and data.get("preset") and trainer in {*TRAINER_TYPES} - {"ppo"}:
             raise KeyProblem("preset", f"is for PPO, and cannot be used with trainer_type: {trainer}.")
         if isinstance(data, Mapping) and "framework" in data:
             raise StrayKey("framework", "is ignored, as in ML-Agents: there is only PyTorch.")
