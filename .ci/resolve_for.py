@@ -1,10 +1,12 @@
 """Runs pip as if on another system: ``python resolve_for.py SYSTEM VERSION PIP-ARGUMENTS...``.
 
-``pip download --platform`` chooses wheels for that system, but reads requirements' markers for this one.
+``pip download --platform`` chooses wheels for that system, but reads requirements' markers for this one. It also
+insists on wheels, and so goes back to older versions where a user's pip would compile the newest.
 """
 
 import sys
 
+from pip._internal.cli import cmdoptions
 from pip._internal.cli.main import main
 from pip._vendor.packaging import markers
 
@@ -24,4 +26,5 @@ platform, given = SYSTEMS[system]
 short = version.rpartition(".")[0]
 environment = {**markers.default_environment(), **given, "python_full_version": version, "python_version": short}
 markers.default_environment = environment.copy
+cmdoptions.check_dist_restriction = lambda *_, **__: None
 sys.exit(main([*arguments, f"--platform={platform}", f"--python-version={version}"]))
