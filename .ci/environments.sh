@@ -3,6 +3,8 @@ set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 root=$PWD
 scratch=$(mktemp -d)
+# The tests start Python many times, and each start would compile the package again.
+unset PYTHONDONTWRITEBYTECODE
 trap 'rm -rf "$scratch"' EXIT
 
 # Files that real Unity wrote are not part of the repository. Without them, the tests that read them skip.

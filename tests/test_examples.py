@@ -88,7 +88,7 @@ def test_the_readmes_code_and_commands_run(tmp_path):
     assert list(tmp_path.glob("logs/unity_ppo/*/*.zip"))
 
 
-@pytest.mark.extras
+@pytest.mark.long
 @pytest.mark.parametrize("name", sorted(path.name for path in ROOT.glob("examples/*.ipynb")))
 def test_a_notebook_plots_and_animates_with_each_cell_run_twice(name, tmp_path):
     import nbformat

@@ -18,6 +18,7 @@ def test_the_player_the_config_and_the_command_line_start_without_torch():
     assert run_python(f"import sys; {imports}; print('torch' in sys.modules)").strip() == "False"
 
 
+@pytest.mark.extras
 def test_importing_changes_no_global_and_touches_no_network():
     code = """
 import os, sys

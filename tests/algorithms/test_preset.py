@@ -191,6 +191,7 @@ def test_the_export_has_the_same_nodes():
     ],
     ids=["memory and imitation", "threaded", "self-play", "hybrid and masks", "camera", "entities"],
 )
+@pytest.mark.extras
 def test_it_works_with(scene, changes):
     config = changes()
     config["default_settings"].update(preset="auto", max_steps=500)

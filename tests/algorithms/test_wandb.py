@@ -37,6 +37,7 @@ def run_offline(script, folder):
     return result.stdout, next(folder.glob("wandb/offline-run-*/*.wandb")).read_bytes()
 
 
+@pytest.mark.long
 def test_the_callback_logs_settings_gradients_and_the_model_offline(tmp_path):
     printed, record = run_offline(SCRIPT, tmp_path)
     assert printed.split() == ["UnityPPO", "60", "True"]

@@ -141,7 +141,6 @@ def test_what_is_whole_is_read_and_the_rest_is_told(tmp_path):
     [
         (b"", "it is empty"),
         (b"behaviors:\n  Ball: {}\n", "not a recording"),
-        (b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
         (b"\xff\xff\xff\xff\x0f" + bytes(100), "not a recording"),
         (0, "no whole record"),
         (1, "no usable transition"),

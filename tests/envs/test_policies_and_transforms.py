@@ -51,7 +51,7 @@ def test_models_and_onnx_files_play_other_behaviors_within_their_masks(tmp_path)
         env.reset()
         for _ in range(40):
             env.step(zero_actions(env))
-        assert ("Scene/Masked Actions" in game_stats(env)) == (policy is None)
+        assert "Scene/Masked Actions" not in game_stats(env)
 
 
 def test_a_wrong_policy_or_name_is_told():

@@ -156,7 +156,7 @@ def test_a_wrong_action_is_refused_and_the_env_goes_on(change, message):
         ("scene:ball", {"env_args": "--agents 2"}, "list of strings"),
         ("scene:ball", {"env_args": ["--agent", "2"]}, "Choices: '--agents'"),
         ("scene:ball", {"render_mode": "ansi"}, "Choices: 'rgb_array'"),
-        ("scene:ball", {"environment_parameters": {"g": "high"}}, "'g' must be a finite number, not 'high'"),
+        ("scene:ball", {"environment_parameters": {"g": "high"}}, "'g' must be a finite number .*, not 'high'"),
         ("scene:ball", {"environment_parameters": {"g": {"sampler_type": "normal"}}}, "Choices: 'uniform'"),
         ("scene:sensors", {"float_order": {"Floats": "whc"}}, "Choices: 'chw', 'hwc'"),
         ("scene:sensors", {"float_order": {"Float": "hwc"}}, "Did you mean 'Floats'"),

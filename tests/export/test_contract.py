@@ -60,7 +60,8 @@ ERRORS = [
         (without("output", name), f"lacks the constant output {name}")
         for name in ("version_number", "memory_size", "continuous_action_output_shape", "discrete_action_output_shape")
     ),
-    (stored("version_number", [2]), r"version_number is float32 \[2.0\]"),
+    (stored("version_number", [2]), "version 2 and memory"),
+    (stored("version_number", [4]), r"version_number is float32 \[4.0\]"),
     (stored("version_number", [3], np.int64), "version_number is int64"),
     (stored("version_number", 3), "version_number is float32 3.0"),
     (stored("memory_size", [0]), "nothing to feed to the input recurrent_in"),

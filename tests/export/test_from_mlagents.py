@@ -88,7 +88,7 @@ def test_empty_and_unrelated_models_in_the_folder_are_passed_over(checkpoint, sa
         "obs_0"
     ].shape == (5,)
     assert main(["export", str(tmp_path / "earlier.onnx"), "-o", str(tmp_path / "out")]) == 1
-    assert "Pass the .pt beside it" in capsys.readouterr().err
+    assert "Pass the run's checkpoint" in capsys.readouterr().err
 
 
 def test_files_that_cannot_be_read_say_why(checkpoint, tmp_path):

@@ -16,6 +16,7 @@ from stable_baselines3.common.callbacks import BaseCallback, ConvertCallback
 from tests.helpers import needs_shell, quick_config, quick_model, quick_sac, weights, write_build
 from unity_gym_ppo import OnnxPolicy, UnityPPO, UnitySAC, UnityVecEnv, load_config, train
 
+pytestmark = pytest.mark.extras
 RUN = Path("results/ppo")
 
 

@@ -52,6 +52,7 @@ def _tensors(value):
     return 0 if value is None else value
 
 
+@pytest.mark.long
 def test_a_run_finishes_though_a_rank_is_killed_and_one_process_resumes_it():
     config = load_config(settings_file("ball")).as_dict()
     config["behaviors"]["3DBall"].update(max_steps=60_000, checkpoint_interval=10_000)
@@ -62,6 +63,7 @@ def test_a_run_finishes_though_a_rank_is_killed_and_one_process_resumes_it():
     assert train(config, "scene:ball", resume=True).models["3DBall"].num_timesteps == 60_120
 
 
+@pytest.mark.long
 def test_two_nodes_go_on_when_the_leader_dies_before_any_checkpoint_and_again_after_one():
     train(quick_config(), "scene:cue", run_id="earlier")
     port, config = free_port(), quick_config(max_steps=6000, checkpoint_interval=1000, summary_freq=500)
@@ -96,6 +98,7 @@ HookCallback._on_step = step
     ("changes", "reason"),
     [({"self_play": {}}, "self_play cannot be used with several ranks"), ({}, "holds an earlier run")],
 )
+@pytest.mark.long
 def test_a_refusal_stands_when_torchrun_tries_again(changes, reason):
     before = train(quick_config(), "scene:cue").checkpoints["Toy"].read_bytes()
     launcher = torchrun(free_port(), "--nproc-per-node=2", "--max-restarts=1")

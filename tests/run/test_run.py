@@ -15,6 +15,7 @@ from unity_gym_ppo import OnnxPolicy, UnityPPO, UnityVecEnv, load_config, train
 from unity_gym_ppo.config.parameter_schema import Parameter
 from unity_gym_ppo.run.curriculum import Curriculum
 
+pytestmark = pytest.mark.extras
 RUN = Path("results/ppo")
 
 

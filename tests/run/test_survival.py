@@ -71,6 +71,7 @@ def test_a_full_disk_leaves_a_checkpoint_that_resumes():
     assert train(config, "scene:cue", resume=True).models["Toy"].num_timesteps == step > stuck >= 500
 
 
+@pytest.mark.long
 def test_a_silent_editor_is_saved_and_a_hang_up_ends_the_run():
     port = free_port()
     setup = f"from unity_gym_ppo.unity import wire_player\nwire_player.EDITOR_PORT = {port}"
@@ -128,7 +129,7 @@ def test_a_nan_is_named_and_the_last_good_weights_resume(poison, setup, source):
         code, output = finish(run)
     assert (code, bool(re.search(f"error: .*({source})", output))) == (1, True), output
     assert all(weights(UnityPPO.load(path)).isfinite().all() for path in RUN.glob("Toy/*.zip"))
-    assert (RUN / "Toy/Toy-150.zip").exists()
+    assert (RUN / f"Toy/Toy-{0 if setup else 150}.zip").exists()  # A failed update casts doubt on those before it.
     assert train(quick_config(), "scene:poisoned", resume=True).models["Toy"].num_timesteps == 400
 
 

@@ -11,7 +11,7 @@ from unity_gym_ppo.networks.policy import UnityPolicy
 
 
 def ppo_loss(
-    policy: UnityPolicy, batch: Minibatch, coefficients: Mapping[str, Any], joint_ratio: bool
+    policy: UnityPolicy, batch: Minibatch, coefficients: Mapping[str, Any], joint_ratio: bool = False
 ) -> tuple[Tensor, dict[str, Tensor]]:
     """Returns the loss, and its terms. ``coefficients`` are the scheduled settings and ``vf_coef``."""
     distribution, values = policy.run_actor_and_critic(batch.observations, batch.sequences)
