@@ -81,6 +81,15 @@ def test_keys_beside_a_preset_win_and_it_wins_over_inherited_ones():
         assert (read.behavior("A").max_steps, load_config(read.as_dict()).behaviors) == (7, read.behaviors)
 
 
+def test_a_setting_that_is_turned_off_beside_a_preset_stays_off():
+    own = {"preset": "auto", "hyperparameters": {"muon": False, "critic_layer_norm": False}}
+    Path("run.yaml").write_text(
+        yaml.safe_dump(load_config({"default_settings": own, "behaviors": {"Toy": {}}}).as_dict())
+    )
+    model = UnityPPO.from_config("run.yaml", UnityVecEnv("scene:cue"))
+    assert (model.muon, model.policy.settings.critic_layer_norm, model.joint_ratio) == (False, False, True)
+
+
 def test_the_flag_says_what_it_replaces_and_keeps_the_games_settings(capsys):
     Path("run.yaml").write_text(
         yaml.safe_dump(quick_config(max_steps=600, reward_signals={"extrinsic": {"gamma": 0.5}}))

@@ -10,9 +10,7 @@ from stable_baselines3.common.vec_env import VecEnvWrapper, VecExtractDictObs, V
 from tests.helpers import game_stats, quick_model, weights
 from unity_gym_ppo import DecisionRolloutBuffer, UnityVecEnv
 
-pytestmark = pytest.mark.extras
-
-pytestmark = pytest.mark.filterwarnings("ignore:You have specified a mini-batch size")
+pytestmark = [pytest.mark.extras, pytest.mark.filterwarnings("ignore:You have specified a mini-batch size")]
 SMALL = {"seed": 0, "device": "cpu"}
 SHORT = {"n_steps": 16, "batch_size": 32, "n_epochs": 1, **SMALL}
 

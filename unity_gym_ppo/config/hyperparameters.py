@@ -28,10 +28,10 @@ class Hyperparameters(Section):
                     )
         return data
 
-    def arguments(self) -> dict[str, Any]:
-        """Without the keys that concern the network or the run."""
+    def arguments(self, keys: Mapping[str, Any]) -> dict[str, Any]:
+        """From its written ``keys``, without those that concern the network or the run."""
         return {
             self.python_names.get(key, key): value
-            for key, value in self
+            for key, value in keys.items()
             if key not in (*NETWORK_KEYS, "save_replay_buffer")
         }

@@ -10,7 +10,7 @@ from unity_gym_ppo._arguments import describe_choices
 from unity_gym_ppo.config.hyperparameters import NETWORK_KEYS, Hyperparameters
 from unity_gym_ppo.config.presets import Preset
 from unity_gym_ppo.config.registry import TRAINER_TYPES, hyperparameters_class
-from unity_gym_ppo.config.section import Section, imported_class, written
+from unity_gym_ppo.config.section import Section, imported_class, written, written_fields
 from unity_gym_ppo.config.settings import (
     EXTRINSIC,
     CloningSettings,
@@ -219,6 +219,11 @@ class Behavior(Section):
         trainer_type = info.data.get("trainer_type")
         return data if trainer_type is None else hyperparameters_class(trainer_type).model_validate(data)
 
+    def as_written(self) -> dict[str, Any]:
+        """Beside a preset, a key that is left out would be read as the preset's choice."""
+        own = written_fields(self)
+        return {**own, "hyperparameters": dict(self.hyperparameters)} if self.preset else own
+
     @property
     def saves_replay_buffer(self) -> bool:
         return getattr(self.hyperparameters, "save_replay_buffer", False)
@@ -233,12 +238,12 @@ class Behavior(Section):
 
     def arguments(self) -> dict[str, Any]:
         """The same settings as arguments of its trainer's class."""
-        given, network = self.hyperparameters, self.network_settings
+        given, network = written(self)["hyperparameters"], self.network_settings
         signals = {name: signal.entry() for name, signal in self.reward_signals if signal is not None}
         return {
             **({} if self.policy is None else {"policy": imported_class(self.policy)}),
             **({} if self.preset is None else {"preset": self.preset}),
-            **given.arguments(),
+            **self.hyperparameters.arguments(given),
             "gamma": signals.get(EXTRINSIC, {}).pop("gamma", 0.99),
             "reward_signals": signals,
             "behavioral_cloning": self.behavioral_cloning and self.behavioral_cloning.model_dump(),
@@ -250,6 +255,6 @@ class Behavior(Section):
                 **network.model_dump(exclude={"memory", "deterministic"}),
                 **dict(network.memory or {}),
                 "shared_critic": False,
-                **{key: value for key, value in given if key in NETWORK_KEYS},
+                **{key: value for key, value in given.items() if key in NETWORK_KEYS},
             },
         }

@@ -23,14 +23,16 @@ class Section(Settings):
 def written(value: Any) -> Any:
     """Settings as a file would hold them."""
     if isinstance(value, Settings):
-        if hasattr(value, "as_written"):
-            return value.as_written()
-        own, fields = getattr(value, "own_keys", ()), type(value).model_fields
-        unset = [key for key in own if getattr(value, key) == fields[key].get_default(call_default_factory=True)]
-        return {key: written(part) for key, part in value if key not in unset}
+        return value.as_written() if hasattr(value, "as_written") else written_fields(value)
     if isinstance(value, Mapping):
         return {key: written(part) for key, part in value.items()}
     return [written(part) for part in value] if isinstance(value, list | tuple) else value
+
+
+def written_fields(settings: Settings) -> dict[str, Any]:
+    own, fields = getattr(settings, "own_keys", ()), type(settings).model_fields
+    unset = [key for key in own if getattr(settings, key) == fields[key].get_default(call_default_factory=True)]
+    return {key: written(part) for key, part in settings if key not in unset}
 
 
 def imported_class(name: str) -> Any:

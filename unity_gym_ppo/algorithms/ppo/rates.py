@@ -23,6 +23,9 @@ def rates_by_part(policy: UnityPolicy, settings: PPOSettings, progress: Progress
     """Split the optimizer's groups for one update. What is stored keeps its form, so each setting can be changed."""
     optimizer, groups = policy.optimizer, policy.optimizer.param_groups
     factors, matrices = _factors(policy, settings, progress), _hidden_matrices(policy) if settings.muon else set()
+    if not (factors or matrices):  # A user's optimizer may keep state in its groups.
+        yield
+        return
     optimizer.param_groups = []
     for group in groups:
         parts: dict[tuple[float, bool], list[nn.Parameter]] = {}
