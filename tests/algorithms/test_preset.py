@@ -102,6 +102,17 @@ def test_the_flag_says_what_it_replaces_and_keeps_the_games_settings(capsys):
     assert "it was trained with --preset auto" in capsys.readouterr().err
 
 
+def test_a_run_that_began_without_it_can_go_on_with_it_and_another_scale_of_inputs_is_told():
+    plain = train(quick_config(max_steps=80), "scene:cue").models["Toy"]
+    with pytest.warns(UserWarning, match="on another scale .* normalize: false"):
+        train(quick_config(max_steps=80, preset="auto"), "scene:cue", run_id="new", initialize_from="ppo")
+    own = {"hyperparameters": {"critic_layer_norm": False}, "network_settings": {**SMALL, "normalize": False}}
+    model = train(quick_config(preset="auto", **own), "scene:cue", resume=True).models["Toy"]
+    assert (model.muon, model._n_updates > plain._n_updates) == (True, True)
+    with pytest.raises(ValueError, match="A cannot take back the preset"):
+        load_config({"default_settings": {"preset": "auto"}, "behaviors": {"A": {"preset": None}}})
+
+
 def test_sac_is_refused_by_name():
     with pytest.raises(ValueError, match="preset is for PPO, and cannot be used with UnitySAC"):
         UnitySAC("MlpPolicy", "Pendulum-v1", preset="auto")

@@ -42,6 +42,13 @@ def test_the_scenes_of_each_network_part(scene, seed):
     assert scene != "hallway" or reward > 0.9
 
 
+@pytest.mark.parametrize(("scene", "episodes"), [("basic", 200), ("hallway", 1440), ("forage", 800), ("ball", 48)])
+def test_the_preset_learns_a_scene_in_its_own_steps(scene, episodes, seed):
+    share = share_of_gap(train_scene(f"scene:{scene}", seed, preset="auto"), scene, episodes, 50)
+    print(f"{scene} with the preset: share {share:.3f}")
+    assert share > 0.9
+
+
 def test_hallway_is_guesswork_without_memory(seed):
     reward = score(train_scene("scene:hallway", seed, policy_kwargs={"memory_size": None}), "hallway", 1440)
     print(f"hallway without memory: {reward}")

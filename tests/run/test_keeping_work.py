@@ -145,7 +145,7 @@ def test_a_status_that_was_edited_by_hand_does_not_stop_a_resume(entry):
 def test_a_resume_that_ruins_the_weights_writes_and_prunes_nothing():
     train(sac_config(), "scene:cue", seed=0)
     before = files()
-    with pytest.warns(UserWarning, match="keeps what it had saved"), pytest.raises(FloatingPointError):
+    with pytest.warns(UserWarning, match="goes back to step 200"), pytest.raises(FloatingPointError):
         train(sac_config(learning_rate=1e4, max_steps=5000), "scene:cue", resume=True)
     assert files() == before
 
@@ -158,7 +158,7 @@ def test_checkpoints_from_the_way_to_nan_do_not_stay():
             self.model.learning_rate = 1e4 if self.num_timesteps > 600 else 0.1
             return True
 
-    with pytest.warns(UserWarning, match="keeps what it had saved"), pytest.raises(FloatingPointError):
+    with pytest.warns(UserWarning, match="goes back to step 200"), pytest.raises(FloatingPointError):
         train(sac_config(max_steps=5000), "scene:cue", resume=True, callback=Ruin())
     assert (weights(UnitySAC.load(RUN / "Toy/checkpoint")).equal(good), numbered()) == (True, [100, 200])
 
@@ -169,7 +169,7 @@ def test_a_huge_reward_in_the_saved_replay_buffer_is_named():
     model.save_replay_buffer(RUN / "Toy/replay_buffer.zip")
     before = files()
     with (
-        pytest.warns(UserWarning, match="keeps what it had saved"),
+        pytest.warns(UserWarning, match="goes back to step 200"),
         pytest.raises(FloatingPointError, match=r"replay buffer holds a reward of size 1e\+22.*replay_buffer.zip"),
     ):
         train(sac_config(max_steps=5000), "scene:cue", resume=True)
@@ -208,6 +208,36 @@ def test_pruning_spares_the_checkpoint_that_was_gone_back_to():
     config["default_settings"].update(max_steps=160, checkpoint_interval=1000)
     train(config, "scene:cue", resume=True)
     assert numbered() == [100, 160, 200, 300]
+
+
+def test_a_checkpoint_that_was_gone_back_from_is_not_overwritten():
+    config = quick_config(max_steps=200, checkpoint_interval=100)
+    train(config, "scene:cue")
+    later = (RUN / "Toy/Toy-200.zip").read_bytes()
+    shutil.copyfile(RUN / "Toy/Toy-100.zip", RUN / "Toy/checkpoint.zip")
+    train(config, "scene:cue", resume=True)
+    assert (RUN / "Toy/Toy-200.old-1.zip").read_bytes() == later != (RUN / "Toy/Toy-200.zip").read_bytes()
+
+
+def test_a_resume_that_is_soon_stopped_prunes_no_earlier_checkpoint():
+    config = quick_config(max_steps=200, checkpoint_interval=100, keep_checkpoints=2)
+    train(config, "scene:cue")
+    config["default_settings"]["max_steps"] = 10_000
+    stop = ConvertCallback(lambda *_: stop.num_timesteps < 400)
+    train(config, "scene:cue", resume=True, callback=stop)
+    assert numbered() == [100, 200, 300, 400]
+
+
+@needs_shell
+def test_force_keeps_the_earlier_run_until_a_long_new_one_is_saved_and_writes_through_a_link():
+    train(quick_config(max_steps=80), "scene:cue")
+    (RUN / "Toy.onnx").unlink()
+    (RUN / "Toy.onnx").symlink_to(Path("in_unity.onnx").absolute())
+    waiting = []
+    watch = ConvertCallback(lambda *_: waiting.append(Path("results/ppo.old-1").exists()) or len(waiting) < 40)
+    config = quick_config(max_steps=10**6, summary_freq=10**6, hyperparameters={"batch_size": 2000})
+    train(config, "scene:cue", env_args=["--agents", "500"], force=True, callback=watch)
+    assert (all(waiting), os.listdir("results"), Path("in_unity.onnx").is_file()) == (True, ["ppo"], True)
 
 
 def test_a_checkpoint_with_a_piece_missing_is_passed_over():

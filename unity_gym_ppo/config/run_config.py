@@ -147,6 +147,12 @@ def _read(content: Any, locate: _Locate) -> RunConfig:
     default = None
     if outline.default_settings is not None:
         default = validate(Behavior, _with_preset(outline.default_settings), locate, ("default_settings",))
+    for name, own in outline.behaviors.items():
+        if default and default.preset and not (own or {}).get("preset", True):
+            raise ValueError(
+                f"{locate(('behaviors', name, 'preset'))}{name} cannot take back the preset of default_settings. Name "
+                "the preset in each of the other behaviors instead."
+            )
     behaviors = {
         name: validate(Behavior, _with_defaults(default, own or {}), locate, ("behaviors", name))
         for name, own in outline.behaviors.items()

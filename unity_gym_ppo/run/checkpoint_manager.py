@@ -50,11 +50,12 @@ class CheckpointManager:
     def save_latest(self) -> None:
         self.checkpoint = written_to(self._folder / "checkpoint.zip", self._model.save)
 
-    def save(self, is_last: bool) -> None:
+    def save(self) -> None:
         """The checkpoint first, so that a failed export cannot cost it."""
         self.save_latest()
         assert self.checkpoint is not None
         behavior, path = self.behavior, self.numbered.path(self.behavior.step)
+        self.numbered.make_room(behavior.step)
         write_bytes(path, self.checkpoint.read_bytes())
         self.numbered.add(behavior.step, None if behavior.has_diverged else behavior.returns.steady_mean())
         self.onnx_file = self._export(self._model, self._results.beside(self._name, ".onnx"))
@@ -63,7 +64,7 @@ class CheckpointManager:
         if behavior.has_diverged:
             self.numbered.remove_later_than(behavior.step)
         if not behavior.has_failed_to_start:
-            self.numbered.prune(self._settings.keep_checkpoints, is_last or behavior.last_good.is_past_start)
+            self.numbered.prune(self._settings.keep_checkpoints, behavior.has_proved_itself)
 
     def save_replay_buffer(self) -> None:
         if self._settings.saves_replay_buffer and not self.behavior.has_diverged:  # It may hold the cause.

@@ -78,7 +78,7 @@ class CheckpointHook(RunHook):
 
     def _checkpoint(self, manager: CheckpointManager, is_last: bool) -> None:
         with holding_signals(), self._timers.timing("checkpoint"):
-            manager.save(is_last)
+            manager.save()
             self._n_unrecorded += 1
             if is_last or 100 * self._n_unrecorded >= len(manager.numbered):  # Or keeping many would be quadratic.
                 self._write_status()

@@ -89,7 +89,10 @@ class ClaimedFolder(ResultsFolder):
 
     def release(self) -> None:
         if self._doomed is not None:
-            warnings.warn(f"The new run has not got far, so the earlier one is kept in {self._doomed}.", stacklevel=2)
+            warnings.warn(
+                f"The new run has failed or has not got far, so the earlier one is kept in {self._doomed}.",
+                stacklevel=2,
+            )
         with contextlib.suppress(OSError):
             self._lock.release()
             files = [path for path in self.path.rglob("*") if not path.is_dir()] if self.path in self._made else None
@@ -121,7 +124,8 @@ class ClaimedFolder(ResultsFolder):
             names |= {file_name(name) for name, entry in status if isinstance(entry, dict) and "checkpoints" in entry}
         for name in names | set(map(file_name, behaviors)):
             folder = self.path / name
-            yield from _matching(self.path, f"{re.escape(name)}({_BESIDE})")
+            # A link, as into a Unity project, is the user's. The new run writes through it.
+            yield from (one for one in _matching(self.path, f"{re.escape(name)}({_BESIDE})") if not one.is_symlink())
             yield from [folder] if folder.is_symlink() else _matching(folder, f"{re.escape(name)}{_NUMBERED}|{_INSIDE}")
 
     def _move_aside(self, files: list[Path]) -> Path:

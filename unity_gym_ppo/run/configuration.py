@@ -12,7 +12,7 @@ from unity_gym_ppo.config.run_config import ConfigSource, RunConfig, load_config
 from unity_gym_ppo.config.section import written
 from unity_gym_ppo.config.yaml_file import dump_yaml
 from unity_gym_ppo.run.claimed_folder import ClaimedFolder
-from unity_gym_ppo.run.hooks import BehaviorRun, RunHook
+from unity_gym_ppo.run.hooks import RunHook
 from unity_gym_ppo.run.results import ResultsFolder, newest_copy, write_bytes
 from unity_gym_ppo.scenes.catalog import scene_name, settings_file
 
@@ -89,10 +89,6 @@ class ConfigurationHook(RunHook):
         results.create([*behaviors, *config.behaviors])
         # Without force, so that training from this file cannot replace another run.
         write_bytes(results.configuration, dump_yaml(load_config(config, force=False).as_dict()).encode())
-
-    def on_update(self, behavior: BehaviorRun, is_over: bool) -> None:
-        if is_over and behavior.last_good.is_past_start:
-            self._results.delete_earlier()
 
     def on_failed_start(self) -> None:
         if self._earlier_text is not None:

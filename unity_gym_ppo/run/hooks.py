@@ -86,6 +86,11 @@ class BehaviorRun:
         return self.model.training_state.progress.n_updates > self._first_updates
 
     @property
+    def has_proved_itself(self) -> bool:
+        """Whether this part of the run has finished, or has trained for long enough to replace what was there."""
+        return self.last_good.is_past_start or (self.step >= self.settings.max_steps and self.has_updated)
+
+    @property
     def step(self) -> int:
         return self.model.num_timesteps
 

@@ -158,6 +158,13 @@ def _initialize(model: UnityAlgorithm, behavior: str, init_path: str | None, ear
         fresh = _take_weights(model, *found)
         changes = "".join(f" Changed: {difference}." for difference in _network_differences(found[1], model))
         log.info(f"Initialized {behavior} from {found[0]}.{changes}{_listed(fresh)}")
+        if bool(found[1].policy.inputs.normalizers) != bool(model.policy.inputs.normalizers):
+            warnings.warn(
+                f"{behavior} will see its vector sensors on another scale than it has learned, and may forget how to "
+                f"play. Set normalize: {str(found[1].policy.settings.normalize).lower()} in its network_settings. With "
+                "the preset, write preset: auto in the file beside that, since the flag would replace it.",
+                stacklevel=2,
+            )
 
 
 def _refuse_init_from_inside(results: ResultsFolder, config: RunConfig) -> None:

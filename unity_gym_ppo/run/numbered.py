@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from itertools import islice
+from itertools import count, islice
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +27,7 @@ class NumberedCheckpoints:
         #: Those of mlagents-learn, and those that training has gone back from.
         self._left = {one: known[one] for one in results.numbered(behavior, ".pt") if one in known}
         self._kept: dict[int, dict[str, Any]] = {}
+        self._renamed: dict[int, Path] = {}
         places = {one: place for place, one in enumerate(known)}
         for one in sorted(zips, key=lambda one: (one == step, places.get(one, len(places)), one)):
             earlier = known.get(one, {})
@@ -39,6 +40,12 @@ class NumberedCheckpoints:
 
     def path(self, step: int) -> Path:
         return self._folder / f"{self._stem}-{step}.zip"
+
+    def make_room(self, step: int) -> None:
+        """A checkpoint that training has gone back from gets another name, and is then the user's."""
+        if step in self._left and (path := self.path(step)).is_file():
+            names = (path.with_suffix(f".old-{number}.zip") for number in count(1))
+            self._renamed[step] = path.rename(next(name for name in names if not name.exists()))
 
     def add(self, step: int, reward: float | None) -> None:
         earlier = self._kept.pop(step, None) or self._left.pop(step, {})
@@ -54,6 +61,8 @@ class NumberedCheckpoints:
     def remove_later_than(self, step: int) -> None:
         for later in [one for one in self._kept if one > step]:
             self._remove(later)
+            if later in self._renamed:
+                self._renamed.pop(later).replace(self.path(later))
 
     def entries(self) -> list[dict[str, Any]]:
         """Their order is the order of pruning for the run's next part."""

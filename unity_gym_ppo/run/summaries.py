@@ -38,8 +38,8 @@ class SummaryHook(RunHook):
             log.info(f"Training {name} up to step {max_steps}, with seed {self._seed}.")
         if step < max_steps <= step + (needed := _steps_before_update(behavior)):
             warnings.warn(
-                f"{name} will make no update, since the first needs {needed} steps and {max_steps - step} are left. "
-                "Raise max_steps, or lower buffer_size (for SAC, buffer_init_steps).",
+                f"{name} will make no update, since the first needs over {needed} steps and {max_steps - step} are "
+                "left. Raise max_steps, or lower buffer_size (for SAC, buffer_init_steps).",
                 stacklevel=2,
             )
         if behavior.settings.network_settings.deterministic:

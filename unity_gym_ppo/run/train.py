@@ -155,7 +155,8 @@ def train(
             shield.enter_context(ignoring_signals())
             controller.save()
             controller.warn_of_absent()
-        if ranks.is_leader and not stopped_early and all(one.has_updated for one in controller.behaviors.values()):
+        managers = checkpoints.managers.values()
+        if managers and all(one.behavior.has_proved_itself and one.onnx_file for one in managers):
             claimed.delete_earlier()
     files = checkpoints.managers.items()
     return TrainingResult(

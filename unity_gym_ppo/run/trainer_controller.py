@@ -87,7 +87,7 @@ class TrainerController:
             if isinstance(error, FloatingPointError) and without_team(self._loop.working or name) == name:
                 behavior.last_good.restore()
                 behavior.has_diverged = True
-                outcome = f"goes back to step {behavior.step}" if behavior.has_updated else "keeps what it had saved"
+                outcome = f"goes back to step {behavior.step}{'' if behavior.step else ', untrained'}"
                 warnings.warn(f"{name} {outcome}, since its latest updates may have ruined it.", stacklevel=2)
             behavior.has_failed_to_start = not behavior.has_updated
 
