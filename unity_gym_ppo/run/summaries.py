@@ -84,8 +84,7 @@ def _steps_before_update(behavior: BehaviorRun) -> int:
     model: Any = behavior.model
     if (buffer := getattr(model, "replay_buffer", None)) is not None:
         return model.learning_starts - buffer.n_added
-    sizes = (getattr(model, name, None) for name in ("first_buffer_size", "buffer_size"))
-    return 0 if model.policy.memory_size else min(filter(None, sizes), default=0)
+    return 0 if model.policy.memory_size else getattr(model, "buffer_size", None) or 0
 
 
 def summary_line(behavior: str, step: int, seconds: float, returns: list[float]) -> str:

@@ -26,11 +26,6 @@ class OnPolicyTrainer(Trainer[SettingsT]):
         """An update starts when finished segments hold more transitions than this."""
 
     @property
-    def most_rows_per_update(self) -> int:
-        """Where `rows_per_update` ends up, if it grows."""
-        return self.rows_per_update
-
-    @property
     def uses_open_segments(self) -> bool:
         """Whether every segment counts, and is finished for an update."""
         return False
@@ -38,10 +33,10 @@ class OnPolicyTrainer(Trainer[SettingsT]):
     def check_room(self) -> None:
         policy = self.state.policy
         row_bytes = Experience.for_policy(policy, 1, self.state.rewards.info_keys).row_bytes(policy.inputs.spaces)
-        require_room(self.most_rows_per_update, row_bytes, kind="buffer")
+        require_room(self.rows_per_update, row_bytes, kind="buffer")
 
     def make_buffer(self) -> Experience:
-        return Experience.for_policy(self.state.policy, self.most_rows_per_update, self.state.rewards.info_keys)
+        return Experience.for_policy(self.state.policy, self.rows_per_update, self.state.rewards.info_keys)
 
     def update_normalizer(self, observations: dict[str, np.ndarray], rows: np.ndarray) -> None:
         """Only after the gradient steps, so that they saw what the actor saw."""

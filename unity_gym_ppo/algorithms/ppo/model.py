@@ -49,12 +49,11 @@ class UnityPPO(UnityAlgorithm, OnPolicyAlgorithm):
         normalize_advantage: Standardize the advantages, once over the whole buffer.
         max_grad_norm: Clip the gradient to this norm.
         target_kl: End an update early when the policy has moved 1.5 times this far.
-        first_buffer_size: Start with a buffer of this size. It grows with the steps, up to ``buffer_size``.
         use_open_segments: Count and train on every step so far, without waiting for endings or ``time_horizon``.
         desired_kl: Adapt the actor's learning rate, so that each update moves the policy about this far. 0 is off.
         joint_ratio: Clip one ratio for the whole action, not one for each of its parts.
         normalize_value: Train the critic alike at any scale of rewards.
-        muon: Step the hidden layers' weights with Muon in place of Adam.
+        muon: Step the actor's hidden layers with Muon in place of Adam.
         recompute_advantages: Before each epoch, with the critic as it is then.
         learning_rate_schedule: ``"constant"``, or ``"linear"`` for a decay to 1e-10.
         clip_range_schedule: Likewise, to 0.1.
@@ -109,7 +108,6 @@ class UnityPPO(UnityAlgorithm, OnPolicyAlgorithm):
         normalize_advantage: bool = True,
         max_grad_norm: float | None = None,
         target_kl: float | None = None,
-        first_buffer_size: int | None = None,
         use_open_segments: bool = False,
         desired_kl: float = 0.0,
         joint_ratio: bool = False,

@@ -56,8 +56,8 @@ def _factors(policy: UnityPolicy, settings: PPOSettings, progress: Progress) -> 
 
 
 def _hidden_matrices(policy: UnityPolicy) -> set[nn.Parameter]:
-    bodies = nn.ModuleList(body for body in (policy.actor_body, policy.critic_body) if body is not None)
-    return {layer.weight for layer in bodies.modules() if isinstance(layer, nn.Linear)}  # type: ignore[misc]
+    """The actor's alone: on the critic's, Muon slows the learning of continuous control."""
+    return {layer.weight for layer in policy.actor_body.modules() if isinstance(layer, nn.Linear)}  # type: ignore[misc]
 
 
 def follow_kl(progress: Progress, settings: PPOSettings, kl: float) -> None:

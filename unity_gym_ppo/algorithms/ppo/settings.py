@@ -28,7 +28,6 @@ class PPOSettings(AlgorithmSettings):
     max_grad_norm: Positive | None
     target_kl: Positive | None
     preset: Preset | None
-    first_buffer_size: Count | None
     use_open_segments: bool
     desired_kl: NonNegative
     joint_ratio: bool
@@ -39,7 +38,6 @@ class PPOSettings(AlgorithmSettings):
 
 class YamlHyperparameters(Hyperparameters):
     own_keys = (
-        "first_buffer_size",
         "use_open_segments",
         "desired_kl",
         "joint_ratio",
@@ -69,7 +67,6 @@ class YamlHyperparameters(Hyperparameters):
     learning_rate_schedule: ScheduleKind = "linear"
     beta_schedule: ScheduleKind = "linear"
     epsilon_schedule: ScheduleKind = "linear"
-    first_buffer_size: Count | None = None
     use_open_segments: bool = False
     desired_kl: NonNegative = 0.0
     joint_ratio: bool = False

@@ -19,8 +19,6 @@ from unity_gym_ppo.training.finite import all_or_nothing
 from unity_gym_ppo.training.on_policy import OnPolicyTrainer
 from unity_gym_ppo.training.optimizers import UpdateRule
 
-_STEPS_PER_BUFFER_ROW = 16  # A buffer that grows holds this share of all steps so far.
-
 
 class PPOTrainer(OnPolicyTrainer[PPOSettings]):
     @cached_property
@@ -29,14 +27,6 @@ class PPOTrainer(OnPolicyTrainer[PPOSettings]):
 
     @property
     def rows_per_update(self) -> int:
-        settings, progress = self.settings(), self.state.progress
-        if settings.first_buffer_size is None:
-            return self.most_rows_per_update
-        growing = max(settings.first_buffer_size, progress.lifetime_steps // _STEPS_PER_BUFFER_ROW)
-        return min(growing, self.most_rows_per_update)
-
-    @property
-    def most_rows_per_update(self) -> int:
         settings = self.settings()
         return (settings.n_steps or 0) * self.state.progress.n_envs or settings.buffer_size or DEFAULT_BUFFER_SIZE
 
