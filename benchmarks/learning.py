@@ -6,6 +6,7 @@ trainers on the same player until they reach the baseline's final score.
 
 import argparse
 import contextlib
+import itertools
 import os
 import signal
 import subprocess
@@ -36,7 +37,6 @@ _OFF = {
     "desired_kl": 0,
     "joint_ratio": False,
     "normalize_value": False,
-    "first_buffer_size": 2048,
     "log_std_init": 0,
 }
 _PRESET = {"preset": "auto"}
@@ -50,20 +50,26 @@ def config_for(label, task):
     return {"default_settings": {"trainer_type": "ppo", **SETTINGS[label], **own}}
 
 
-def train_here(label, task, seed, n_steps):
-    """Returns the logged episodes. The schedules are those of the whole run, wherever it is stopped."""
+def train_here(label, task, seed, n_steps, target=np.inf):
+    """Returns the logged episodes, up to the ``target`` score. The schedules are those of the whole run."""
     from stable_baselines3.common.callbacks import ConvertCallback
 
     from unity_gym_ppo import train
 
-    stop = ConvertCallback(lambda *_: stop.num_timesteps < n_steps)
+    def goes_on(*_):
+        step = stop.num_timesteps
+        if step % curves.SPACING or target == np.inf or not Path(LOG).exists():
+            return step < n_steps
+        return step < min(n_steps, curves.steps_to(target, curves.curve_of(np.loadtxt(LOG, ndmin=2), step)))
+
+    stop = ConvertCallback(goes_on)
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder), contextlib.redirect_stdout(None):
         train(config_for(label, task), TASKS[task].source, seed=seed, callback=stop)
         return np.loadtxt(LOG, ndmin=2)
 
 
 def train_on_player(trainer, label, task, seed, n_steps, target=np.inf):
-    """Likewise over the real protocol, and only until the ``target``. Times count from the command's start."""
+    """Likewise over the real protocol. Times count from the command's start."""
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         Path("run.yaml").write_text(yaml.safe_dump(config_for(label, task)))
         player = f'"{sys.executable}" -m unity_gym_ppo.scenes.player {TASKS[task].source}'
@@ -93,18 +99,17 @@ def baseline_of(task):
 
 
 def record(options):
-    for label in options.settings:
+    for label, seed, task in itertools.product(options.settings, options.seeds, options.tasks):
         name = f"mlagents-{label}" if options.mlagents_learn else label
-        for seed in options.seeds:
-            for task in options.tasks:
-                if len(curves.read(name).get((task, seed), ())) * curves.SPACING >= options.steps:
-                    continue
-                run = label, task, seed, options.steps
-                episodes = (
-                    train_on_player([options.mlagents_learn], *run) if options.mlagents_learn else train_here(*run)
-                )
-                curves.record(name, task, seed, curve := curves.curve_of(episodes, options.steps))
-                print(name, task, seed, curve[1::2], flush=True)
+        target, known = baseline_of(task)[0] if options.to_baseline else np.inf, curves.read(name).get((task, seed), ())
+        if len(known) * curves.SPACING >= min(options.steps, curves.steps_to(target, known)):
+            continue
+        run = label, task, seed, options.steps, target
+        episodes = train_on_player([options.mlagents_learn], *run) if options.mlagents_learn else train_here(*run)
+        curve = curves.curve_of(episodes, options.steps)
+        curve = curve[: min(options.steps, curves.steps_to(target, curve)) // curves.SPACING]
+        curves.record(name, task, seed, curve)
+        print(name, task, seed, curve[1::2], flush=True)
 
 
 def report(options):
@@ -132,18 +137,19 @@ def report(options):
 
 
 def time_to_score(options):
-    for task in options.tasks:
+    """``mlagents-learn`` plays its whole run, which also shows whether its curve is this trainer's."""
+    for seed, task in itertools.product(options.seeds, options.tasks):
         score, label, _ = baseline_of(task)
-        for seed in options.seeds:
-            for trainer, settings in ((OURS, "auto"), ([options.mlagents_learn], label)):
-                episodes = train_on_player(trainer, settings, task, seed, curves.STEPS, score)
-                curve = curves.curve_of(episodes, int(episodes[-1, 1]))
-                step = curves.steps_to(score, curve)
-                seconds = episodes[episodes[:, 1] <= step][-1, 0]
-                print(
-                    f"{task}, seed {seed}, {settings}: {'' if step < np.inf else 'over '}{seconds:.0f} s, step {step}",
-                    flush=True,
-                )
+        runs = {
+            "auto": train_on_player(OURS, "auto", task, seed, curves.STEPS, score),
+            f"mlagents-{label}": train_on_player([options.mlagents_learn], label, task, seed, curves.STEPS),
+        }
+        for name, episodes in runs.items():
+            curve = curves.curve_of(episodes, min(int(episodes[-1, 1]) + curves.SPACING // 2, curves.STEPS))
+            ends = np.searchsorted(episodes[:, 1], curves.SPACING * np.arange(1, len(curve) + 1)).clip(
+                max=len(episodes) - 1
+            )
+            curves.record(f"timed-{name}", task, seed, curve, seconds=episodes[ends, 0].round(1).tolist())
 
 
 def main():
@@ -156,6 +162,7 @@ def main():
     )
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     parser.add_argument("--steps", type=int, default=curves.STEPS, help="where to stop a run, or to read its score")
+    parser.add_argument("--to-baseline", action="store_true", help="also stop a run at the baseline's final score")
     parser.add_argument(
         "--mlagents-learn", type=os.path.abspath, help="its path; record then runs it, not this trainer"
     )

@@ -30,18 +30,18 @@ def steps_to(score, curve):
     return next((SPACING * place for place, one in enumerate(curve, 1) if one is not None and one >= score), np.inf)
 
 
-def read(label):
+def read(label, column="curve"):
     """By task and seed. A later line replaces an earlier one."""
     path = FOLDER / f"{label}.jsonl"
     runs = map(json.loads, path.read_text().splitlines() if path.exists() else ())
-    return {(run["task"], run["seed"]): run["curve"] for run in runs}
+    return {(run["task"], run["seed"]): run[column] for run in runs}
 
 
 def of_task(label, task):
     return [curve for (name, _), curve in sorted(read(label).items()) if name == task]
 
 
-def record(label, task, seed, curve):
+def record(label, task, seed, curve, **columns):
     FOLDER.mkdir(exist_ok=True)
     with (FOLDER / f"{label}.jsonl").open("a") as file:
-        print(json.dumps({"task": task, "seed": seed, "curve": curve}, separators=(",", ":")), file=file)
+        print(json.dumps({"task": task, "seed": seed, "curve": curve, **columns}, separators=(",", ":")), file=file)

@@ -42,7 +42,18 @@ def test_the_scenes_of_each_network_part(scene, seed):
     assert scene != "hallway" or reward > 0.9
 
 
-@pytest.mark.parametrize(("scene", "episodes"), [("basic", 200), ("hallway", 1440), ("forage", 800), ("ball", 48)])
+@pytest.mark.parametrize(
+    ("scene", "episodes"),
+    [
+        ("basic", 200),
+        ("hallway", 1440),
+        ("forage", 800),
+        ("ball", 48),
+        ("gridworld", 1440),
+        ("sorter", 1440),
+        ("maze", 160),
+    ],
+)
 def test_the_preset_learns_a_scene_in_its_own_steps(scene, episodes, seed):
     share = share_of_gap(train_scene(f"scene:{scene}", seed, preset="auto"), scene, episodes, 50)
     print(f"{scene} with the preset: share {share:.3f}")

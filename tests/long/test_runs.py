@@ -37,8 +37,9 @@ def test_two_ranks_learn_the_ball_though_one_is_killed(seed):
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_the_final_duellist_beats_its_first_snapshot(seed):
-    result = train(None, "scene:duel", seed=seed)
+@pytest.mark.parametrize("preset", [None, "auto"])
+def test_the_final_duellist_beats_its_first_snapshot(preset, seed):
+    result = train(None, "scene:duel", seed=seed, preset=preset)
     final, first = result.models["Duel"], UnityPPO.load(result.checkpoints["Duel"])
     state = final.training_state.extras["self_play"]
     assert state["snapshots"][0]["step"] == 0

@@ -18,6 +18,7 @@ STATE_KEYS = {
     "_n_updates": "progress.n_updates",
     "_normalizer_stage": "progress.normalizer_stage",
     "_actor_rate_factor": "progress.actor_rate_factor",
+    "_advantage_variance": "progress.advantage_variance",
     "_value_scale": "progress.value_scale",
     "_float_orders": "float_orders",
     "_trained_wrappers": "trained_wrappers",

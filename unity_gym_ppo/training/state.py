@@ -31,6 +31,7 @@ class Progress:
     normalizer_stage: NormalizerStage = NormalizerStage.EMPTY
     remaining: float = 1.0  # The share of the schedules that was left at the latest update.
     actor_rate_factor: float = 1.0  # What `desired_kl` has made of the actor's learning rate.
+    advantage_variance: float | None = None  # Of the recent updates, for `desired_kl`.
     value_scale: float | None = None  # The returns' spread, for `normalize_value`.
     # Of the present call of `learn`.
     total_timesteps: int = 0
@@ -119,6 +120,7 @@ class TrainingState:
             normalizer_stage=theirs.normalizer_stage,
             remaining=theirs.remaining,
             actor_rate_factor=theirs.actor_rate_factor,
+            advantage_variance=theirs.advantage_variance,
             value_scale=theirs.value_scale,
         )
 

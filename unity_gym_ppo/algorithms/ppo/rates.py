@@ -15,14 +15,19 @@ from unity_gym_ppo.training.state import Progress
 
 _FACTOR_RANGE, _CHANGE_RANGE, _GAIN = (0.01, 3.0), (0.6, 1.3), 0.3
 _LAST_KL_SHARE = 0.1
-_SCALE_MEMORY = 0.9
+_SCALE_MEMORY, _ADVANTAGE_MEMORY = 0.9, 0.97
 
 
 @contextmanager
-def rates_by_part(policy: UnityPolicy, settings: PPOSettings, progress: Progress) -> Iterator[None]:
+def rates_by_part(
+    policy: UnityPolicy, settings: PPOSettings, actor_factor: float, value_scale: float | None
+) -> Iterator[None]:
     """Split the optimizer's groups for one update. What is stored keeps its form, so each setting can be changed."""
     optimizer, groups = policy.optimizer, policy.optimizer.param_groups
-    factors, matrices = _factors(policy, settings, progress), _hidden_matrices(policy) if settings.muon else set()
+    factors, matrices = (
+        _factors(policy, settings, actor_factor, value_scale),
+        _hidden_matrices(policy) if settings.muon else set(),
+    )
     if not (factors or matrices):  # A user's optimizer may keep state in its groups.
         yield
         return
@@ -40,18 +45,20 @@ def rates_by_part(policy: UnityPolicy, settings: PPOSettings, progress: Progress
         optimizer.param_groups = groups
 
 
-def _factors(policy: UnityPolicy, settings: PPOSettings, progress: Progress) -> dict[nn.Parameter, float]:
+def _factors(
+    policy: UnityPolicy, settings: PPOSettings, actor_factor: float, value_scale: float | None
+) -> dict[nn.Parameter, float]:
     factors = {}
     if settings.desired_kl:
         actor = nn.ModuleList(
             one for one in (policy.actor_body, policy.actor_memory, policy.action_head) if one is not None
         )
         log_std = getattr(policy.action_head, "log_std", None)  # It moves the policy little, and must not slow down.
-        factors = {weight: progress.actor_rate_factor for weight in actor.parameters() if weight is not log_std}
-    if settings.normalize_value and progress.value_scale:
+        factors = {weight: actor_factor for weight in actor.parameters() if weight is not log_std}
+    if settings.normalize_value and value_scale:
         # With the loss divided by the scale's square, Adam steps as it would on a head with standardized outputs.
         last_layers = [layer for layer in policy.value_head.modules() if isinstance(layer, nn.Linear)][-1:]
-        factors.update(dict.fromkeys(nn.ModuleList(last_layers).parameters(), progress.value_scale))
+        factors.update(dict.fromkeys(nn.ModuleList(last_layers).parameters(), value_scale))
     return factors
 
 
@@ -68,11 +75,29 @@ def follow_kl(progress: Progress, settings: PPOSettings, kl: float) -> None:
     progress.actor_rate_factor = float(np.clip(progress.actor_rate_factor * change, *_FACTOR_RANGE))
 
 
+def follow_advantages(progress: Progress, advantages: np.ndarray, ranks: Ranks) -> float:
+    """Returns the share of its rate that the actor gets in this update.
+
+    In a buffer without a surprise, the advantages are only the critic's errors. Standardized, they would move the policy
+    as far as any others, and in time walk it away from what it has learned.
+    """
+    count, total, squares = _sums(advantages, ranks)
+    variance = max(float(squares / count - (total / count) ** 2), 0.0)
+    usual = progress.advantage_variance or variance
+    progress.advantage_variance = _ADVANTAGE_MEMORY * usual + (1 - _ADVANTAGE_MEMORY) * variance
+    return math.sqrt(variance / usual) if variance < usual else 1.0
+
+
 def follow_returns(progress: Progress, returns: np.ndarray, ranks: Ranks) -> None:
     """From [N, streams] returns. The streams share one scale, since their advantages are averaged as they are."""
-    exact = returns.astype(np.float64)
-    own = len(exact), exact.sum(axis=0), np.square(exact).sum(axis=0)
-    count, total, squares = map(np.add.reduce, zip(*ranks.gather(own), strict=True))
+    count, total, squares = _sums(returns, ranks)
     # The variance, and a hundredth of the mean's square, so that returns which are all alike have a scale too.
     if scale := math.sqrt(np.mean(squares / count - 0.99 * np.square(total / count))):
         progress.value_scale = _SCALE_MEMORY * (progress.value_scale or scale) + (1 - _SCALE_MEMORY) * scale
+
+
+def _sums(values: np.ndarray, ranks: Ranks) -> Iterator[np.ndarray]:
+    """Over all ranks' rows: their count, their sum, and the sum of their squares."""
+    exact = values.astype(np.float64)
+    own = len(exact), exact.sum(axis=0), np.square(exact).sum(axis=0)
+    return map(np.add.reduce, zip(*ranks.gather(own), strict=True))
