@@ -45,7 +45,7 @@ def test_keywords_win_even_at_their_default_values():
     model = UnityPPO(
         "MlpPolicy", env, 3e-4, preset="auto", batch_size=1024, n_steps=8, policy_kwargs={"normalize": False}
     )
-    assert (model.learning_rate, model.batch_size, model.buffer_size, model.n_epochs) == (3e-4, 1024, None, 5)
+    assert (model.learning_rate, model.batch_size, model.buffer_size, model.n_epochs) == (3e-4, 1024, None, 10)
     assert (model.policy.settings.normalize, model.policy.settings.critic_layer_norm) == (False, True)
     assert auto(env, learning_rate=lambda _: 0.1).learning_rate_schedule == "constant"
     with pytest.raises(ValueError, match="preset should be 'auto'"):
@@ -92,14 +92,16 @@ def test_a_setting_that_is_turned_off_beside_a_preset_stays_off():
 
 def test_the_flag_says_what_it_replaces_and_keeps_the_games_settings(capsys):
     Path("run.yaml").write_text(
-        yaml.safe_dump(quick_config(max_steps=600, reward_signals={"extrinsic": {"gamma": 0.5}}))
+        yaml.safe_dump(quick_config(max_steps=1100, reward_signals={"extrinsic": {"gamma": 0.5}}))
     )
     assert main(["train", "run.yaml", "--env", "scene:cue", "--preset", "auto"]) == 0
     assert "The preset replaces in default_settings: batch_size 32 -> 256, buffer_size 64" in capsys.readouterr().out
     model = UnityPPO.load("results/ppo/Toy/checkpoint")
-    assert (model.preset, model.gamma, model.policy.settings.hidden_units, model._n_updates) == ("auto", 0.5, 16, 5)
+    assert (model.preset, model.gamma, model.policy.settings.hidden_units, model._n_updates) == ("auto", 0.5, 16, 10)
     assert main(["train", "run.yaml", "--env", "scene:cue", "--resume"]) == 1
     assert "it was trained with --preset auto" in capsys.readouterr().err
+    same_network = {"hyperparameters": {"critic_layer_norm": True}, "network_settings": {**SMALL, "normalize": True}}
+    assert train(quick_config(max_steps=1200, **same_network), "scene:cue", resume=True).models["Toy"].preset is None
 
 
 def test_a_run_that_began_without_it_can_go_on_with_it_and_another_scale_of_inputs_is_told():
@@ -167,10 +169,26 @@ def test_muon_refuses_another_optimizer():
         auto("scene:cue", policy_kwargs={"optimizer_class": torch.optim.SGD})
 
 
-def test_the_buffer_grows_and_an_update_waits_for_no_ending_but_for_eight_steps_of_a_crowd():
-    auto("scene:toy", first_buffer_size=10, buffer_size=30).learn(600, alone := UpdateSteps())
-    sizes = np.diff([0, *alone.steps])
-    assert (sizes[0], sizes[-1], (np.diff(sizes) >= 0).all()) == (11, 31, True)
+def test_the_actor_moves_less_after_a_buffer_with_smaller_advantages_than_usual():
+    def rate_and_distance(usual_variance):
+        model = quick_model(UnityVecEnv("scene:cue"), desired_kl=0.01)
+        model.training_state.progress.advantage_variance, before = (
+            usual_variance,
+            model.policy.action_head.logits.bias.clone(),
+        )
+        model.learn(1, log_interval=None)
+        return model.logger.name_to_value["train/actor_learning_rate"], (
+            model.policy.action_head.logits.bias - before
+        ).norm().item()
+
+    first, surprised, calm, calmer = np.array([rate_and_distance(usual) for usual in (None, 1e-6, 1e4, 4e4)])
+    assert (first[0], surprised[0], calm[0] < 1e-5) == (3e-4, 3e-4, True)
+    assert calm / calmer == pytest.approx([2, 2], rel=0.05)
+
+
+def test_an_update_waits_for_no_ending_but_for_eight_steps_of_a_crowd():
+    auto("scene:toy", buffer_size=30).learn(90, alone := UpdateSteps())
+    assert alone.steps == [31, 62, 93]
     crowd = UnityVecEnv("scene:cue", env_args=["--agents", "5000"])
     auto(crowd, batch_size=20_000, n_epochs=1).learn(80_000, together := UpdateSteps())
     assert together.steps == [40_000, 80_000]
@@ -183,8 +201,9 @@ def test_a_saved_model_keeps_its_recipe_and_its_state_and_so_does_a_resumed_run(
     monkeypatch.setitem(AUTO["hyperparameters"], "num_epoch", 50)
     for model in (UnityPPO.load("results/ppo/Toy/checkpoint"), train(resume=True, preset="auto").models["Toy"]):
         own = model.training_state.progress
-        assert (model.n_epochs, own.actor_rate_factor, own.value_scale) == (
-            5,
+        assert (model.n_epochs, own.advantage_variance, own.actor_rate_factor, own.value_scale) == (
+            10,
+            first.advantage_variance,
             first.actor_rate_factor,
             first.value_scale,
         )

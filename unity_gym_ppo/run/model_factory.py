@@ -116,6 +116,8 @@ def _resume(model: UnityAlgorithm, behavior: str, results: ResultsFolder) -> Non
         return
     path, source = found
     if differences := list(_network_differences(source, model)):
+        if getattr(source, "preset", None) and not getattr(model, "preset", None):
+            differences.insert(0, "it was trained with --preset auto")
         raise ValueError(
             f"Cannot resume from {path}, since the network has changed: {'; '.join(differences)}. Change it back, or "
             "start a new run with --initialize-from, which loads what fits."
@@ -219,12 +221,6 @@ def _read(path: Path, model: UnityAlgorithm) -> UnityAlgorithm:
 def _network_differences(source: UnityAlgorithm, model: UnityAlgorithm) -> Iterator[str]:
     if source.trainer_type != model.trainer_type:
         yield f"trainer_type was {source.trainer_type}, and is {model.trainer_type}"
-    if (
-        getattr(source, "preset", None)
-        and not getattr(model, "preset", None)
-        and source.policy.settings != model.policy.settings
-    ):
-        yield "it was trained with --preset auto"
     if (before := describe_spaces(source)) != (after := describe_spaces(model)):
         yield f"it had {before}, and the game has {after}"
     shapes, roles = model.policy.inputs.shapes.values(), model.policy.settings
