@@ -65,10 +65,32 @@ def stand_in(sensor, actions, agents, episode):
     return type("Game", (StandIn,), fields)
 
 
+def team_stand_in(sensor, actions, groups, members, episode, team=0):
+    class Game(stand_in(sensor, actions, groups * members, episode)):
+        """A group's episodes end together, and it is paid its members' mean."""
+
+        def build(self):
+            super().build()
+            self.group_ids[:] = 1 + team * groups + self.seats // members
+
+        def reset(self):
+            super().reset()
+            self.ticks[:] = self.ticks[::members].repeat(members)
+
+        def simulate(self):
+            answers = self.discrete[:, 0] % 2 == self.view % 2
+            self.group_rewards += answers.reshape(-1, members).mean(axis=1).repeat(members)
+            self.begin_episode(self.seats)
+            self.end_episode(np.flatnonzero(self.ticks >= self.max_step))
+
+    Game.team = team
+    return Game
+
+
 @dataclass(frozen=True)
 class Workload:
     title: str
-    scene: type
+    scene: type | tuple
     steps: int  # A little past a whole number of updates.
     target: float  # The mean reward per step to reach, over an eighth of the steps. Chance earns 0.5.
     hyperparameters: dict
@@ -76,6 +98,7 @@ class Workload:
     time_horizon: int
     gamma: float = 0.99
     trainer_type: str = "ppo"
+    self_play: dict | None = None
 
     def config(self, threaded=False):
         settings = {
@@ -86,6 +109,7 @@ class Workload:
             "time_horizon": self.time_horizon,
             "max_steps": self.steps,
             "threaded": threaded,
+            "self_play": self.self_play,
         }
         return {"default_settings": settings}
 
@@ -149,6 +173,27 @@ WORKLOADS = {
         {"normalize": True, "hidden_units": 64},
         1000,
         trainer_type="sac",
+    ),
+    "soccer": Workload(
+        "SoccerTwos with POCA, 32 agents",
+        tuple(team_stand_in(vector_sensor(336), ActionSpec(0, (3, 3, 3)), 8, 2, 100, team) for team in (0, 1)),
+        22_000,
+        0.55,
+        {"batch_size": 2048, "buffer_size": 20_480, "learning_rate_schedule": "constant"},
+        {"hidden_units": 512},
+        1000,
+        trainer_type="poca",
+        self_play={"save_steps": 50_000, "team_change": 200_000},
+    ),
+    "pushblock": Workload(
+        "PushBlockCollab with POCA, groups of 10",
+        team_stand_in(vector_sensor(210), ActionSpec(0, (7,)), 4, 10, 64),
+        11_500,
+        0.55,
+        {"batch_size": 1024, "buffer_size": 10_240, "beta": 0.01, "learning_rate_schedule": "constant"},
+        {"hidden_units": 256},
+        64,
+        trainer_type="poca",
     ),
 }
 

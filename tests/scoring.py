@@ -29,10 +29,11 @@ def random_play(scene: Scene, seats: np.ndarray) -> ActionTuple:
     return actions
 
 
-def mean_return(scene_name: str, strategy: Strategy, episodes_per_seat: int, seed: int = 0) -> float:
+def mean_return(scene_name: str, strategy: Strategy, episodes_per_seat: int, seed: int = 0, parameters=()) -> float:
     """Every seat counts equally often, so short episodes are not over-counted."""
     academy = Academy(catalog.load(catalog.locate(scene_name)), seed)
     [(name, scene)] = academy.scenes.items()
+    scene.parameters.update(parameters)
     returns: list[list[float]] = [[] for _ in scene.seats]
     playing: dict[int, tuple[int, float]] = {}  # agent id -> seat, return so far
     academy.send_reset(b"")

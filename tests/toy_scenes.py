@@ -476,6 +476,61 @@ class WiderSide(Toy):
     spec = BehaviorSpec([vector_sensor(2)], ActionSpec(1, ()))
 
 
+class Crew(Toy):
+    """Two groups of up to three, with deaths and births between decisions. Its observations are noise."""
+
+    spec = BehaviorSpec([vector_sensor(5), vector_sensor(2)], ActionSpec(2, (3, 3)))
+    default_agents = 6
+    periods = (2,) * 6
+    risk = 0.06
+
+    def build(self):
+        self.group_ids[:] = 1 + self.seats // 3
+
+    def observe(self, seats):
+        return [np.float32(self.rng.random((len(seats), *sensor.shape))) for sensor in self.spec.observation_specs]
+
+    def asking(self, tick):
+        return np.flatnonzero(self.enabled & (tick % np.array(self.periods) == 0))
+
+    def simulate(self):
+        self.rewards += self.enabled * self.rng.integers(-2, 3, self.n_agents) / 8
+        self.destroy(np.flatnonzero(self.enabled & (self.rng.random(self.n_agents) < self.risk)))
+        self.group_rewards += self.enabled * self.rng.integers(-2, 3, 2).repeat(3) / 8
+        for interrupted in (False, True):
+            self.end_episode(np.flatnonzero(self.enabled & (self.rng.random(2) < 0.03).repeat(3)), interrupted)
+        self.spawn(np.flatnonzero(~self.enabled & (self.rng.random(self.n_agents) < 0.2)))
+
+
+class RaggedCrew(Crew):
+    periods = (1, 2, 5, 3, 3, 7)
+
+
+class SeeingCrew(Crew):
+    spec = BehaviorSpec([image((3, 20, 20), "Camera"), entities((4, 3)), vector_sensor(2, goal=True)], Crew.spec[1])
+
+
+class Squad(Sides):
+    """Four agents in one group, of which one dies at once. Team 0 wins each game of three steps."""
+
+    default_agents = 4
+
+    def build(self):
+        self.group_ids[:] = 1 + self.team
+
+    def simulate(self):
+        if self.ticks[1] == 1:
+            self.destroy(self.seats[:1])
+        if self.ticks[1] == 3:
+            self.group_rewards[1:] += 1 - 2 * self.team
+            self.end_episode(self.seats[1:])
+            self.spawn(self.seats[:1])
+
+
+class OtherSquad(Squad):
+    team = 1
+
+
 def _is_scene(value):
     parts = value if isinstance(value, tuple) else (value,)
     return all(isinstance(part, type) and issubclass(part, Toy) for part in parts)
@@ -487,6 +542,7 @@ EarlyAndDiscreteChaos = (Early, DiscreteChaos)
 OneSided = (Level, Shy)
 TwoTasks = (Both, LateCue)
 Teams = (Sides, OtherSide)
+Squads = (Squad, OtherSquad)
 UnequalTeams = (Sides, Keeper)
 Together = (Early, Mirror)
 MaskedTeams = (NeverZero, NeverZeroRival)

@@ -12,6 +12,7 @@ from unity_gym_ppo.envs.registration import register_env, register_scenes
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
+    from unity_gym_ppo.algorithms.poca.model import UnityPOCA
     from unity_gym_ppo.algorithms.ppo.model import UnityPPO
     from unity_gym_ppo.algorithms.sac.model import UnitySAC
     from unity_gym_ppo.config.run_config import load_config
@@ -37,6 +38,7 @@ _HOMES = {
     "RewardSignal": "rewards.signal",
     "SideChannel": "unity.side_channel",
     "UnityEnv": "envs.gym_env",
+    "UnityPOCA": "algorithms.poca.model",
     "UnityPPO": "algorithms.ppo.model",
     "UnityParallelEnv": "envs.parallel_env",
     "UnityPolicy": "networks.policy",
@@ -58,6 +60,7 @@ __all__ = [
     "RewardSignal",
     "SideChannel",
     "UnityEnv",
+    "UnityPOCA",
     "UnityPPO",
     "UnityPolicy",
     "UnitySAC",

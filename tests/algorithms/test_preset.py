@@ -116,10 +116,10 @@ def test_a_run_that_began_without_it_can_go_on_with_it_and_another_scale_of_inpu
 
 
 def test_sac_is_refused_by_name():
-    with pytest.raises(ValueError, match="preset is for PPO, and cannot be used with UnitySAC"):
+    with pytest.raises(ValueError, match="preset is for PPO and POCA, and cannot be used with UnitySAC"):
         UnitySAC("MlpPolicy", "Pendulum-v1", preset="auto")
     for own, flags in [({"preset": "auto"}, {}), ({}, {"preset": "auto"})]:
-        with pytest.raises(ValueError, match="preset is for PPO, and cannot be used with trainer_type: sac"):
+        with pytest.raises(ValueError, match="preset is for PPO and POCA, and cannot be used with trainer_type: sac"):
             load_config({"behaviors": {"A": {"trainer_type": "sac", **own}}}, **flags)
 
 

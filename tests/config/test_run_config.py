@@ -116,8 +116,8 @@ def test_names_stay_text_and_the_last_duplicate_wins(tmp_path):
         (CLEAN.replace("0.01", "0,01"), "line 4: .* point for decimals"),
         (CLEAN.replace("500000", "1.5"), "line 7: .*integer"),
         (
-            CLEAN.replace("    max_steps: 500000", "    trainer_type: poca"),
-            "line 7: .* is 'poca', .* Use mlagents-learn",
+            CLEAN.replace("    max_steps: 500000", "    trainer_type: dqn"),
+            "line 7: .* should be 'ppo' or 'sac' or 'poca'",
         ),
         (
             CLEAN.replace("    max_steps: 500000", "    self_play: {save_steps: 0}"),

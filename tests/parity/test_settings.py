@@ -22,7 +22,7 @@ from unity_gym_ppo.cli.train import _FLAGS, _WITHOUT_EFFECT
 
 SAMPLES = Path(os.environ.get("UNITY_SAMPLES", "absent")).absolute()
 OWN_FLAGS = {"--editor-port", "--preset"}
-FILES = [path for path in sorted(SAMPLES.glob("configs/**/*.yaml")) if path.parent.name != "poca"]
+FILES = sorted(SAMPLES.glob("configs/**/*.yaml"))
 
 
 def their_settings(*arguments):
@@ -45,10 +45,6 @@ def comparable(settings):
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("path", FILES, ids=lambda path: f"{path.parent.name}/{path.stem}")
 def test_a_real_file_gives_the_same_settings_however_it_is_saved(path, tmp_path):
-    if "trainer_type: poca" in path.read_text(encoding="utf-8"):
-        with pytest.raises(ValueError, match="is 'poca'"):
-            load_config(path)
-        return
     try:
         expected = their_settings(path)
     except TrainerConfigError:

@@ -10,19 +10,22 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecNormalize
 
 from tests import conftest  # noqa: F401  It registers the toy scenes.
-from tests.helpers import quick_config, quick_model
-from unity_gym_ppo import UnityPPO, UnitySAC, UnityVecEnv, train
-from unity_gym_ppo.training.rank_sync import RankCollector
+from tests.helpers import quick_config, quick_model, quick_sac
+from unity_gym_ppo import UnityPOCA, UnityPPO, UnityVecEnv, train
+from unity_gym_ppo.training.rank_sync import OnPolicyRankCollector
 
 RANK = int(os.environ.get("RANK", 0))
 NETWORK = {"hidden_units": 8, "normalize": True}
 CURIOUS = {"extrinsic": {}, "curiosity": {"network_settings": NETWORK}}
+SELF_PLAY = {"save_steps": 100, "team_change": 150, "swap_steps": 30, "play_against_latest_model_ratio": 0.2}
 # name -> each half's exchanges, and the settings.
 BATCHES = {
     "equal": ((40, 40), {}),
     "unequal": ((9, 70), {"max_grad_norm": 0.1, "target_kl": 1e-5}),
     "one has nothing": ((0, 60), {"reward_signals": CURIOUS}),
     "preset": ((25, 60), {"preset": "auto"}),
+    "poca": ((25, 60), {"model_class": UnityPOCA, "batch_size": 10**4}),
+    "poca, and one has nothing": ((60, 0), {"model_class": UnityPOCA, "preset": "auto"}),
     "memory and curiosity": (
         (25, 60),
         {"reward_signals": CURIOUS, "policy_kwargs": {**NETWORK, "memory_size": 8, "sequence_length": 4}},
@@ -34,10 +37,10 @@ def update_on(halves):
     """For each case, the weights after two updates on the given halves of the same experience."""
     results = {}
     for name, (lengths, settings) in BATCHES.items():
-        env = UnityVecEnv("scene:cue")
+        env = UnityVecEnv("scene:crew" if "poca" in name else "scene:cue")
         model = quick_model(env, **{"policy_kwargs": NETWORK, **settings, "buffer_size": 10**5, "learning_rate": 3e-3})
         model._start_counting(10**6, True, "")
-        learner = model._collector = RankCollector(
+        learner = model._collector = OnPolicyRankCollector(
             model._trainer, model._calls(), env.player_pool, model._trainer.make_buffer()
         )
         model.training_state.progress.normalizer_stage = "trained"
@@ -51,8 +54,8 @@ def update_on(halves):
                 model.policy.generator.manual_seed(seed)
                 exchange = env.player_pool.reset()
                 for _ in range(lengths[half]):
-                    learner.observe(exchange[env.behavior])
-                    exchange = env.player_pool.step({env.behavior: learner.act()})
+                    learner.observe(reports := exchange[env.behavior])
+                    exchange = env.player_pool.step({env.behavior: learner.act()} if reports.n_deciding else {})
                 learner.cut()
             model.training_state.rng = np.random.default_rng(
                 [update, RANK]
@@ -62,6 +65,19 @@ def update_on(halves):
             part: model.get_parameters()[part] for part in {"policy", "signals"} & set(model.get_parameters())
         }
     return results
+
+
+def self_play(scene, trainer_type):
+    """A run in two parts. Only the leader reads the first."""
+    config = quick_config(trainer_type=trainer_type, self_play=SELF_PLAY)
+    train(config, f"scene:{scene}", run_id=scene)
+    config["default_settings"]["max_steps"] = 800
+    models = train(config, f"scene:{scene}", run_id=scene, resume=True).models
+    states = {name: one.training_state.extras["self_play"] for name, one in models.items()}
+    assert all(state["elo"] != 1200 and state["snapshots"][0]["step"] == 0 for state in states.values())
+    return {
+        name: (one.get_parameters(), states[name]["elo"], states[name]["snapshots"]) for name, one in models.items()
+    }
 
 
 def scripts():
@@ -78,8 +94,16 @@ def scripts():
     assert normalized.policy.inputs.has_statistics, "it is primed before the first action"
     with pytest.raises(ValueError, match="VecNormalize would keep other statistics"):
         quick_model(VecNormalize(make_vec_env("CartPole-v1"))).learn(1)
-    with pytest.raises(ValueError, match="UnitySAC cannot be used with several ranks"):
-        UnitySAC("MlpPolicy", "CartPole-v1").learn(1)
+
+    sac = quick_sac(UnityVecEnv("scene:cue"), policy_kwargs=NETWORK, reward_signals=CURIOUS).learn(1000)
+    assert (110 < sac._n_updates <= 125, sac.replay_buffer.n_added < 1000) == (True, True)
+    results["sac"] = sac.num_timesteps, sac._n_updates, sac.get_parameters()
+    config = quick_config(trainer_type="sac", hyperparameters={"steps_per_update": 8, "buffer_size": 500})
+    config["behaviors"] = {"Toy": {"max_steps": 1000}, "Late/Cue": {"max_steps": 200}}
+    results["one-sided sac"] = {
+        name: one.get_parameters() for name, one in train(config, "scene:onesided", run_id="sac").models.items()
+    }
+    results["self-play"] = [self_play(*case) for case in (("squads", "poca"), ("unequalteams", "ppo"))]
 
     demo = {"demo_path": "cue.demo"}
     signals = {"extrinsic": {}, "rnd": {"network_settings": NETWORK}, "gail": {**demo, "use_vail": True}}

@@ -96,7 +96,7 @@ HookCallback._on_step = step
 
 @pytest.mark.parametrize(
     ("changes", "reason"),
-    [({"self_play": {}}, "self_play cannot be used with several ranks"), ({}, "holds an earlier run")],
+    [({"threaded": True}, "threaded cannot be used with several ranks"), ({}, "holds an earlier run")],
 )
 @pytest.mark.long
 def test_a_refusal_stands_when_torchrun_tries_again(changes, reason):

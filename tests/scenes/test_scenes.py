@@ -1,6 +1,7 @@
 import numpy as np
 import onnxruntime
 import pytest
+from mlagents_envs.base_env import ActionTuple
 
 from tests.connection import UnityConnection
 from tests.helpers import zero_actions
@@ -8,9 +9,9 @@ from tests.scoring import expert_play, mean_return, random_play
 from unity_gym_ppo import UnityVecEnv
 from unity_gym_ppo.config.run_config import load_config
 from unity_gym_ppo.scenes.academy import Academy
-from unity_gym_ppo.scenes.catalog import TWO_SIDED, load, locate, settings_file
+from unity_gym_ppo.scenes.catalog import MULTI_AGENT, load, locate, settings_file
 
-BUILT_IN = sorted(path.stem for path in settings_file("ball").parent.iterdir() if path.stem not in TWO_SIDED)
+BUILT_IN = sorted(path.stem for path in settings_file("ball").parent.iterdir() if path.stem not in MULTI_AGENT)
 
 
 def play_basic(choose):
@@ -47,15 +48,26 @@ def test_forages_expert_is_far_better_than_chance():
     assert mean_return("forage", random_play, 5) < -1 < 2.6 < mean_return("forage", expert_play, 5)
 
 
+def test_the_sacrifice_pays_only_through_a_death():
+    assert mean_return("sacrifice", random_play, 20) < 0.05
+    assert mean_return("sacrifice", expert_play, 20) == pytest.approx(1.9 / 3)
+    assert mean_return("sacrifice", lambda _, seats: ActionTuple(discrete=np.full((len(seats), 1), 2)), 2) == 0
+    academy = Academy(load(locate("sacrifice")), 0, 4)
+    academy.send_reset(b"")
+    assert (len(academy.receive().reports["Sacrifice?team=0"]), academy.render().shape) == (12, (192, 192, 3))
+
+
 @pytest.mark.long
-def test_the_duel_is_fair_and_zero_sum_and_its_expert_beats_chance():
+@pytest.mark.parametrize("name", ["duel", "soccer"])
+def test_a_game_of_two_sides_is_fair_and_zero_sum_and_its_expert_beats_chance(name):
     def play(blue, red):
-        academy, totals = Academy(load(locate("duel")), 0), np.zeros(3)
+        academy, totals = Academy(load(locate(name)), 0), np.zeros(3)
         academy.send_reset(b"")
         for _ in range(1500):
             own, other = academy.receive().reports.values()
-            np.testing.assert_array_equal(own.rewards, -other.rewards)
-            totals += [(own.rewards > 0).sum(), (own.rewards < 0).sum(), own.n_ended]
+            earned = own.rewards + own.group_rewards
+            np.testing.assert_array_equal(earned, -other.rewards - other.group_rewards)
+            totals += [(earned > 0).sum(), (earned < 0).sum(), own.n_ended]
             sides = zip(academy.scenes.items(), (blue, red), strict=True)
             academy.send_actions({name: how(scene, scene.waiting) for (name, scene), how in sides}, b"")
         assert academy.render().shape == (288, 288, 3)

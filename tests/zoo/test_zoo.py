@@ -229,7 +229,7 @@ train()
     [
         name
         for name, home in catalog.SCENES.items()
-        if home.startswith("unity_gym_ppo") and name not in catalog.TWO_SIDED
+        if home.startswith("unity_gym_ppo") and name not in catalog.MULTI_AGENT
     ],
 )
 def test_a_scenes_entry_is_its_own_settings(scene):

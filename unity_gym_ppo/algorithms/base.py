@@ -18,6 +18,7 @@ from unity_gym_ppo.checkpoints import mlagents_import
 from unity_gym_ppo.checkpoints.archive import Location
 from unity_gym_ppo.checkpoints.encoding import is_plain
 from unity_gym_ppo.checkpoints.mlagents import Checkpoint
+from unity_gym_ppo.checkpoints.mlagents_adam import take_moments
 from unity_gym_ppo.checkpoints.mlagents_weights import copy_weights
 from unity_gym_ppo.checkpoints.model_file import STATE_KEYS, ModelFile, write_model
 from unity_gym_ppo.checkpoints.transfer import take_progress, take_weights
@@ -83,7 +84,7 @@ class UnityAlgorithm(ConfiguredAlgorithm):
         """Read a ``.pt`` of mlagents-learn, to predict, export or train on. Only tensors are read from it.
 
         Args:
-            checkpoint: The file. It gives the architecture, the weights, the normalizer and the step count.
+            checkpoint: The file. It gives the architecture, the weights, Adam's state, the normalizer and the steps.
             env: An env with its sensors and actions. Without one, they are read from the ``.onnx`` beside it.
             settings: Constructor arguments, since a checkpoint holds no hyper-parameters, nor ``sequence_length``.
         """
@@ -93,6 +94,7 @@ class UnityAlgorithm(ConfiguredAlgorithm):
         model: UnityAlgorithm = cls(settings.pop("policy", UnityPolicy), env, _init_setup_model=False, **settings)
         with mlagents_import.fitting(file, None if env is None else model.observation_space) as spec:
             model._build({} if spec is None else _spaces_of(spec))
+            take_moments(model.policy.optimizer, file, model._copy_checkpoint)
             streams = model._copy_checkpoint(file)
         mlagents_import.take_progress(model.training_state, file, streams, cls.trainer_type)
         model._fit_sensors_to_env()

@@ -27,7 +27,7 @@ from unity_gym_ppo.training.devices import is_small, playing
 from unity_gym_ppo.training.distributed import Ranks
 from unity_gym_ppo.training.loop import TrainingLoop
 from unity_gym_ppo.training.on_policy import OnPolicyCollector
-from unity_gym_ppo.training.rank_sync import RankCollector, RankSync
+from unity_gym_ppo.training.rank_sync import OnPolicyRankCollector, RankSync
 from unity_gym_ppo.training.state import TrainingState
 from unity_gym_ppo.training.stats import TrainingStats
 from unity_gym_ppo.training.threaded import BackgroundUpdate
@@ -133,7 +133,7 @@ class StreamAlgorithm(BaseAlgorithm):
         """Check the settings, and open what training needs and predicting does not."""
 
     def _make_collector(self, stream: Stream, stats_reader: str) -> Collector:
-        collector_class = RankCollector if self._trainer.ranks.size > 1 else OnPolicyCollector
+        collector_class = OnPolicyRankCollector if self._trainer.ranks.size > 1 else OnPolicyCollector
         return collector_class(self._trainer, self._calls(), stream, self._trainer.make_buffer(), stats_reader)
 
     def _calls(self) -> ModelCalls:

@@ -23,6 +23,7 @@ LSTM = "network_body.lstm.lstm."
 GAUSSIAN = "action_model._continuous_distribution."
 BRANCHES = "action_model._discrete_distribution.branches."
 VALUES = "value_heads.value_heads."
+GROUP_ATTENTION = "network_body.self_attn."
 
 
 def under(tensors: Mapping[str, Tensor], prefix: str) -> dict[str, Tensor]:
@@ -37,6 +38,7 @@ class Checkpoint:
         actor: The actor's tensors by name.
         critic: PPO's critic, which is the actor itself if shared. None for another trainer's.
         soft_critics: SAC's networks, under ``value``, ``target``, ``q1`` and ``q2``. Empty for another trainer's.
+        group_critic: POCA's critic. None for another trainer's.
         steps: How long it was trained.
     """
 
@@ -58,13 +60,18 @@ class Checkpoint:
                 ) from None
         if not isinstance(content, dict) or not isinstance(content.get("Policy"), dict):
             raise ValueError(f"{self.path} is not a checkpoint of mlagents-learn: it has no Policy.")
-        self.actor: dict[str, Tensor] = content["Policy"]
-        if not under(self.actor, LAYERS) or not under(self.actor, "action_model."):
+        if not under(content["Policy"], LAYERS) or not under(content["Policy"], "action_model."):
             raise ValueError(
                 f"{self.path} has a network that ML-Agents 1.1 does not build. Play its .onnx with OnnxPolicy."
             )
+        self.take_content(content)
+
+    def take_content(self, content: dict[str, Any]) -> None:
+        self.content = content
+        self.actor: dict[str, Tensor] = content["Policy"]
         critic = content.get("Optimizer:critic", {})
-        # POCA's critic has other layers, and SAC's values include an entropy bonus.
+        self.group_critic: dict[str, Tensor] | None = critic if under(critic, GROUP_ATTENTION) else None
+        # SAC's values include an entropy bonus.
         self.critic: dict[str, Tensor] | None = (
             critic if under(critic, LAYERS) and "Optimizer:q_network" not in content else None
         )
@@ -83,13 +90,13 @@ class Checkpoint:
 
     @property
     def streams(self) -> list[str]:
-        """Those of either trainer's critic."""
-        critic = self.critic or self.soft_critics.get("value", {})
+        """Those of any trainer's critic."""
+        critic = self.critic or self.group_critic or self.soft_critics.get("value", {})
         return [name.split(".")[-2] for name in under(critic, VALUES) if name.endswith("bias")]
 
     @property
     def trainer_type(self) -> str:
-        return "sac" if self.soft_critics else "ppo"
+        return "sac" if self.soft_critics else "poca" if self.group_critic else "ppo"
 
     def network_settings(self) -> dict[str, Any]:
         """`UnityPolicy`'s arguments, as far as tensors can tell them."""

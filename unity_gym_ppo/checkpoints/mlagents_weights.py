@@ -10,6 +10,7 @@ from unity_gym_ppo.checkpoints.mlagents import (
     BRANCHES,
     ENCODER,
     GAUSSIAN,
+    GROUP_ATTENTION,
     LAYERS,
     LSTM,
     VALUES,
@@ -119,6 +120,33 @@ def _copy_statistics(policy: UnityPolicy, actor: Mapping[str, Tensor]) -> None:
 def copy_weights(checkpoint: Checkpoint, policy: UnityPolicy) -> None:
     _copy_statistics(policy, checkpoint.actor)
     _copy(checkpoint, matching_tensors(policy, checkpoint.actor, checkpoint.critic))
+
+
+def copy_actor(checkpoint: Checkpoint, policy: UnityPolicy) -> None:
+    _copy_statistics(policy, checkpoint.actor)
+    _copy(checkpoint, matching_tensors(policy, checkpoint.actor, None))
+
+
+def matching_group_tensors(policy: UnityPolicy, critic: Mapping[str, Tensor]) -> Iterator[tuple[str, Tensor, Tensor]]:
+    """As `matching_tensors`, for POCA's critic."""
+    own: Any = policy.critic_body
+    title, tensors = "the group's critic", dict(critic)
+    parts = [
+        Part(title, "network_body.obs_encoder.", _tensors_of(own.observing)),
+        Part(title, "network_body.obs_action_encoder.", _tensors_of(own.acting)),
+        Part(title, GROUP_ATTENTION, _tensors_of(own.query, own.key, own.value, own.out)),
+        Part(title, "network_body.linear_encoder.", _tensors_of(own.layers)),
+        Part(title, "network_body._current_max_agents", [own.usual_size]),
+    ]
+    for name, row in zip(policy.streams, _tensors_of(policy.critic_size_head)[0], strict=True):
+        if (key := f"{VALUES}{name}.weight") in critic:  # Its last column is for the group's size.
+            tensors[key], tensors[size_key := f"the last column of {key}"] = critic[key][:, :-1], critic[key][0, -1:]
+            parts.append(Part(title, size_key, [row]))
+    return _match(_critic_parts(policy, own.encoder, policy.critic_memory, policy.value_head, tensors) + parts, tensors)
+
+
+def copy_group_critic(checkpoint: Checkpoint, policy: UnityPolicy) -> None:
+    _copy(checkpoint, matching_group_tensors(policy, checkpoint.group_critic or {}))
 
 
 def copy_critic(checkpoint: Checkpoint, tensors: Mapping[str, Tensor], policy: UnityPolicy, *modules: Any) -> None:

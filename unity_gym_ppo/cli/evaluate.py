@@ -9,7 +9,7 @@ from typing import Any
 
 from unity_gym_ppo._arguments import check_integer
 from unity_gym_ppo._files import atomic_write
-from unity_gym_ppo.cli.options import add_common, import_modules
+from unity_gym_ppo.cli.options import add_playing, import_modules, read_parameters
 
 _GIF_FRAMES, _GIF_MILLISECONDS = 200, 80
 
@@ -17,7 +17,6 @@ _GIF_FRAMES, _GIF_MILLISECONDS = 200, 80
 def add_command(commands: Any) -> None:
     parser = commands.add_parser("eval", help="score a model in a game", allow_abbrev=False)
     parser.add_argument("model", type=Path, help="a .zip, a .pt of mlagents-learn, or an .onnx")
-    parser.add_argument("--env", metavar="SOURCE", help="a build, scene:NAME or player:NAME (default: the Editor)")
     parser.add_argument("--episodes", type=int, default=100, metavar="N", help="how many to score (default: 100)")
     parser.add_argument("--behavior", metavar="NAME", help="the one that the model plays, if the game has several")
     parser.add_argument(
@@ -28,31 +27,8 @@ def add_command(commands: Any) -> None:
         metavar=("NAME", "MODEL"),
         help="let a model play another behavior",
     )
-    parser.add_argument(
-        "--parameter",
-        nargs=2,
-        action="append",
-        default=[],
-        metavar=("NAME", "VALUE"),
-        help="set an environment parameter",
-    )
-    parser.add_argument("--deterministic", action="store_true", help="always take the likeliest action")
-    parser.add_argument("--json", action="store_true", help="print the result as JSON")
     parser.add_argument("--gif", type=Path, metavar="OUT.gif", help=f"film the first {_GIF_FRAMES} steps")
-    parser.add_argument("--seed", type=int, metavar="N", help="the game's seed (default: a random one)")
-    parser.add_argument("--num-envs", type=int, default=1, metavar="N", help="how many players run at once")
-    parser.add_argument(
-        "--time-scale", type=float, default=20, metavar="N", help="the speed of game time (default: 20)"
-    )
-    parser.add_argument("--editor-port", type=int, metavar="N", help="the Editor's port (default: 5004)")
-    parser.add_argument("--no-graphics", action="store_true", help="run without rendering; cameras see nothing")
-    parser.add_argument(
-        "--max-steps", type=int, default=2_000_000, metavar="N", help="give up after this many decisions"
-    )
-    add_common(parser)
-    parser.add_argument(
-        "--env-args", nargs=argparse.REMAINDER, default=[], help="everything after this goes to the game"
-    )
+    add_playing(parser)
     parser.set_defaults(run=run)
 
 
@@ -60,8 +36,6 @@ def run(options: argparse.Namespace) -> None:
     check_integer("--episodes", options.episodes, 1)
     import_modules(options.modules)
 
-    from unity_gym_ppo.config.parameter_schema import Sampler
-    from unity_gym_ppo.config.validation import validate
     from unity_gym_ppo.envs.vec_env import UnityVecEnv
     from unity_gym_ppo.run.evaluation import play_episodes, read_model
 
@@ -74,10 +48,7 @@ def run(options: argparse.Namespace) -> None:
         n_players=options.num_envs,
         seed=options.seed,
         other_policies={name: read_model(path) for name, path in options.other},
-        environment_parameters={
-            name: validate(Sampler, value, within=(f"--parameter {name}",)).for_env()
-            for name, value in options.parameter
-        },
+        environment_parameters=read_parameters(options),
         base_port=None if options.env else options.editor_port,
         time_scale=options.time_scale,
         no_graphics=options.no_graphics,

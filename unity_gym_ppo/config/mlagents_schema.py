@@ -34,11 +34,6 @@ from unity_gym_ppo.config.validation import (
 )
 from unity_gym_ppo.config.yaml_file import with_numbers
 
-_WAYS_FORWARD = {
-    "poca": "Use mlagents-learn, or trainer_type: ppo, which also trains on group rewards but has no shared team "
-    "critic.",
-}
-
 
 class Memory(Section):
     tolerates_strays = True
@@ -204,10 +199,9 @@ class Behavior(Section):
     @model_validator(mode="before")
     @classmethod
     def _check_trainer(cls, data: Any) -> Any:
-        if isinstance(data, Mapping) and (trainer := str(data.get("trainer_type")).lower()) in _WAYS_FORWARD:
-            raise KeyProblem("trainer_type", f"is {trainer!r}, which this library lacks. {_WAYS_FORWARD[trainer]}")
-        if isinstance(data, Mapping) and data.get("preset") and trainer in {*TRAINER_TYPES} - {"ppo"}:
-            raise KeyProblem("preset", f"is for PPO, and cannot be used with trainer_type: {trainer}.")
+        trainer = str(data.get("trainer_type")).lower() if isinstance(data, Mapping) else None
+        if trainer in {*TRAINER_TYPES} - {"ppo", "poca"} and data.get("preset"):
+            raise KeyProblem("preset", f"is for PPO and POCA, and cannot be used with trainer_type: {trainer}.")
         if isinstance(data, Mapping) and "framework" in data:
             raise StrayKey("framework", "is ignored, as in ML-Agents: there is only PyTorch.")
         return data

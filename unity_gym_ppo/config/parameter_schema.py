@@ -73,7 +73,7 @@ class CompletionCriteria(Section):
     tolerates_strays = True
 
     behavior: str
-    measure: Annotated[Literal["progress", "reward"], AnyCase] = "reward"
+    measure: Annotated[Literal["progress", "reward", "group_reward"], AnyCase] = "reward"
     min_lesson_length: Annotated[Integer, Field(ge=0)] = 0
     signal_smoothing: bool = True
     threshold: Number = 0.0

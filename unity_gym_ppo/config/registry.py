@@ -7,6 +7,7 @@ from typing import Any
 TRAINER_TYPES = {
     "ppo": ("unity_gym_ppo.algorithms.ppo", "UnityPPO"),
     "sac": ("unity_gym_ppo.algorithms.sac", "UnitySAC"),
+    "poca": ("unity_gym_ppo.algorithms.poca", "UnityPOCA"),
 }
 
 

@@ -161,7 +161,7 @@ def _read(content: Any, locate: _Locate) -> RunConfig:
     config = RunConfig.model_construct(
         **{**dict(outline), "default_settings": default, "behaviors": behaviors, "environment_parameters": parameters}
     )
-    _warn_of_idle_criteria(config, locate)
+    _check_criteria(config, locate)
     return config
 
 
@@ -202,7 +202,7 @@ def _parameter(name: str, value: Any, locate: _Locate) -> Parameter:
     return Parameter.model_construct(curriculum=[lesson])
 
 
-def _warn_of_idle_criteria(config: RunConfig, locate: _Locate) -> None:
+def _check_criteria(config: RunConfig, locate: _Locate) -> None:
     for name, parameter in config.environment_parameters.items():
         for index, lesson in enumerate(parameter.curriculum):
             if (criteria := lesson.completion_criteria) is None:
@@ -219,6 +219,8 @@ def _warn_of_idle_criteria(config: RunConfig, locate: _Locate) -> None:
                     f"{describe_choices(criteria.behavior, config.behaviors)}",
                     stacklevel=4,
                 )
+            elif criteria.measure == "group_reward" and config.behavior(criteria.behavior).trainer_type != "poca":
+                raise ValueError(f"{where}the measure group_reward needs trainer_type: poca in {criteria.behavior}.")
 
 
 def _overridden(config: RunConfig, overrides: Mapping[str, Any]) -> RunConfig:

@@ -30,7 +30,7 @@ def reserve_id(id: str) -> None:
 
 def register_scenes() -> None:
     for name, location in catalog.SCENES.items():
-        if name not in catalog.TWO_SIDED:
+        if name not in catalog.MULTI_AGENT:
             _register(f"unity_gym_ppo/{location.rpartition(':')[2]}-v0", True, source=f"scene:{name}")
 
 

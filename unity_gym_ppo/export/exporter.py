@@ -32,7 +32,7 @@ def export_onnx(model: Any, path: str | os.PathLike[str]) -> Path:
     Before anything is written, the graph is held to Unity's contract and its numbers are compared with ``predict``.
 
     Args:
-        model: A `UnityPPO` or `UnitySAC`; SB3's PPO or A2C; a MaskablePPO; or the policy of one. A
+        model: A `UnityPPO`, `UnityPOCA` or `UnitySAC`; SB3's PPO or A2C; a MaskablePPO; or the policy of one. A
             ``VecNormalize`` around the model's env is folded into the graph.
         path: The file to write. It gets ``.onnx`` if it lacks that. A failure leaves an earlier file as it was.
 

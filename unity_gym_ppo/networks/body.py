@@ -38,7 +38,7 @@ class Body(nn.Module):
 
     def __init__(self, shapes: Mapping[str, tuple[int, ...]], settings: NetworkSettings, n_extra: int = 0) -> None:
         super().__init__()
-        self.features_dim = width = settings.hidden_units
+        width = settings.hidden_units
         self.entity_keys = [key for key in shapes if key in settings.entity_sensors]
         self.image_keys = [key for key, shape in shapes.items() if len(shape) == 3]
         sizes = {
@@ -61,14 +61,9 @@ class Body(nn.Module):
         n_encoded += n_extra
         goal_size = sum(sizes[key] for key in self._goal_keys)
         n_plain = settings.num_layers - bool(goal_size)
+        self.features_dim = width if settings.num_layers else n_encoded
         self.layers = swish_layers(n_encoded, width, n_plain)
         self.hyper_layer = HyperLayer(width if n_plain else n_encoded, width, goal_size) if goal_size else None
-
-    def normalize_layers(self) -> None:
-        """Standardize each Swish layer's sums. That takes no weights, and the others keep their names."""
-        for place, layer in enumerate(self.layers):
-            if isinstance(layer, nn.SiLU):
-                self.layers[place] = nn.Sequential(nn.LayerNorm(self.features_dim, elementwise_affine=False), layer)
 
     def forward(self, inputs: Mapping[str, Tensor], extra: Tensor | None = None) -> Tensor:
         encoded = {key: encoder(inputs[key]) for key, encoder in zip(self.image_keys, self.image_encoders, strict=True)}
@@ -80,3 +75,8 @@ class Body(nn.Module):
         if self.hyper_layer is None:
             return features
         return self.hyper_layer(features, side_by_side([encoded[key] for key in self._goal_keys]))
+
+
+def sensor_encoder(shapes: Mapping[str, tuple[int, ...]], settings: NetworkSettings) -> Body:
+    """A body that ends where its sensors are joined."""
+    return Body(shapes, settings.model_copy(update={"num_layers": 0, "goal_conditioning_type": "none"}))

@@ -63,6 +63,13 @@ def swish_layers(n_in: int, width: int, depth: int, std: float | None = None) ->
     return nn.Sequential(*layers)
 
 
+def normalize_sums(layers: nn.Sequential, width: int) -> None:
+    """Standardize each Swish layer's sums. That takes no weights, and the others keep their names."""
+    for place, layer in enumerate(layers):
+        if isinstance(layer, nn.SiLU):
+            layers[place] = nn.Sequential(nn.LayerNorm(width, elementwise_affine=False), layer)
+
+
 def side_by_side(parts: list[torch.Tensor]) -> torch.Tensor:
     return parts[0] if len(parts) == 1 else torch.cat(parts, dim=1)
 

@@ -14,12 +14,13 @@ from torch import Tensor, nn
 
 from unity_gym_ppo.config.settings import EXTRINSIC, NetworkSettings
 from unity_gym_ppo.config.validation import validate
-from unity_gym_ppo.networks.body import Body
+from unity_gym_ppo.networks.body import Body, sensor_encoder
 from unity_gym_ppo.networks.distribution import SAMPLE_LIMIT, ActionDistribution
 from unity_gym_ppo.networks.extractor import ExtractorBody
-from unity_gym_ppo.networks.heads import ActionHead, ActionParameters, value_head
+from unity_gym_ppo.networks.group_critic import GroupCritic
+from unity_gym_ppo.networks.heads import ActionHead, ActionParameters, size_head, value_head
 from unity_gym_ppo.networks.inputs import SensorInputs
-from unity_gym_ppo.networks.layers import seeded_initialization
+from unity_gym_ppo.networks.layers import normalize_sums, seeded_initialization
 from unity_gym_ppo.networks.memory import Memory, Sequences
 from unity_gym_ppo.networks.prediction import State, predict_with
 from unity_gym_ppo.players.spaces import MASK_KEY, observation_parts
@@ -72,16 +73,18 @@ class UnityPolicy(BasePolicy):
         self.generator = torch.Generator().manual_seed(int(sampling_seed))
         with seeded_initialization(int(init_seed)):
             self.inputs = SensorInputs(observation_space, self.settings)
-            self.actor_body, self.actor_memory, n_features = self._make_trunk()
+            self.actor_body, self.actor_memory, n_features = self._with_memory(self._checked_body())
             self.action_head = self.make_action_head(n_features)
             self.critic_body: nn.Module | None
             self.critic_memory: Memory | None
             self.critic_body, self.critic_memory, n_features = (
-                (None, None, n_features) if self.settings.shared_critic else self._make_trunk()
+                (None, None, n_features) if self.settings.shared_critic else self._with_memory(self._make_critic_body())
             )
-            if self.settings.critic_layer_norm and isinstance(self.critic_body, Body):
-                self.critic_body.normalize_layers()
+            if self.settings.critic_layer_norm and isinstance(self.critic_body, Body | GroupCritic):
+                normalize_sums(self.critic_body.layers, self.critic_body.features_dim)
             self.value_head = self.make_value_head(n_features)
+            #: With a group critic, what the group's size adds to each stream's value.
+            self.critic_size_head = size_head(n_features, len(self.streams)) if self.settings.group_critic else None
         # One fused kernel in place of a dozen small ones per tensor.
         fused = (
             {"fused": True} if optimizer_class is torch.optim.Adam and "foreach" not in self.optimizer_kwargs else {}
@@ -165,14 +168,37 @@ class UnityPolicy(BasePolicy):
     def _predict(self, observation: PyTorchObs, deterministic: bool = False) -> Tensor:
         return self._in_sb3_form(self.get_distribution(observation).get_actions(deterministic))
 
-    def _make_trunk(self) -> tuple[nn.Module, Memory | None, int]:
-        """A body, its memory, and the size of their output."""
+    def _checked_body(self) -> nn.Module:
         body = self.make_body()
-        if not isinstance(size := getattr(body, "features_dim", None), int):
+        if not isinstance(getattr(body, "features_dim", None), int):
             raise TypeError(
                 f"make_body must return a module with an integer features_dim, which {type(body).__name__} lacks."
             )
+        return body
+
+    def _make_critic_body(self) -> nn.Module:
+        if not self.settings.group_critic:
+            return self._checked_body()
+        is_stock = type(self.actor_body) is Body
+        encoder = sensor_encoder(self.inputs.shapes, self.settings) if is_stock else self._checked_body()
+        return GroupCritic(encoder, self.action_spec, self.settings)
+
+    def _with_memory(self, body: Any) -> tuple[nn.Module, Memory | None, int]:
+        """The body, its memory, and the size of their output."""
+        size = body.features_dim
         return (body, Memory(size, self.memory_size), self.memory_size // 2) if self.memory_size else (body, None, size)
+
+    @property
+    def actor_parts(self) -> nn.ModuleList:
+        return nn.ModuleList(one for one in (self.actor_body, self.actor_memory, self.action_head) if one is not None)
+
+    def values_of(self, features: Tensor, group_sizes: Tensor | None = None) -> Tensor:
+        """[B, streams], from the critic's features behind any memory. Without [B] sizes, each agent is alone."""
+        values = self.value_head(features)
+        if self.critic_size_head is None or not isinstance(self.critic_body, GroupCritic):
+            return values
+        sizes = features.new_ones(len(features)) if group_sizes is None else group_sizes
+        return values + self.critic_size_head(self.critic_body.relative_size(sizes))
 
     @property
     def critic_parts(self) -> tuple[nn.Module, Memory | None]:
@@ -219,12 +245,11 @@ class UnityPolicy(BasePolicy):
         critic_features = features
         if self.critic_body is not None:
             critic_features = self._unroll(self.critic_memory, self.critic_body(inputs), critic_states, sequences)
-        return self._distribution(self.action_head(features), parts), self.value_head(critic_features)
+        return self._distribution(self.action_head(features), parts), self.values_of(critic_features)
 
-    def actor_distribution(self, parts: Mapping[str, Tensor], sequences: Sequences) -> ActionDistribution:
-        features = self._unroll(
-            self.actor_memory, self.actor_body(self.inputs(parts)), sequences.actor_states, sequences
-        )
+    def actor_distribution(self, parts: Mapping[str, Tensor], sequences: Sequences | None) -> ActionDistribution:
+        states = None if sequences is None else sequences.actor_states
+        features = self._unroll(self.actor_memory, self.actor_body(self.inputs(parts)), states, sequences)
         return self._distribution(self.action_head(features), parts)
 
     def _unroll(
@@ -236,7 +261,7 @@ class UnityPolicy(BasePolicy):
 
     def _values(self, obs: PyTorchObs) -> Tensor:
         body, memory = self.critic_parts
-        return self.value_head(self._recall(memory, body(self.inputs(observation_parts(obs))), None)[0])
+        return self.values_of(self._recall(memory, body(self.inputs(observation_parts(obs))), None)[0])
 
     def _distribution(self, parameters: ActionParameters, parts: Mapping[str, Tensor]) -> ActionDistribution:
         masks = parts[MASK_KEY].bool() if MASK_KEY in parts else None

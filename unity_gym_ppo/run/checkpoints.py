@@ -33,7 +33,7 @@ class CheckpointHook(RunHook):
                 )
         self.managers[name] = CheckpointManager(behavior, self._results, self._status.entry(name).get("checkpoints"))
 
-    def on_step(self, behavior: BehaviorRun, returns: list[float]) -> None:
+    def on_step(self, behavior: BehaviorRun) -> None:
         manager, settings = self.managers[behavior.name], behavior.settings
         if behavior.summary_is_due and behavior.returns.since_summary:
             riding_out_a_full_disk(partial(self._offer_best, manager, is_last=False))

@@ -58,7 +58,9 @@ class Curriculum:
         unfinished = (name for name, steps in self._curricula.items() if self.lessons[name] + 1 < len(steps))
         return {name: criteria for name in unfinished if (criteria := self.lesson(name).completion_criteria)}
 
-    def report(self, behavior: str, progress: float, returns: Sequence[float]) -> None:
+    def report(
+        self, behavior: str, progress: float, returns: Sequence[float], group_returns: Sequence[float] = ()
+    ) -> None:
         """Take in a behavior's share of its ``max_steps``, and the returns of the episodes that it has just ended."""
         if behavior not in self._windows:
             return
@@ -67,7 +69,9 @@ class Curriculum:
             if (
                 criteria.behavior == behavior
                 and name not in self.advanced
-                and self._is_met(name, criteria, progress, returns)
+                and self._is_met(
+                    name, criteria, progress, group_returns if criteria.measure == "group_reward" else returns
+                )
             ):
                 self.lessons[name] += 1
                 del self._returns[name]
@@ -92,7 +96,7 @@ class Curriculum:
 
 
 def _least_episodes(criteria: CompletionCriteria) -> int:
-    return criteria.min_lesson_length or (_EPISODES_IF_UNSET if criteria.measure == "reward" else 0)
+    return criteria.min_lesson_length or (0 if criteria.measure == "progress" else _EPISODES_IF_UNSET)
 
 
 class CurriculumHook(RunHook):
@@ -111,10 +115,11 @@ class CurriculumHook(RunHook):
         self._behaviors.append(behavior)
         behavior.extras["lessons"] = self._curriculum.lessons
 
-    def on_step(self, behavior: BehaviorRun, returns: list[float]) -> None:
+    def on_step(self, behavior: BehaviorRun) -> None:
         for name, number in self._curriculum.lessons.items() if behavior.summary_is_due else ():
             behavior.model.logger.record(f"Environment/Lesson Number/{name}", number)
-        self._curriculum.report(behavior.name, behavior.step / behavior.settings.max_steps, returns)
+        own = [episode["r"] - episode.get("group_r", 0) for episode in behavior.episodes]
+        self._curriculum.report(behavior.name, behavior.step / behavior.settings.max_steps, own, behavior.group_returns)
 
     def after_exchange(self, exchange: Mapping[str, Reports], lost_players: Sequence[int]) -> list[Request]:
         curriculum = self._curriculum

@@ -72,6 +72,8 @@ class BehaviorRun:
     settings: Behavior
     model: UnityAlgorithm
     returns: EpisodeReturns = field(default_factory=EpisodeReturns)
+    #: Monitor's summaries of the episodes that ended in the latest step.
+    episodes: list[dict[str, Any]] = field(default_factory=list)
     collector: Collector = field(init=False)  # From after the hooks' `on_behavior`.
     last_good: LastGoodState = field(init=False)  # Likewise.
     #: Whether an error has ended the run before this behavior learned anything to keep.
@@ -104,6 +106,11 @@ class BehaviorRun:
         return self.extras["self_play"]["elo"] if self.settings.self_play else None
 
     @property
+    def group_returns(self) -> list[float]:
+        """With POCA, of the latest step's episodes that lasted as long as their group."""
+        return [episode["group_r"] for episode in self.episodes if episode.get("ends_group")]
+
+    @property
     def summary_is_due(self) -> bool:
         return self.model.training_state.progress.has_just_passed(self.settings.summary_freq)
 
@@ -123,8 +130,8 @@ class RunHook:
     def on_behavior(self, behavior: BehaviorRun) -> None:
         """It has appeared, and is about to train."""
 
-    def on_step(self, behavior: BehaviorRun, returns: list[float]) -> None:
-        """It has counted a step, in which episodes with these returns ended. The exchange is not over yet."""
+    def on_step(self, behavior: BehaviorRun) -> None:
+        """It has counted a step. The exchange is not over yet."""
 
     def on_update(self, behavior: BehaviorRun, is_over: bool) -> None:
         """Before and after an update."""
@@ -135,6 +142,9 @@ class RunHook:
 
     def before_exchange(self, requests: list[Request]) -> None:
         """With what all hooks together have asked for."""
+
+    def on_ranks_synchronized(self) -> None:
+        """With several ranks, all have just counted their steps together, and all call this."""
 
     def on_stop(self) -> None:
         """Write what a stop leaves behind. The run may go on, if it is only the Editor that has stopped."""
@@ -152,9 +162,10 @@ class HookCallback(BaseCallback):
 
     def _on_step(self) -> bool:
         behavior, infos = self._behavior, self.locals["infos"] if self.locals["dones"].any() else ()
-        behavior.returns.add(returns := [info["episode"]["r"] for info in infos if "episode" in info])
+        behavior.episodes = [info["episode"] for info in infos if "episode" in info]
+        behavior.returns.add([episode["r"] for episode in behavior.episodes])
         for hook in self._hooks:
-            hook.on_step(behavior, returns)
+            hook.on_step(behavior)
         if behavior.summary_is_due:
             behavior.returns.end_summary()
         return behavior.step < behavior.settings.max_steps

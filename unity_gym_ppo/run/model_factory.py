@@ -28,6 +28,7 @@ from unity_gym_ppo.unity.reports import Reports
 # These may change between the parts of a run, or are not the configuration's to say.
 _FREE_SETTINGS = {
     "log_std_init",
+    "group_critic",
     "sequence_length",
     "goal_sensors",
     "entity_sensors",
@@ -125,13 +126,14 @@ def _resume(model: UnityAlgorithm, behavior: str, results: ResultsFolder) -> Non
     fresh = _take_weights(model, path, source)
     take_progress(model.training_state, source.training_state)
     if path.suffix == ".pt":
-        fresh += ["the optimizers", *(["the entropy coefficients"] if model.trainer_type == "sac" else [])]
+        fresh += ["the optimizer"] * (not model.policy.optimizer.state)
+        fresh += ["the entropy coefficients"] * (model.trainer_type == "sac")
     log.info(f"Resuming {behavior} at step {model.num_timesteps} from {path}.{_listed(fresh)}")
 
 
 def _take_weights(model: UnityAlgorithm, path: Path, source: UnityAlgorithm) -> list[str]:
     """Returns what starts fresh."""
-    lacks_critic = path.suffix == ".pt" and not Checkpoint(path).streams
+    lacks_critic = path.suffix == ".pt" and Checkpoint(path).trainer_type != source.trainer_type
     return model.take_weights_from(source) + ["the critic (the file's is another trainer's)"] * lacks_critic
 
 
@@ -211,11 +213,13 @@ def _read(path: Path, model: UnityAlgorithm) -> UnityAlgorithm:
     env = None if checkpoint.exported_spec(whole_run=True) else model.env
     # Only the value heads come from it, so any stream of the game stands in for each of its own.
     streams = {name: {"signal_class": ExtrinsicSignal} for name in checkpoint.streams} or None
+    # A run of POCA may go on with PPO, which has the same actor.
+    trainer_type = (
+        "ppo" if (checkpoint.trainer_type, model.trainer_type) == ("poca", "ppo") else checkpoint.trainer_type
+    )
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # What starts fresh is listed afterwards.
-        return model_class(checkpoint.trainer_type).from_mlagents(
-            path, env, reward_signals=streams, device="cpu", seed=model.seed
-        )
+        return model_class(trainer_type).from_mlagents(path, env, reward_signals=streams, device="cpu", seed=model.seed)
 
 
 def _network_differences(source: UnityAlgorithm, model: UnityAlgorithm) -> Iterator[str]:

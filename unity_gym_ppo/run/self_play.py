@@ -3,19 +3,20 @@
 import copy
 import warnings
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
-import numpy as np
 from mlagents_envs.base_env import BehaviorSpec
 
 from unity_gym_ppo.config.mlagents_schema import SelfPlay
 from unity_gym_ppo.networks.policy import UnityPolicy
 from unity_gym_ppo.players.behaviors import team_of, without_team
 from unity_gym_ppo.players.fixed_policy import FixedPolicy
+from unity_gym_ppo.players.games import Games
 from unity_gym_ppo.run.hooks import BehaviorRun, Request, RunHook
 from unity_gym_ppo.run.status import TrainingStatus
 from unity_gym_ppo.run.team_router import FixedPolicyLearner
-from unity_gym_ppo.unity.reports import Reports, players_of
+from unity_gym_ppo.training.distributed import Ranks
+from unity_gym_ppo.unity.reports import Reports
 
 
 def _acting_weights(policy: UnityPolicy) -> dict[str, Any]:
@@ -23,6 +24,15 @@ def _acting_weights(policy: UnityPolicy) -> dict[str, Any]:
     return {
         key: value.detach().cpu().clone() for key, value in weights if not key.startswith(("critic_", "value_head"))
     }
+
+
+class _Result(NamedTuple):
+    """A finished game."""
+
+    behavior: str
+    score: float
+    #: For each behavior that it played against: its name, its snapshot's step or None for the latest, and its rating.
+    opponents: list[tuple[str, int | None, float]]
 
 
 class GhostTrainer:
@@ -37,7 +47,7 @@ class GhostTrainer:
             self._save_snapshot()
         self._ghost_policy: UnityPolicy | None = None
         self.opponent = self.state  # What holds the rating of the weights that its ghosts play with.
-        self._group_of: dict[int, tuple[int, int]] = {}
+        self.games = Games()
 
     def new_ghost(self, name: str, spec: BehaviorSpec) -> FixedPolicyLearner:
         if self._ghost_policy is None:
@@ -64,34 +74,11 @@ class GhostTrainer:
         if self.state["ghost_steps"] > self.settings.swap_steps:
             self.swap()
 
-    def rate(self, reports: Reports, rivals: "list[GhostTrainer]") -> None:
-        """Count each game that its learning agents have just finished: won if the last reward is above 0."""
-        for earned in (reports.rewards + reports.group_rewards)[self._finished_games(reports)].tolist():
-            for rival in rivals:
-                expected = 1 / (1 + 10 ** ((rival.opponent["elo"] - self.state["elo"]) / 400))
-                change = (float(np.sign(earned)) + 1) / 2 - expected
-                self.state["elo"] += change
-                rival.opponent["elo"] -= change
-
-    def forget_groups(self, player: int | None = None) -> None:
-        self._group_of = {agent: group for agent, group in self._group_of.items() if player not in (None, group[0])}
-
-    def _finished_games(self, reports: Reports) -> np.ndarray:
-        """The endings that are no interruption, and that leave nobody of the agent's group playing."""
-        endings = np.flatnonzero(~reports.interrupted[: reports.n_ended])
-        if not reports.group_ids.any() and not self._group_of:
-            return endings
-        agents, groups = (
-            reports.agents.tolist(),
-            list(zip(players_of(reports.agents).tolist(), reports.group_ids.tolist(), strict=True)),
-        )
-        for agent in agents[: reports.n_ended]:
-            self._group_of.pop(agent, None)
-        playing = set(self._group_of.values())
-        self._group_of.update(
-            (agents[row], groups[row]) for row in range(reports.n_ended, len(agents)) if groups[row][1]
-        )
-        return endings[[groups[row] not in playing for row in endings]]
+    def rated(self, step: int | None, elo: float) -> dict[str, Any]:
+        """What holds the rating of the latest weights, or of a snapshot. One that has been dropped keeps ``elo``."""
+        if step is None:
+            return self.state
+        return next((one for one in (*self.state["snapshots"], self.opponent) if one.get("step") == step), {"elo": elo})
 
     def _save_snapshot(self) -> None:
         self.state["saved_at"] = self.model.num_timesteps
@@ -106,8 +93,11 @@ class GhostTrainer:
 class GhostController(RunHook):
     """Decides which team learns. The learning team's role is its behavior's name; a ghost's is its full name."""
 
-    def __init__(self, status: TrainingStatus) -> None:
-        self._status, self._trainers = status, dict[str, GhostTrainer]()
+    def __init__(self, status: TrainingStatus, ranks: Ranks) -> None:
+        self._status, self._ranks, self._trainers = status, ranks, dict[str, GhostTrainer]()
+        self._results: list[_Result] = []  # Not rated yet.
+        self._shared: set[str] = set()  # The behaviors whose state has come from the leader.
+        self._has_changed_team = False
         self._metadata = status.entry("metadata")  # It keeps the learning team from one part of a run to the next.
         self._metadata.setdefault("learning_team", None)
         self._members: set[str] = set()  # Full names.
@@ -144,11 +134,18 @@ class GhostController(RunHook):
         rivals = [self._trainers[behavior] for behavior in sorted(set(map(without_team, ghosts)))]
         for behavior, trainer in self._trainers.items():
             for player in lost_players:
-                trainer.forget_groups(player)
-            if behavior in exchange:
-                trainer.rate(exchange[behavior], rivals)
+                trainer.games.forget(player)
+            for game in trainer.games.update(exchange[behavior]) if behavior in exchange else ():
+                if not game.interrupted:
+                    opponents = [(one.behavior.name, one.opponent.get("step"), one.opponent["elo"]) for one in rivals]
+                    self._results.append(_Result(behavior, game.score, opponents))
+            if self._results and self._ranks.size == 1:
+                self._rate_games()
             own_ghosts = (name for name in ghosts if name in exchange and without_team(name) == behavior)
-            trainer.save_and_swap(sum(exchange[name].n_deciding for name in own_ghosts))
+            trainer.save_and_swap(self._ranks.size * sum(exchange[name].n_deciding for name in own_ghosts))
+        if self._has_changed_team:
+            self._has_changed_team = False
+            return [Request.CHANGE_TEAMS]
         learning = [self._trainers[without_team(name)] for name in self._unfinished() if name not in ghosts]
         if learning and all(
             one.behavior.step - one.state["team_since"] <= one.settings.team_change for one in learning
@@ -158,7 +155,30 @@ class GhostController(RunHook):
 
     def before_exchange(self, requests: list[Request]) -> None:
         for trainer in self._trainers.values() if {Request.RESET, Request.CHANGE_TEAMS} & {*requests} else ():
-            trainer.forget_groups()
+            trainer.games.forget()
+
+    def on_ranks_synchronized(self) -> None:
+        """Steps are counted only now, so every rank saves a snapshot and changes teams at the same point."""
+        if not self._trainers:
+            return
+        for name in sorted(self._trainers.keys() - self._shared):
+            self._trainers[name].state.update(self._ranks.share(self._trainers[name].state))
+            self._trainers[name].swap()
+            self._shared.add(name)
+        if (team := self._ranks.share(self._learning_team)) not in (None, self._learning_team):
+            self._metadata["learning_team"], self._has_changed_team = team, True
+        self._rate_games()
+
+    def _rate_games(self) -> None:
+        """Those of all ranks, in one order. A game moves a rating by less than 1."""
+        results, self._results = self._results, []
+        for behavior, score, opponents in (result for own in self._ranks.gather(results) for result in own):
+            own = self._trainers[behavior].state
+            for rival, step, elo in opponents:
+                other = self._trainers[rival].rated(step, elo)
+                change = (score - 1 / (1 + 10 ** ((other["elo"] - own["elo"]) / 400))) / len(opponents)
+                own["elo"] += change
+                other["elo"] -= change
 
     @property
     def _learning_team(self) -> int | None:

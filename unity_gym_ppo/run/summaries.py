@@ -25,6 +25,7 @@ class SummaryHook(RunHook):
     def __init__(self, results: ResultsFolder | None, seed: int) -> None:
         self._results, self._seed, self.timers = results, seed, Timers()
         self._behaviors: list[BehaviorRun] = []
+        self._group_returns: dict[str, list[float]] = defaultdict(list)  # Since each behavior's latest summary.
         self._update_began: dict[str, float] = {}
 
     def on_behavior(self, behavior: BehaviorRun) -> None:
@@ -36,6 +37,8 @@ class SummaryHook(RunHook):
             log.info(f"{name} has reached its max_steps of {max_steps}. Raise that to train it further.")
         else:
             log.info(f"Training {name} up to step {max_steps}, with seed {self._seed}.")
+        if behavior.settings.self_play and step < max_steps:
+            log.info("With self-play, follow the ELO. The reward falls to about 0 as the rivals catch up.")
         if step < max_steps <= step + (needed := _steps_before_update(behavior)):
             warnings.warn(
                 f"{name} will make no update, since the first needs over {needed} steps and {max_steps - step} are "
@@ -45,14 +48,18 @@ class SummaryHook(RunHook):
         if behavior.settings.network_settings.deterministic:
             warnings.warn(f"{name} acts deterministically, so it explores nothing while it trains.", stacklevel=2)
 
-    def on_step(self, behavior: BehaviorRun, returns: list[float]) -> None:
+    def on_step(self, behavior: BehaviorRun) -> None:
+        self._group_returns[behavior.name] += behavior.group_returns
         if not behavior.summary_is_due:
             return
         returns, elo = behavior.returns.since_summary, behavior.elo
         line = summary_line(behavior.name, behavior.step, self.timers.elapsed, returns)
+        if any(of_groups := self._group_returns.pop(behavior.name)):
+            line += f"  group reward {np.mean(of_groups):.3f}"
         log.info(line if elo is None else f"{line}  ELO {elo:.1f}")
         if elo is not None:
             behavior.model.logger.record("Self-play/ELO", elo)
+            behavior.extras.setdefault("ratings", []).append([behavior.step, elo])
         if returns:
             point = [behavior.step, float(np.mean(returns)), float(np.std(returns))]
             behavior.extras.setdefault("curve", []).append(point)
@@ -75,7 +82,8 @@ class SummaryHook(RunHook):
                     stacklevel=2,
                 )
             if curve := behavior.extras.get("curve"):
-                write_bytes(results.beside(behavior.name, "-reward.png"), draw_curve(behavior.name, curve))
+                picture = draw_curve(behavior.name, curve, behavior.extras.get("ratings", ()))
+                write_bytes(results.beside(behavior.name, "-reward.png"), picture)
         write_bytes(results.logs / "timers.json", json.dumps(self.timers.tree(), indent=4).encode())
 
 
@@ -92,18 +100,22 @@ def summary_line(behavior: str, step: int, seconds: float, returns: list[float])
     return f"{behavior}  step {step}  {seconds:.1f} s  {outcome}"
 
 
-def draw_curve(behavior: str, points: Sequence[Sequence[float]]) -> bytes:
-    """A PNG of each summary's step, mean reward and spread."""
+def draw_curve(behavior: str, points: Sequence[Sequence[float]], ratings: Sequence[Sequence[float]] = ()) -> bytes:
+    """A PNG of each summary's step, mean reward and spread, below any steps and ratings of self-play."""
     from matplotlib.figure import Figure
 
     steps, means, spreads = zip(*points, strict=True)
-    figure, file = Figure(figsize=(7, 4), layout="constrained"), io.BytesIO()
-    axes = figure.subplots()
+    figure, file = Figure(figsize=(7, 6 if ratings else 4), layout="constrained"), io.BytesIO()
+    panels = figure.subplots(2 if ratings else 1, sharex=True, squeeze=False)[:, 0]
+    if ratings:
+        panels[0].plot(*zip(*ratings, strict=True), marker=".", color="C1")
+        panels[0].set(ylabel="ELO, which shows the progress")
+    axes = panels[-1]
     low, high = ([mean + sign * spread for mean, spread in zip(means, spreads, strict=True)] for sign in (-1, 1))
     axes.fill_between(steps, low, high, alpha=0.2)
     axes.plot(steps, means, marker=".")
     axes.set(xlabel="steps", ylabel="mean reward per episode, with its spread")
-    axes.set_title(behavior, parse_math=False)
+    panels[0].set_title(behavior, parse_math=False)
     figure.savefig(file, format="png")
     return file.getvalue()
 

@@ -104,7 +104,7 @@ def train(
             settings.environment_parameters, ranks.share(status.lessons() | factory.saved_lessons())
         )
         ghosts, summaries = (
-            GhostController(status),
+            GhostController(status, ranks),
             SummaryHook(results if ranks.is_leader else None, settings.env_settings.seed),
         )
         checkpoints = CheckpointHook(results, status, curriculum, summaries.timers)
@@ -171,8 +171,6 @@ def train(
 def _refuse_what_needs_one_process(config: RunConfig) -> None:
     behaviors = [*config.behaviors.values(), *filter(None, [config.default_settings])]
     asked = {
-        "self_play": any(behavior.self_play for behavior in behaviors),
-        "trainer_type: sac": any(behavior.trainer_type == "sac" for behavior in behaviors),
         "threaded": any(behavior.threaded for behavior in behaviors),
         "--inference": config.checkpoint_settings.inference,
     }

@@ -60,13 +60,16 @@ class TrainerController:
         #: The behaviors that the user has named anywhere, and has not been warned about.
         self.expected = set(config.behaviors)
         self._learners: dict[str, Learner] = {}  # By role.
+        self._collectors: dict[str, Learner] = {}  # Those that learn.
         self._checked: dict[str, str] = {}  # The sizes of each full name.
         self._n_threads, self._exchanges_without_work = torch.get_num_threads(), 0
 
     def run(self, pool: PlayerPool) -> None:
         self._pool, self._router = pool, TeamRouter(pool, self._roles_in)
         self._loop = TrainingLoop(self._router, self._learners)
-        self._sync = RankSync(self._ranks, self._learners, self._describe, self._add_from_another_rank)
+        self._sync = RankSync(
+            self._ranks, self._collectors, self._describe, self._add_from_another_rank, self._after_synchronizing
+        )
         with playing():
             try:
                 self._loop.run(self._between_exchanges)
@@ -186,8 +189,12 @@ class TrainerController:
             collector = model.join_loop(self._loop, name, steps, [own, *callbacks[name]], self._n_threads)
             collector.deterministic = settings.network_settings.deterministic
             collector.gives_details = bool(callbacks[name])
-            self._learners[name] = behavior.collector = collector
+            self._learners[name] = self._collectors[name] = behavior.collector = collector
             self.behaviors[name] = behavior
+
+    def _after_synchronizing(self) -> None:
+        for hook in self._hooks:
+            hook.on_ranks_synchronized()
 
     def _describe(self, behavior: str) -> Any:
         return next((name, spec) for name, spec in self._pool.specs.items() if without_team(name) == behavior)

@@ -23,7 +23,7 @@ from unity_gym_ppo.unity.side_channel import IncomingMessage, frame, split_frame
 def scene_arguments() -> argparse.ArgumentParser:
     """The ``env_args`` that every scene takes."""
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
-    parser.add_argument("--agents", type=int, help="the number of agents, or of a PettingZoo env's copies")
+    parser.add_argument("--agents", type=int, help="the number of agents, or of areas where several play together")
     return parser
 
 

@@ -17,10 +17,12 @@ SCENES = {
     "gridworld": "unity_gym_ppo.scenes.gridworld:GridWorld",
     "hallway": "unity_gym_ppo.scenes.hallway:Hallway",
     "maze": "unity_gym_ppo.scenes.maze:Maze",
+    "sacrifice": "unity_gym_ppo.scenes.sacrifice:Sacrifice",
+    "soccer": "unity_gym_ppo.scenes.soccer:Soccer",
     "sorter": "unity_gym_ppo.scenes.sorter:Sorter",
 }
-#: Those that need a policy for a second team, and so have no Gymnasium id.
-TWO_SIDED = ("duel",)
+#: Those that one agent cannot play alone, and so have no Gymnasium id.
+MULTI_AGENT = ("duel", "sacrifice", "soccer")
 _OTHER_LIBRARIES = ("gym:", "pettingzoo:")
 
 

@@ -113,7 +113,4 @@ def clone(
 
 
 def actor_optimizer(policy: UnityPolicy, learning_rate: float) -> torch.optim.Optimizer:
-    parts = (policy.actor_body, policy.actor_memory, policy.action_head)
-    return torch.optim.Adam(
-        torch.nn.ModuleList(part for part in parts if part is not None).parameters(), learning_rate, fused=True
-    )
+    return torch.optim.Adam(policy.actor_parts.parameters(), learning_rate, fused=True)

@@ -151,18 +151,25 @@ class Experience:
 
     def discard_finished(self, in_place: bool = True) -> None:
         """Unless ``in_place``, what stays moves to new arrays, and the old ones are left to an update."""
-        keep = np.isin(self.columns["segment"][: self.size], self._segment)
-        is_open = self._open_row != NONE
-        keep[self._open_row[is_open]] = True
+        is_open, keep = self._open_row != NONE, self._rows_to_keep()
         kept, new_row = np.flatnonzero(keep), np.cumsum(keep) - 1
         for table in (self.observations, self.columns):
             for key, column in table.items():
                 table[key] = column if in_place else self.allocate(column.shape[1:], column.dtype)
                 table[key][: len(kept)] = column[kept]
-        links = self.columns["next_row"][: len(kept)]
-        links[links != NONE] = new_row[links[links != NONE]]
         self._open_row[is_open] = new_row[self._open_row[is_open]]
         self.size, self.n_finished, self._n_finished_rows = len(kept), 0, 0
+        self._renumber(new_row)
+
+    def _rows_to_keep(self) -> np.ndarray:
+        """bool [size]."""
+        keep = np.isin(self.columns["segment"][: self.size], self._segment)
+        keep[self._open_row[self._open_row != NONE]] = True
+        return keep
+
+    def _renumber(self, new_row: np.ndarray) -> None:
+        links = self.columns["next_row"][: self.size]
+        links[links != NONE] = new_row[links[links != NONE]]
 
     @staticmethod
     def _first_capacity(expected_rows: int) -> int:

@@ -20,6 +20,8 @@ _LEAST_EXCHANGES = 8
 class OnPolicyTrainer(Trainer[SettingsT]):
     """Its `update` learns from ``buffer.finished_segments()``, and ends with `update_normalizer`."""
 
+    _buffer_class: type[Experience] = Experience
+
     @property
     @abstractmethod
     def rows_per_update(self) -> int:
@@ -32,11 +34,13 @@ class OnPolicyTrainer(Trainer[SettingsT]):
 
     def check_room(self) -> None:
         policy = self.state.policy
-        row_bytes = Experience.for_policy(policy, 1, self.state.rewards.info_keys).row_bytes(policy.inputs.spaces)
+        row_bytes = self._buffer_class.for_policy(policy, 1, self.state.rewards.info_keys).row_bytes(
+            policy.inputs.spaces
+        )
         require_room(self.rows_per_update, row_bytes, kind="buffer")
 
     def make_buffer(self) -> Experience:
-        return Experience.for_policy(self.state.policy, self.rows_per_update, self.state.rewards.info_keys)
+        return self._buffer_class.for_policy(self.state.policy, self.rows_per_update, self.state.rewards.info_keys)
 
     def update_normalizer(self, observations: dict[str, np.ndarray], rows: np.ndarray) -> None:
         """Only after the gradient steps, so that they saw what the actor saw."""

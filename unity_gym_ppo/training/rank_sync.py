@@ -4,6 +4,7 @@ Each rank keeps one small sum over all ranks in flight, and plays on until it is
 so everyone synchronizes at the same point in its sequence of messages, whatever its own game has done.
 """
 
+from abc import abstractmethod
 from collections.abc import Callable, Mapping
 from itertools import compress
 from typing import Any
@@ -13,6 +14,7 @@ import torch
 from torch import distributed
 
 from unity_gym_ppo.players.agent_slots import SlotUpdate
+from unity_gym_ppo.training.collector import Collector
 from unity_gym_ppo.training.distributed import Ranks
 from unity_gym_ppo.training.on_policy import OnPolicyCollector
 from unity_gym_ppo.training.state import NormalizerStage
@@ -20,7 +22,7 @@ from unity_gym_ppo.unity.builtin_channels import Stat
 from unity_gym_ppo.unity.reports import Reports
 
 
-class RankCollector(OnPolicyCollector):
+class RankCollector(Collector):
     """Holds this rank's steps back until all ranks count everyone's together."""
 
     def __init__(self, *arguments: Any) -> None:
@@ -32,12 +34,12 @@ class RankCollector(OnPolicyCollector):
 
     def counts(self) -> list[int]:
         """This rank's part of the totals that `is_due` takes."""
-        return [0, 0] if self.finished else [self.n_ready, self._n_transitions]
+        return [0, 0] if self.finished else [self._n_ready, self._n_transitions]
 
     def is_due(self, n_finished: int, n_transitions: int) -> bool:
         progress = self._state.progress
         remaining = progress.total_timesteps - progress.num_timesteps - self._n_left_over
-        return max(n_finished, n_transitions) > self._trainer.rows_per_update or 0 < remaining <= n_transitions
+        return max(n_finished, n_transitions) > self._interval or 0 < remaining <= n_transitions
 
     def start_from_leader(self) -> None:
         """It alone may have been loaded from a file."""
@@ -49,15 +51,12 @@ class RankCollector(OnPolicyCollector):
         if not ranks.is_leader:
             state.rng = np.random.default_rng([int(state.rng.integers(2**62)), ranks.rank])
             state.policy.generator.manual_seed(int(state.rng.integers(2**62)))
-        if state.progress.normalizer_stage == NormalizerStage.EMPTY:
-            with ranks.merging_statistics([state.policy]):
-                self._prime_normalizer()
 
     def synchronize(self) -> None:
-        """Count everyone's steps, and update if their experience together fills the buffer."""
+        """Count everyone's steps, and update if it is time."""
         if self.finished:
             return
-        own = self._n_transitions, self._endings, super().collect_stats(), self.n_ready
+        own = self._n_transitions, self._endings, super().collect_stats(), self._n_ready
         self._n_transitions, self._endings = 0, []
         counts, endings, stats, finished_rows = zip(*self._ranks.gather(own), strict=True)
         for tag, stat in (pair for one in stats for pair in one.items()):
@@ -67,14 +66,28 @@ class RankCollector(OnPolicyCollector):
         # A user's callback may have stopped one rank alone.
         verdicts = self._ranks.gather((self.finished, progress.num_timesteps, progress.lifetime_steps))
         self.finished, progress.num_timesteps, progress.lifetime_steps = max(verdicts)
-        if not self.finished and sum(finished_rows) > self._trainer.rows_per_update:
-            self.update()
+        if not self.finished:
+            self._update_together(sum(counts), sum(finished_rows))
 
     def collect_stats(self) -> dict[str, Stat]:
         stats, self._stats = self._stats, {}
         return stats
 
-    def _count_and_update(self, reports: Reports, slot_update: SlotUpdate, closed: np.ndarray) -> None:
+    @property
+    @abstractmethod
+    def _interval(self) -> int:
+        """The ranks synchronize when all together have more new transitions than this, or more rows ready."""
+
+    @property
+    @abstractmethod
+    def _n_ready(self) -> int:
+        """This rank's rows that an update could use."""
+
+    @abstractmethod
+    def _update_together(self, n_transitions: int, n_ready: int) -> None:
+        """From the totals of all ranks."""
+
+    def _hold_back(self, slot_update: SlotUpdate, closed: np.ndarray) -> None:
         self._n_transitions += len(closed)
         if (step := self._stream.last_step) is None:
             self._endings += [{"episode": episode} for episode in slot_update.episodes]
@@ -98,6 +111,31 @@ class RankCollector(OnPolicyCollector):
                 return
 
 
+class OnPolicyRankCollector(RankCollector, OnPolicyCollector):
+    """Updates when the ranks' experience together fills the buffer."""
+
+    def start_from_leader(self) -> None:
+        super().start_from_leader()
+        if self._state.progress.normalizer_stage == NormalizerStage.EMPTY:
+            with self._ranks.merging_statistics([self._state.policy]):
+                self._prime_normalizer()
+
+    @property
+    def _interval(self) -> int:
+        return self._trainer.rows_per_update
+
+    @property
+    def _n_ready(self) -> int:
+        return self.n_ready
+
+    def _update_together(self, n_transitions: int, n_ready: int) -> None:
+        if n_ready > self._trainer.rows_per_update:
+            self.update()
+
+    def _count_and_update(self, reports: Reports, slot_update: SlotUpdate, closed: np.ndarray) -> None:
+        self._hold_back(slot_update, closed)
+
+
 class RankSync:
     """One rank's side of the agreement.
 
@@ -106,6 +144,7 @@ class RankSync:
         collectors: By behavior. It may grow, and by other behaviors on each rank.
         describe: What another rank needs to know of a behavior that its own game has not shown.
         add_behavior: From that to an entry in ``collectors``.
+        afterwards: Called on every rank once they have synchronized.
     """
 
     def __init__(
@@ -114,7 +153,9 @@ class RankSync:
         collectors: Mapping[str, Any],
         describe: Callable[[str], Any] = lambda behavior: None,
         add_behavior: Callable[[Any], None] = lambda description: None,
+        afterwards: Callable[[], None] = lambda: None,
     ) -> None:
+        self._afterwards = afterwards
         self._ranks, self._collectors, self._describe, self._add_behavior = ranks, collectors, describe, add_behavior
         self._shared: dict[str, RankCollector] = {}  # Those that every rank has.
         self._in_flight: tuple[torch.Tensor, Any] | None = None
@@ -156,3 +197,4 @@ class RankSync:
             self._shared[name].start_from_leader()
         for collector in self._shared.values():
             collector.synchronize()
+        self._afterwards()

@@ -19,6 +19,7 @@ _MLAGENTS_TAGS = {
     "train/discrete_ent_coef": "Policy/Discrete Entropy Coeff",
     "train/continuous_ent_coef": "Policy/Continuous Entropy Coeff",
     "train/value_loss": "Losses/Value Loss",
+    "train/baseline_loss": "Losses/Baseline Loss",
     "train/entropy": "Policy/Entropy",
     "train/learning_rate": "Policy/Learning Rate",
     "train/clip_range": "Policy/Epsilon",
@@ -57,7 +58,9 @@ class TrainingStats:
 
     def add_episodes(self, episodes: Iterable[Mapping[str, Any]]) -> None:
         for episode in episodes:
-            self.add("Environment/Cumulative Reward", episode["r"])
+            self.add("Environment/Cumulative Reward", episode["r"] - episode.get("group_r", 0))
+            if episode.get("ends_group"):  # Those that died early have missed a part of it.
+                self.add("Environment/Group Cumulative Reward", episode["group_r"])
             self.add("Environment/Episode Length", episode["l"])
             self._episodes_since_update += 1
 

@@ -9,7 +9,7 @@ from mlagents_envs.base_env import ActionSpec, ActionTuple, BehaviorSpec
 _ID_BITS = 32
 
 
-def agent_keys(player: int, ids: np.ndarray) -> np.ndarray:
+def agent_keys(player: int | np.ndarray, ids: np.ndarray) -> np.ndarray:
     """Make ids unique across players: each Unity process counts from 0."""
     return (ids.astype(np.int64) & (2**_ID_BITS - 1)) | (player << _ID_BITS)
 
@@ -62,6 +62,11 @@ class Reports:
     @property
     def ended(self) -> np.ndarray:
         return np.arange(len(self.agents)) < self.n_ended
+
+    @property
+    def groups(self) -> np.ndarray:
+        """int64 [N]: the group ids, made unique across players. 0 is still none."""
+        return np.where(self.group_ids, agent_keys(players_of(self.agents), self.group_ids), 0)
 
     def decisions(self) -> "Reports":
         """The same without the endings."""

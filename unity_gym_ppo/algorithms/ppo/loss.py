@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from unity_gym_ppo.algorithms.ppo.rollout import Minibatch
+from unity_gym_ppo.networks.distribution import ActionDistribution
 from unity_gym_ppo.networks.policy import UnityPolicy
 
 
@@ -15,6 +16,16 @@ def ppo_loss(
 ) -> tuple[Tensor, dict[str, Tensor]]:
     """Returns the loss, and its terms. ``coefficients`` are the scheduled settings and ``vf_coef``."""
     distribution, values = policy.run_actor_and_critic(batch.observations, batch.sequences)
+    return loss_of_outputs(distribution, values, batch, coefficients, joint_ratio)
+
+
+def loss_of_outputs(
+    distribution: ActionDistribution,
+    values: Tensor,
+    batch: Minibatch,
+    coefficients: Mapping[str, Any],
+    joint_ratio: bool,
+) -> tuple[Tensor, dict[str, Tensor]]:
     log_ratios = distribution.log_prob_parts(batch.actions) - batch.old_log_probs
     if joint_ratio:
         log_ratios = log_ratios.sum(dim=1, keepdim=True)

@@ -149,7 +149,7 @@ class UnityPPO(UnityAlgorithm, OnPolicyAlgorithm):
 
     def collect_rollouts(self, *args: Any, **kwargs: Any) -> bool:
         raise NotImplementedError(
-            "UnityPPO collects inside learn. Use a callback's on_rollout_start and on_rollout_end."
+            f"{type(self).__name__} collects inside learn. Use a callback's on_rollout_start and on_rollout_end."
         )
 
     def _sb3_arguments(self, settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -162,8 +162,9 @@ class UnityPPO(UnityAlgorithm, OnPolicyAlgorithm):
 
     def _setup_model(self) -> None:
         super()._setup_model()
-        if self.normalize_value and isinstance(head := self.policy.value_head, torch.nn.Linear):
-            torch.nn.init.zeros_(head.weight)  # Any other first values would be huge beside tiny rewards.
+        for head in (self.policy.value_head, self.policy.critic_size_head):
+            if self.normalize_value and isinstance(head, torch.nn.Linear):
+                torch.nn.init.zeros_(head.weight)  # Any other first values would be huge beside tiny rewards.
 
     def _check_settings(self) -> None:
         super()._check_settings()

@@ -8,6 +8,7 @@ import numpy as np
 from torch import nn
 
 from unity_gym_ppo.algorithms.ppo.settings import PPOSettings
+from unity_gym_ppo.networks.body import HyperLayer
 from unity_gym_ppo.networks.policy import UnityPolicy
 from unity_gym_ppo.training.distributed import Ranks
 from unity_gym_ppo.training.muon import MUON_RATE
@@ -50,21 +51,22 @@ def _factors(
 ) -> dict[nn.Parameter, float]:
     factors = {}
     if settings.desired_kl:
-        actor = nn.ModuleList(
-            one for one in (policy.actor_body, policy.actor_memory, policy.action_head) if one is not None
-        )
         log_std = getattr(policy.action_head, "log_std", None)  # It moves the policy little, and must not slow down.
-        factors = {weight: actor_factor for weight in actor.parameters() if weight is not log_std}
+        factors = {weight: actor_factor for weight in policy.actor_parts.parameters() if weight is not log_std}
     if settings.normalize_value and value_scale:
         # With the loss divided by the scale's square, Adam steps as it would on a head with standardized outputs.
         last_layers = [layer for layer in policy.value_head.modules() if isinstance(layer, nn.Linear)][-1:]
+        last_layers += filter(None, [policy.critic_size_head])
         factors.update(dict.fromkeys(nn.ModuleList(last_layers).parameters(), value_scale))
     return factors
 
 
 def _hidden_matrices(policy: UnityPolicy) -> set[nn.Parameter]:
     """The actor's alone: on the critic's, Muon slows the learning of continuous control."""
-    return {layer.weight for layer in policy.actor_body.modules() if isinstance(layer, nn.Linear)}  # type: ignore[misc]
+    modules = list(policy.actor_body.modules())
+    # The layer that writes a goal's weights is an output layer, and a huge one.
+    writers = [module.weights[-1] for module in modules if isinstance(module, HyperLayer)]
+    return {layer.weight for layer in modules if isinstance(layer, nn.Linear) and layer not in writers}  # type: ignore[misc]
 
 
 def follow_kl(progress: Progress, settings: PPOSettings, kl: float) -> None:
@@ -78,8 +80,8 @@ def follow_kl(progress: Progress, settings: PPOSettings, kl: float) -> None:
 def follow_advantages(progress: Progress, advantages: np.ndarray, ranks: Ranks) -> float:
     """Returns the share of its rate that the actor gets in this update.
 
-    In a buffer without a surprise, the advantages are only the critic's errors. Standardized, they would move the policy
-    as far as any others, and in time walk it away from what it has learned.
+    In a buffer without a surprise, the advantages are only the critic's errors. Standardized, they would move the
+    policy as far as any others, and in time walk it away from what it has learned.
     """
     count, total, squares = _sums(advantages, ranks)
     variance = max(float(squares / count - (total / count) ** 2), 0.0)

@@ -54,6 +54,8 @@ class Rollout:
         advantages: [N], averaged over streams.
     """
 
+    _ending_column = "terminated"  # Behind a row that has it set, nothing more is earned.
+
     def __init__(
         self,
         experience: Experience,
@@ -101,10 +103,10 @@ class Rollout:
             self.values, next_values = self._compute_values(policy, self._columns["next_row"][last_rows])
         self._moved.pop("critic_state", None)
         stops_at_endings = np.array([not stream.bootstrap_endings for stream in streams])
-        next_values[self._columns["terminated"][last_rows, None] & stops_at_endings] = 0
+        next_values[self._columns[self._ending_column][last_rows, None] & stops_at_endings] = 0
         gammas = np.array([stream.gamma for stream in streams])
         advantages = estimate_advantages(self.rewards, self.values, next_values, lengths, gammas, self._gae_lambda)
-        self.returns, self.advantages = advantages + self.values, advantages.mean(axis=1)
+        self.returns, self.advantages = advantages + self.values, self._advantages(advantages).mean(axis=1)
 
     def minibatches(
         self, batch_size: int, n_epochs: int, standardize: bool, rng: np.random.Generator
@@ -127,8 +129,9 @@ class Rollout:
         acted = [self._columns[name][self.rows] for name in ("actions", "log_probs")]
         tensors = [self._tensor(column) for column in (self.rows, *acted, advantages, self.values, self.returns)]
         starts = np.cumsum(self._lengths) - self._lengths
+        clusters = self._clusters(self.rows[starts], first)
         for _ in range(n_epochs):
-            everyones = shuffled_batches(int(count), batch_size // self._sequence_length, rng) - first
+            everyones = shuffled_batches(int(count), batch_size // self._sequence_length, rng, clusters) - first
             is_own = (everyones >= 0) & (everyones < len(self._lengths))
             own = everyones[is_own]
             chosen = np.split(own, is_own.sum(axis=1).cumsum()[:-1])
@@ -147,6 +150,13 @@ class Rollout:
                     actor, critic = (self._column(name, firsts) for name in ("actor_state", "critic_state"))
                     batch.sequences = Sequences(torch.from_numpy(self._lengths[picked]), actor, critic)
                 yield batch
+
+    def _advantages(self, over_values: np.ndarray) -> np.ndarray:
+        return over_values
+
+    def _clusters(self, first_rows: np.ndarray, first_sequence: int) -> np.ndarray | None:
+        """For all ranks' sequences, which of them are to share a minibatch. This rank's start at ``first_sequence``."""
+        return None
 
     def _tensor(self, array: np.ndarray) -> Tensor:
         return to_device(array, self._device)

@@ -36,7 +36,9 @@ class PPOSettings(AlgorithmSettings):
     recompute_advantages: bool
 
 
-class YamlHyperparameters(Hyperparameters):
+class OnPolicyHyperparameters(Hyperparameters):
+    """Those that POCA has too."""
+
     own_keys = (
         "use_open_segments",
         "desired_kl",
@@ -63,7 +65,6 @@ class YamlHyperparameters(Hyperparameters):
     epsilon: NonNegative = 0.2
     lambd: Fraction = 0.95
     num_epoch: Count = 3
-    shared_critic: bool = False
     learning_rate_schedule: ScheduleKind = "linear"
     beta_schedule: ScheduleKind = "linear"
     epsilon_schedule: ScheduleKind = "linear"
@@ -82,3 +83,7 @@ class YamlHyperparameters(Hyperparameters):
         if not isinstance(data, Mapping) or not (schedule := data.get("learning_rate_schedule")):
             return data
         return {**data, **{key: data.get(key) or schedule for key in ("beta_schedule", "epsilon_schedule")}}
+
+
+class YamlHyperparameters(OnPolicyHyperparameters):
+    shared_critic: bool = False

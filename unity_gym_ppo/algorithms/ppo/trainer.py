@@ -1,5 +1,6 @@
 """PPO's update."""
 
+import warnings
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from functools import cached_property, partial
@@ -13,6 +14,7 @@ from unity_gym_ppo.algorithms.ppo.loss import approximate_kl, clip_fraction, ppo
 from unity_gym_ppo.algorithms.ppo.rates import follow_advantages, follow_kl, follow_returns, rates_by_part
 from unity_gym_ppo.algorithms.ppo.rollout import Minibatch, Rollout
 from unity_gym_ppo.algorithms.ppo.settings import DEFAULT_BUFFER_SIZE, PPOSettings
+from unity_gym_ppo.rewards.registry import game_sources
 from unity_gym_ppo.training.devices import WORK_FOR_THREADS, torch_threads, work_per_row
 from unity_gym_ppo.training.experience import Experience
 from unity_gym_ppo.training.finite import all_or_nothing
@@ -21,6 +23,9 @@ from unity_gym_ppo.training.optimizers import UpdateRule
 
 
 class PPOTrainer(OnPolicyTrainer[PPOSettings]):
+    _rollout_class: type[Rollout] = Rollout
+    _has_warned = False
+
     @cached_property
     def _work_per_row(self) -> int:
         return work_per_row(self.state.policy)
@@ -35,9 +40,12 @@ class PPOTrainer(OnPolicyTrainer[PPOSettings]):
         return self.settings().use_open_segments
 
     @property
+    def value_scale(self) -> float:
+        return (self.settings().normalize_value and self.state.progress.value_scale) or 1.0
+
+    @property
     def value_coefficient(self) -> float:
-        settings = self.settings()
-        return settings.vf_coef / ((settings.normalize_value and self.state.progress.value_scale) or 1.0) ** 2
+        return self.settings().vf_coef / self.value_scale**2
 
     def update(self, buffer: Experience) -> None:
         with all_or_nothing({"signals": self.state.rewards.signals}):  # Their statistics move as they give rewards.
@@ -46,8 +54,13 @@ class PPOTrainer(OnPolicyTrainer[PPOSettings]):
     def make_rollout(self, buffer: Experience) -> Rollout:
         """Rewards, values and advantages for the finished segments."""
         state, gae_lambda = self.state, self.settings().gae_lambda
+        if not self._has_warned and (misfit := self._misfit(buffer)):
+            self._has_warned = True
+            warnings.warn(misfit, stacklevel=2)
         with torch_threads(self.n_threads):
-            return Rollout(buffer, state.policy, self.stream_settings(), state.rewards, gae_lambda, self.ranks)
+            return self._rollout_class(
+                buffer, state.policy, self.stream_settings(), state.rewards, gae_lambda, self.ranks
+            )
 
     def learn_from(self, rollout: Rollout) -> None:
         state, settings, coefficients = self.state, self.settings(), self.follow_schedules()
@@ -75,6 +88,16 @@ class PPOTrainer(OnPolicyTrainer[PPOSettings]):
             self._custom_loss() is None
             and not policy.settings.conditional_sigma
             and (not policy.memory_size or self.settings().batch_size * self._work_per_row < WORK_FOR_THREADS)
+        )
+
+    def _misfit(self, buffer: Experience) -> str | None:
+        """Why another trainer would suit this game better."""
+        has_own_stream = game_sources(self.stream_settings(), "group")
+        if has_own_stream or not buffer.columns["group_rewards"][: buffer.size].any():
+            return None
+        return (
+            "The game sends group rewards. PPO adds them to each agent's own, but cannot tell who has earned them, and "
+            "an agent that dies gets none of what follows. For a team, use trainer_type: poca, or UnityPOCA."
         )
 
     def _run_epochs(self, rollout: Rollout, coefficients: Mapping[str, float]) -> dict[str, float]:

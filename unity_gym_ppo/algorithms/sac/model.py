@@ -10,7 +10,7 @@ from stable_baselines3.common.type_aliases import GymEnv
 from torch import Tensor
 
 from unity_gym_ppo.algorithms.base import UnityAlgorithm
-from unity_gym_ppo.algorithms.sac.collector import OffPolicyCollector
+from unity_gym_ppo.algorithms.sac.collector import OffPolicyCollector, OffPolicyRankCollector
 from unity_gym_ppo.algorithms.sac.critics import SoftCritics
 from unity_gym_ppo.algorithms.sac.loss import ReplayBatch, soft_losses
 from unity_gym_ppo.algorithms.sac.settings import SACSettings
@@ -89,7 +89,7 @@ class UnitySAC(UnityAlgorithm):
         _init_setup_model: bool = True,
     ) -> None:
         if preset is not None:
-            raise ValueError("A preset is for PPO, and cannot be used with UnitySAC.")
+            raise ValueError("A preset is for PPO and POCA, and cannot be used with UnitySAC.")
         others = ("self", "__class__", "preset", "others")
         super().__init__(**{name: value for name, value in locals().items() if name not in others})
 
@@ -148,7 +148,8 @@ class UnitySAC(UnityAlgorithm):
 
     def _make_collector(self, stream: Stream, stats_reader: str) -> OffPolicyCollector:
         self._buffer.forget_agents()
-        return OffPolicyCollector(self._trainer, self._calls(), stream, self._buffer, stats_reader)
+        collector_class = OffPolicyRankCollector if self._trainer.ranks.size > 1 else OffPolicyCollector
+        return collector_class(self._trainer, self._calls(), stream, self._buffer, stats_reader)
 
     @property
     def _buffer(self) -> ReplayBuffer:
@@ -164,8 +165,6 @@ class UnitySAC(UnityAlgorithm):
         }
 
     def _prepare_to_learn(self) -> None:
-        if self._trainer.ranks.size > 1:
-            raise ValueError("UnitySAC cannot be used with several ranks. Run it in one process, with n_players.")
         if getattr(self.get_vec_normalize_env(), "training", False):
             raise ValueError(
                 "The replay buffer would keep values that VecNormalize has scaled by statistics of their day. Use "

@@ -42,11 +42,13 @@ class SACTrainer(Trainer[SACSettings]):
         critics: Any = state.networks["critics"]
         with torch_threads(self.n_threads), self.taking_gradients() as take_gradients:
             for _ in range(gradient_steps):
-                batch = self.draw_batch(buffer)
-                terms = take_gradients(batch, coefficients)
-                del terms["loss"]  # A sum of unlike losses, which tells nothing.
-                require_finite_gradients(policy.optimizer, partial(_describe_huge_values, buffer))
-                rule.step(len(batch.rewards))
+                terms, n_rows = {}, 0
+                if buffer.n_transitions or self.ranks.size == 1:  # A rank without any must still take part.
+                    batch = self.draw_batch(buffer)
+                    terms, n_rows = take_gradients(batch, coefficients), len(batch.rewards)
+                    del terms["loss"]  # A sum of unlike losses, which tells nothing.
+                    require_finite_gradients(policy.optimizer, partial(_describe_huge_values, buffer))
+                rule.step(n_rows)
                 critics.follow(policy, settings.tau)
                 state.progress.n_updates += 1
                 if settings.behavioral_cloning is not None:
@@ -61,11 +63,15 @@ class SACTrainer(Trainer[SACSettings]):
     def allows_fast_path(self) -> bool:
         return not self.state.policy.memory_size
 
+    @property
+    def _own_batch_size(self) -> int:
+        return -(-self.settings().batch_size // self.ranks.size)
+
     def draw_batch(self, buffer: ReplayBuffer) -> ReplayBatch:
         state, streams, device = self.state, self.stream_settings(), self.state.policy.device
         if not buffer.n_transitions:
             raise ValueError("The replay buffer is empty. Call learn or load_replay_buffer first.")
-        rows, lengths = buffer.draw(self.settings().batch_size, state.rng)
+        rows, lengths = buffer.draw(self._own_batch_size, state.rng)
         transitions, sequences = self._transitions(buffer, rows), None
         with torch.no_grad():
             rewards = state.rewards.compute(streams, transitions)
@@ -85,16 +91,17 @@ class SACTrainer(Trainer[SACSettings]):
         )
 
     def update_signals(self, buffer: ReplayBuffer, n_updates: int) -> None:
-        rewards, batch_size = self.state.rewards, self.settings().batch_size
+        rewards, batch_size = self.state.rewards, self._own_batch_size
         if not n_updates or rewards.optimizer is None:
             return
         parts = {"signals": rewards.signals, "signal_optimizer": rewards.optimizer}
         with torch_threads(self.n_threads), all_or_nothing(parts):
             rewards.signals.train()
             for _ in range(n_updates):
-                self.step_signals(lambda: self._transitions(buffer, buffer.draw(batch_size, self.state.rng)[0]))
+                rows = buffer.draw(batch_size, self.state.rng)[0] if buffer.n_transitions else None
+                self.step_signals(None if rows is None else partial(self._transitions, buffer, rows))
         rewards.signals.eval()
-        self.finish_signals()
+        self.finish_signals(buffer.n_transitions)
 
     def update_signal_statistics(self, buffer: ReplayBuffer, new_rows: np.ndarray) -> None:
         if len(new_rows) and (signals := self.state.rewards.with_statistics):

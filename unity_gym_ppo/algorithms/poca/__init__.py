@@ -1,0 +1,1 @@
+"""MA-POCA: PPO for groups of agents."""

@@ -1,0 +1,148 @@
+"""Experience that knows who was in each agent's group, and what they earned."""
+
+from typing import Any
+
+import numpy as np
+
+from unity_gym_ppo.players.agent_slots import SlotUpdate, grown
+from unity_gym_ppo.training.experience import NONE, Experience
+from unity_gym_ppo.unity.reports import Reports
+
+MOST_MEMBERS = 256
+_VACANT = 0
+
+
+class GroupExperience(Experience):
+    """Each row also has its group's ``members``: the rows whose actions were in force when it asked, itself among them.
+
+    An ending's members are those that play on for the agent, or else the group's last observations. Beside the group's
+    reward, ``group_rewards`` holds what the mates have reported for themselves while the row was open. After an agent's
+    ending, its last row goes on collecting both until the group's next report.
+    """
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.columns["members"] = self.allocate((1,), np.int32)  # It widens, and is padded with NONE.
+        self.columns["group_terminated"] = self.allocate((), bool)
+        # The group's reward up to this report. Only the differences within a group mean anything.
+        self.columns["group_total"] = self.allocate((), np.float64)
+        self.columns["baseline_state"] = np.zeros_like(self.columns["critic_state"])
+        self.has_seen_group = False
+        # By agent slot. An agent without a group has a negative one of its own.
+        self._group = np.empty(0, np.int64)
+        self._from_mates, self._group_return = np.empty(0), np.empty(0)
+        # The last rows of the agents that wait for their group's next report.
+        self._waiting, self._waiting_groups = np.empty(0, np.intp), np.empty(0, np.int64)
+
+    def add(self, reports: Reports, slot_update: SlotUpdate, n_slots: int, time_horizon: int) -> np.ndarray:
+        """Also notes in each of ``slot_update.episodes`` its ``group_r``, and whether it ``ends_group``."""
+        closed, columns = super().add(reports, slot_update, n_slots, time_horizon), self.columns
+        arrived = slice(self.size - len(reports), self.size)
+        self._set_members(arrived, np.arange(arrived.start, arrived.stop)[:, None])
+        columns["group_terminated"][arrived], columns["baseline_state"][arrived] = False, 0
+        answers, n_ended = slot_update.answers, len(slot_update.episodes)
+        slots, rows = slot_update.slots[answers], arrived.start + answers
+        groups, earned = self._group[slots], reports.rewards[answers].astype(np.float64)
+
+        columns["group_total"][rows] = columns["group_total"][closed] + reports.group_rewards[answers]
+        self._group_return[slots] += reports.group_rewards[answers]
+        self._from_mates += _by_group(self._group, groups, earned, 0).sum(axis=1)
+        columns["group_rewards"][closed] += self._from_mates[slots] - earned
+        self._from_mates[slots] = 0
+
+        self._group[slots[:n_ended]] = _VACANT
+        plays_on = np.isin(groups[:n_ended], self._group) if n_ended else groups[:0]
+        for episode, total, others in zip(slot_update.episodes, self._group_return[slots], plays_on, strict=False):
+            episode.update(group_r=round(float(total), 6), ends_group=not others)
+        if n_ended or len(self._waiting):
+            columns["group_rewards"][self._waiting] += _by_group(self._waiting_groups, groups, earned, 0).sum(axis=1)
+            self._waiting = np.append(self._waiting, closed[:n_ended])
+            self._waiting_groups = np.append(self._waiting_groups, groups[:n_ended])
+            self._follow_endings(groups, rows, n_ended, reports.interrupted[answers[:n_ended]])
+        self._enter_decisions(reports, slot_update)
+        if len(self._waiting):  # Newcomers play on for them too.
+            self._set_members(columns["next_row"][self._waiting], self._open_rows_of(self._waiting_groups))
+            self._wait_on(~np.isin(self._waiting_groups, groups[n_ended:]))
+        return closed
+
+    def cut(self, slots: np.ndarray) -> None:
+        super().cut(slots)
+        self._group[slots] = _VACANT
+        self._wait_on(np.isin(self._waiting_groups, self._group))
+
+    def _follow_endings(self, groups: np.ndarray, rows: np.ndarray, n_ended: int, interrupted: np.ndarray) -> None:
+        """From the groups and rows of this exchange's answers, among which the endings come first."""
+        columns, endings = self.columns, self.columns["next_row"][self._waiting]
+        latest = _by_group(self._waiting_groups, groups, rows, NONE).max(axis=1, initial=NONE)
+        totals = columns["group_total"][np.where(latest == NONE, endings, latest)]
+        columns["group_rewards"][self._waiting] += totals - columns["group_total"][endings]
+        columns["group_total"][endings] = totals
+
+        if not (is_over := ~np.isin(self._waiting_groups, self._group)).any():
+            return
+        over, groups, rows = self._waiting_groups[is_over], groups[:n_ended], rows[:n_ended]
+        is_cut_short = np.isin(groups, groups[interrupted])
+        last = interrupted == is_cut_short  # At a time limit, only those that it has stopped would have played on.
+        self._set_members(endings[is_over], _by_group(over, groups[last], rows[last], NONE))
+        columns["group_terminated"][self._waiting[is_over]] = ~np.isin(over, groups[interrupted])
+        self._wait_on(~is_over)
+
+    def _enter_decisions(self, reports: Reports, slot_update: SlotUpdate) -> None:
+        slots, groups = slot_update.slots[reports.n_ended :], reports.groups[reports.n_ended :]
+        self.has_seen_group |= bool(groups.any())
+        groups, rows = np.where(groups, groups, -1 - slots), self._open_row[slots]
+        if (joins := self._group[slots] != groups).any():
+            self._group_return[slots[self._group[slots] == _VACANT]] = 0
+            self._group[slots[joins]], self._from_mates[slots[joins]] = _VACANT, 0
+            latest, totals = self._open_rows_of(groups[joins]).max(axis=1, initial=NONE), self.columns["group_total"]
+            totals[rows[joins]] = np.where(latest == NONE, 0, totals[latest])
+            self._group[slots] = groups
+            if (largest := np.unique(self._group[self._group != _VACANT], return_counts=True)[1].max()) > MOST_MEMBERS:
+                raise ValueError(
+                    f"A group has {largest} agents, and POCA takes at most {MOST_MEMBERS}. Give each training area a "
+                    "group of its own, or use trainer_type: ppo."
+                )
+            self._wait_on(np.isin(self._waiting_groups, self._group))  # Their last mates may have left.
+        self._set_members(rows, self._open_rows_of(groups))
+
+    def _open_rows_of(self, groups: np.ndarray) -> np.ndarray:
+        return _by_group(groups, self._group, self._open_row, NONE)
+
+    def _set_members(self, rows: np.ndarray | slice, members: np.ndarray) -> None:
+        column, size = self.columns["members"], members.shape[1]
+        if size > column.shape[1]:
+            column = self.columns["members"] = np.pad(
+                column, [(0, 0), (0, size - column.shape[1])], constant_values=NONE
+            )
+        column[rows, :size], column[rows, size:] = members, NONE
+
+    def _wait_on(self, chosen: np.ndarray) -> None:
+        self._waiting, self._waiting_groups = self._waiting[chosen], self._waiting_groups[chosen]
+
+    def _rows_to_keep(self) -> np.ndarray:
+        own = super()._rows_to_keep()
+        members, keep = self.columns["members"][: self.size][own], own.copy()
+        keep[members[members != NONE]] = True
+        self._only_mates = ~own[keep]
+        return keep
+
+    def _renumber(self, new_row: np.ndarray) -> None:
+        for name in ("segment", "next_row", "members"):  # They have been trained on, and stay only to be looked at.
+            self.columns[name][: self.size][self._only_mates] = NONE
+        super()._renumber(new_row)
+        members = self.columns["members"][: self.size]
+        members[members != NONE] = new_row[members[members != NONE]]
+        self._waiting, self._waiting_groups = self._waiting[:0], self._waiting_groups[:0]
+
+    def _add_slots(self, n_slots: int) -> None:
+        super()._add_slots(n_slots)
+        self._group = grown(self._group, n_slots, _VACANT)
+        self._from_mates, self._group_return = grown(self._from_mates, n_slots), grown(self._group_return, n_slots)
+
+
+def _by_group(wanted: np.ndarray, groups: np.ndarray, values: np.ndarray, padding: int) -> np.ndarray:
+    """[len(wanted), most found]: for each wanted group, the values whose entry in ``groups`` is that one."""
+    order = groups.argsort(kind="stable")
+    starts, stops = groups.searchsorted(wanted, "left", order), groups.searchsorted(wanted, "right", order)
+    places = starts[:, None] + np.arange((stops - starts).max(initial=0))
+    return np.where(places < stops[:, None], values[order].take(places, mode="clip"), padding)

@@ -1,0 +1,57 @@
+"""POCA's update, which is PPO's with a critic that sees the group."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from torch import Tensor
+
+from unity_gym_ppo.algorithms.poca.experience import GroupExperience
+from unity_gym_ppo.algorithms.poca.rollout import GroupRollout, group_features
+from unity_gym_ppo.algorithms.ppo.loss import clipped_value_loss, loss_of_outputs
+from unity_gym_ppo.algorithms.ppo.trainer import PPOTrainer
+from unity_gym_ppo.training.experience import NONE
+from unity_gym_ppo.training.fast_path import FastPath
+
+_BASELINE_WEIGHT = 0.5  # Beside the value's loss.
+
+
+class POCATrainer(PPOTrainer):
+    _buffer_class, _rollout_class = GroupExperience, GroupRollout
+
+    def make_rollout(self, buffer: Any) -> Any:
+        critic: Any = self.state.policy.critic_body
+        if critic.usual_size == 1:  # It is set only once, since a change shifts every value.
+            sizes = (buffer.columns["members"][: buffer.size] != NONE).sum(axis=1)
+            critic.usual_size.fill_(max(self.ranks.gather(int(sizes.max(initial=1)))))
+        return super().make_rollout(buffer)
+
+    def loss(self, batch: Any, coefficients: Mapping[str, Any]) -> tuple[Tensor, dict[str, Tensor]]:
+        policy, settings, sequences = self.state.policy, self.settings(), batch.sequences
+        of_values, of_baselines, sizes = group_features(policy, batch.group_observations, batch.groups)
+        if (memory := policy.critic_memory) is not None:
+            of_values = memory.unroll(of_values, sequences.critic_states, sequences.lengths)
+            of_baselines = memory.unroll(of_baselines, batch.baseline_states, sequences.lengths)
+        values, baselines = (policy.values_of(features, sizes) for features in (of_values, of_baselines))
+        distribution = policy.actor_distribution(batch.observations, sequences)
+        loss, terms = loss_of_outputs(distribution, values, batch, coefficients, settings.joint_ratio)
+        clip_range = coefficients["clip_range"] * self.value_scale
+        terms["baseline_loss"] = clipped_value_loss(baselines, batch.old_baselines, batch.returns, clip_range)
+        return loss + _BASELINE_WEIGHT * coefficients["vf_coef"] * terms["baseline_loss"], terms
+
+    def fast_path(self, for_gradients: bool = True) -> FastPath | None:
+        """Only for acting, since groups give each minibatch another shape."""
+        return None if for_gradients else super().fast_path(for_gradients)
+
+    def _misfit(self, buffer: Any) -> str | None:
+        if buffer.has_seen_group or not buffer.size:
+            return None
+        return (
+            "No agent has been in a group so far, so POCA trains each alone, as PPO would do sooner. Register the "
+            "agents with a SimpleMultiAgentGroup. In Python, pass a UnityVecEnv without wrappers, which hide groups."
+        )
+
+    def _log(self, rollout: Any, statistics: dict[str, float]) -> None:
+        super()._log(rollout, statistics)
+        names = (f"Policy/{name.capitalize()} Baseline Estimate" for name in self.state.policy.streams)
+        means = dict(zip(names, rollout.baselines.sum(axis=0) / max(len(rollout.rows), 1), strict=True))
+        self.stats.add_means(self.ranks.mean_of(means, len(rollout.rows)))

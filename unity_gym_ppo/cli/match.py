@@ -1,0 +1,94 @@
+"""``unity-gym-ppo match``."""
+
+import argparse
+import itertools
+import json
+import warnings
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from unity_gym_ppo._arguments import check_integer
+from unity_gym_ppo.cli.options import add_playing, import_modules, read_parameters
+
+
+def add_command(commands: Any) -> None:
+    parser = commands.add_parser("match", help="play models against each other", allow_abbrev=False)
+    parser.add_argument(
+        "models",
+        type=Path,
+        nargs="+",
+        metavar="MODEL",
+        help="a .zip, .pt or .onnx, or a run's folder for its checkpoints",
+    )
+    parser.add_argument("--games", type=int, default=200, metavar="N", help="for each pair of models (default: 200)")
+    parser.add_argument(
+        "--snapshots", action="store_true", help="a zip or a run also plays with its self-play snapshots"
+    )
+    add_playing(parser)
+    parser.set_defaults(run=run)
+
+
+def run(options: argparse.Namespace) -> None:
+    check_integer("--games", options.games, 2)
+    import_modules(options.modules)
+
+    from unity_gym_ppo.match.contestants import latest_lessons, read_contestants
+    from unity_gym_ppo.match.playing import Referee
+    from unity_gym_ppo.match.ratings import fit_ratings, win_interval
+
+    warnings.filterwarnings("ignore", ".*[fF]urther training")
+    contestants = read_contestants(options.models, options.snapshots)
+    names, given = [one.name for one in contestants], read_parameters(options)
+    parameters = {name: lesson.value.for_env() for name, lesson in latest_lessons(contestants).items()} | given
+    say = (lambda line: None) if options.json else (lambda line: print(line, flush=True))
+    for name, value in parameters.items():
+        say(f"{name} is {value}{'' if name in given else ', as in training'}.")
+
+    records, pairings = {}, []
+    with closing(_open_pool(options)) as pool:
+        if parameters:
+            pool.set_parameters(parameters)
+        referee = Referee(pool, options.games, options.deterministic, options.max_steps)
+        for pair in itertools.combinations(range(len(names)), 2):
+            records[pair] = wins, draws, losses = referee.play(*(contestants[index] for index in pair))
+            first, second, (low, high) = names[pair[0]], names[pair[1]], win_interval(wins, losses)
+            pairings.append({"first": first, "second": second, "wins": wins, "draws": draws, "losses": losses})
+            pairings[-1]["interval"] = [low, high]
+            share = (
+                f"{wins / (wins + losses):.0%} of decided games (95% interval: {low:.0%} to {high:.0%})"
+                if wins + losses
+                else "no game was decided"
+            )
+            say(f"{first} against {second}: {wins} won, {draws} drawn, {losses} lost; {share}")
+
+    standings = _standings(names, records, fit_ratings(len(names), records))
+    if options.json:
+        print(json.dumps({"parameters": parameters, "pairings": pairings, "standings": standings}, default=str))
+    elif len(names) > 2:
+        print("\nRating    Won  Drawn   Lost  Model")
+        for row in standings:
+            print("{rating:6.0f} {wins:6} {draws:6} {losses:6}  {model}".format(**row))
+
+
+def _open_pool(options: argparse.Namespace) -> Any:
+    from unity_gym_ppo.players.pool import PlayerPool
+    from unity_gym_ppo.unity.builtin_channels import EngineChannel
+    from unity_gym_ppo.unity.launch_options import LaunchOptions
+
+    engine, port = EngineChannel(), None if options.env else options.editor_port
+    engine.configure(
+        width=84, height=84, quality_level=5, time_scale=options.time_scale, target_frame_rate=-1, capture_frame_rate=60
+    )
+    launch = LaunchOptions(no_graphics=options.no_graphics, base_port=port, env_args=options.env_args)
+    return PlayerPool(options.env, options.num_envs, options.seed, [engine], launch)
+
+
+def _standings(names: list[str], records: dict[Any, Any], ratings: list[float]) -> list[dict[str, Any]]:
+    """The strongest first."""
+    rows = []
+    for index, (name, rating) in enumerate(zip(names, ratings, strict=True)):
+        own = [record if pair[0] == index else record[::-1] for pair, record in records.items() if index in pair]
+        totals = zip(("wins", "draws", "losses"), map(sum, zip(*own, strict=True)), strict=True)
+        rows.append({"model": name, "rating": rating, **dict(totals)})
+    return sorted(rows, key=lambda row: row["rating"], reverse=True)

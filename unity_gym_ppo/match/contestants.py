@@ -1,0 +1,102 @@
+"""From the paths that a user names to those who play, and the lessons that they trained on."""
+
+import copy
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
+
+from unity_gym_ppo.config.parameter_schema import Lesson
+from unity_gym_ppo.config.run_config import load_config
+from unity_gym_ppo.run.evaluation import read_model
+from unity_gym_ppo.run.results import LOGS, ResultsFolder, newest_copy
+from unity_gym_ppo.run.status import TrainingStatus
+
+MOST_CONTESTANTS = 32
+
+
+@dataclass
+class Contestant:
+    name: str
+    #: By behavior. The model under None plays any behavior that it fits.
+    models: dict[str | None, Any]
+    #: By environment parameter, the number of its lesson, and that lesson.
+    lessons: dict[str, tuple[int, Lesson]] = field(default_factory=dict)
+
+
+def read_contestants(paths: Sequence[Path], with_snapshots: bool) -> list[Contestant]:
+    """A file is one contestant, and a run's folder has one for each checkpoint that it has kept."""
+    entries = [entry for path in paths for entry in _files_in(path, with_snapshots)]
+    _check_count(len(entries))
+    contestants = []
+    for name, files in entries:
+        models = {behavior: read_model(file) for behavior, file in files.items()}
+        own = Contestant(name, models, _lessons_of(next(iter(files.values())), models))
+        contestants += [*(_snapshots_of(own) if with_snapshots else ()), own]
+    if len(contestants) < 2:
+        raise ValueError("A match takes two models or more. Name another, or add --snapshots for a self-play run.")
+    _check_count(len(contestants))
+    return contestants
+
+
+def latest_lessons(contestants: Sequence[Contestant]) -> dict[str, Lesson]:
+    """For each parameter, the furthest lesson that any of them has trained on."""
+    known = [(number, name, lesson) for one in contestants for name, (number, lesson) in one.lessons.items()]
+    return {name: lesson for _, name, lesson in sorted(known, key=lambda entry: entry[0])}
+
+
+def _check_count(count: int) -> None:
+    if count > MOST_CONTESTANTS:
+        raise ValueError(f"That is {count} models, and a match takes at most {MOST_CONTESTANTS}. Name single files.")
+
+
+def _files_in(path: Path, only_latest: bool) -> list[tuple[str, dict[str | None, Path]]]:
+    if not path.is_dir():
+        return [(str(path), {None: path})]
+    results = _run_of(path / LOGS)
+    if results is None:
+        raise ValueError(f"{path} is a folder, but not that of a run. Name a .zip, .pt or .onnx, or results/RUN_ID.")
+    folders = [path] if path.resolve() != results.path else sorted(results.path.iterdir())
+    files = {}
+    for behavior in (unquote(folder.resolve().name) for folder in folders):
+        if latest := results.checkpoints(behavior)[:1]:
+            numbered = {**results.numbered(behavior, ".pt"), **results.numbered(behavior, ".zip")}
+            files[behavior] = latest if only_latest or not numbered else [numbered[step] for step in sorted(numbered)]
+    if not files:
+        raise ValueError(f"{path} has no checkpoint.")
+    # The behaviors' steps differ, so their checkpoints are paired from the latest backwards.
+    rounds = list(zip(*map(reversed, files.values()), strict=False))[::-1]
+    return [(str(path / "+".join(file.stem for file in own)), dict(zip(files, own, strict=True))) for own in rounds]
+
+
+def _run_of(path: Path) -> ResultsFolder | None:
+    """The run whose folder holds this file, beside its behaviors' folders or in one."""
+    runs = (
+        ResultsFolder(str(one.parent), unquote(one.name)) for one in path.resolve().parents[:2] if (one / LOGS).is_dir()
+    )
+    return next(runs, None)
+
+
+def _extras(model: Any) -> dict[str, Any]:
+    return model.training_state.extras if hasattr(model, "training_state") else {}
+
+
+def _lessons_of(file: Path, models: Mapping[str | None, Any]) -> dict[str, tuple[int, Lesson]]:
+    if (results := _run_of(file)) is None or not (path := newest_copy(results.configuration)).is_file():
+        return {}
+    # Only a zip knows its own lesson. Any other file gets the run's latest.
+    numbers = TrainingStatus(results, resumes=True).lessons() | _extras(next(iter(models.values()))).get("lessons", {})
+    curricula = {name: parameter.curriculum for name, parameter in load_config(path).environment_parameters.items()}
+    reached = {name: min(numbers.get(name, 0), len(lessons) - 1) for name, lessons in curricula.items()}
+    return {name: (number, curricula[name][number]) for name, number in reached.items()}
+
+
+def _snapshots_of(contestant: Contestant) -> Iterator[Contestant]:
+    kept = [_extras(model).get("self_play", {}).get("snapshots", []) for model in contestant.models.values()]
+    for snapshots in list(zip(*map(reversed, kept), strict=False))[::-1]:
+        policies = {}
+        for (behavior, model), snapshot in zip(contestant.models.items(), snapshots, strict=True):
+            policies[behavior] = copy.deepcopy(model.policy, {id(model.policy.optimizer): None})
+            policies[behavior].load_state_dict(snapshot["weights"], strict=False)
+        yield Contestant(f"{contestant.name}@{'+'.join(str(one['step']) for one in snapshots)}", policies)

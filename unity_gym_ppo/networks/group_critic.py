@@ -1,0 +1,93 @@
+"""POCA's critic, which judges a group of agents as a whole."""
+
+import math
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import torch
+from mlagents_envs.base_env import ActionSpec
+from torch import Tensor, nn
+from torch.nn import functional
+
+from unity_gym_ppo.config.settings import NetworkSettings
+from unity_gym_ppo.networks.layers import dense, swish_layers
+
+HEADS = 4
+
+
+class Groups(NamedTuple):
+    """G groups of up to K members, among U agents. B of those agents are to get a baseline."""
+
+    actions: Tensor  # [U, A], unscaled
+    members: Tensor  # int64 [G, K]: places among the U. Any place stands for an absent member.
+    present: Tensor  # bool [G, K]
+    agents: Tensor  # int64 [B]: places among the U
+    group_of: Tensor  # int64 [B]: places among the G
+
+
+class GroupCritic(nn.Module):
+    """Attention over a group's members. For a baseline, all but one of them come with their actions.
+
+    Args:
+        encoder: A module with a ``features_dim``, for one agent's sensors.
+        actions: One agent's.
+        settings: Gives the width and the depth.
+
+    Attributes:
+        usual_size: The group size that the heads get as 1.
+    """
+
+    usual_size: Tensor
+
+    def __init__(self, encoder: Any, actions: ActionSpec, settings: NetworkSettings) -> None:
+        super().__init__()
+        self.features_dim = width = settings.hidden_units
+        if width % HEADS:
+            raise ValueError(
+                f"POCA's attention has {HEADS} heads, so hidden_units must be a multiple of that, not {width}."
+            )
+        self.encoder, self._actions, std = encoder, actions, math.sqrt(0.125 / width)
+        n_actions = actions.continuous_size + sum(actions.discrete_branches)
+        self.observing = swish_layers(encoder.features_dim, width, 1, std)
+        self.acting = swish_layers(encoder.features_dim + n_actions, width, 1, std)
+        self.query, self.key, self.value, self.out = (dense(width, width, std=std) for _ in range(4))
+        self.layers = swish_layers(width, width, settings.num_layers, std / math.sqrt(width))
+        self.register_buffer("usual_size", torch.ones(()))
+
+    def forward(self, inputs: Mapping[str, Tensor], groups: Groups | None = None) -> Tensor:
+        """[G + B, features_dim]: each group's features, then each baseline's. Without groups, each agent is alone."""
+        encoded = self.encoder(inputs)
+        embedded = self.observing(encoded)
+        if groups is None:
+            members = torch.arange(len(encoded), device=encoded.device)[:, None]
+            return self.layers(self._attend(embedded, members, torch.ones_like(members, dtype=torch.bool)))
+        members, present = groups.members, groups.present
+        if len(groups.agents):
+            # An agent is embedded once without its action and once with it, however many mates look at it.
+            embedded = torch.cat([embedded, self.acting(torch.cat([encoded, *self._encode(groups.actions)], dim=1))])
+            mates = members[groups.group_of]
+            members = torch.cat([members, mates + len(encoded) * (mates != groups.agents[:, None])])
+            present = torch.cat([present, present[groups.group_of]])
+        return self.layers(self._attend(embedded, members, present))
+
+    def relative_size(self, sizes: Tensor) -> Tensor:
+        """[B, 1], from [B] counts of members. A mean over members cannot tell how many they are."""
+        return (2 * sizes / self.usual_size - 1)[:, None]
+
+    def _encode(self, actions: Tensor) -> list[Tensor]:
+        size, branches = self._actions
+        choices = actions[:, size:].long().unbind(dim=1)
+        return [actions[:, :size], *map(functional.one_hot, choices, branches)]
+
+    def _attend(self, embedded: Tensor, members: Tensor, present: Tensor) -> Tensor:
+        width, (count, size) = self.features_dim, members.shape
+        embedded, places = functional.layer_norm(embedded, [width]), members.flatten()
+        query, key, value = (
+            layer(embedded).index_select(0, places).view(count, size, HEADS, -1).transpose(1, 2)
+            for layer in (self.query, self.key, self.value)
+        )  # [count, heads, K, head size]
+        # ML-Agents scales by the whole width, not by a head's.
+        mixed = functional.scaled_dot_product_attention(query, key, value, present[:, None, None], scale=width**-0.5)
+        mixed = self.out(mixed.transpose(1, 2).reshape(-1, width)) + embedded.index_select(0, places)
+        shares = present / present.sum(dim=1, keepdim=True)
+        return torch.bmm(shares[:, None], functional.layer_norm(mixed, [width]).view(count, size, width))[:, 0]

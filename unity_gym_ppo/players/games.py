@@ -1,0 +1,59 @@
+"""One side's games. A group's game lasts until its last member ends, and any other agent's is its episode."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from unity_gym_ppo.players.agent_slots import AgentSlots, grown
+from unity_gym_ppo.unity.reports import Reports
+
+_NONE = -1
+
+
+class Game(NamedTuple):
+    number: int  # From 0, in the order in which the games began.
+    score: float  # 1, 0.5 or 0: the sign of the last reward, own and group's, of those who played to the end.
+    interrupted: bool
+
+
+class Games:
+    def __init__(self) -> None:
+        self.n_begun, self._agent_slots = 0, AgentSlots()
+        self._game, self._group = np.empty(0, np.int64), np.empty(0, np.int64)  # By agent slot.
+
+    def update(self, reports: Reports) -> list[Game]:
+        """Returns the games that these reports end."""
+        self._game[self._agent_slots.forget_vanished()] = _NONE
+        slot_update = self._agent_slots.update(reports)
+        self._game = grown(self._game, self._agent_slots.n_slots, _NONE)
+        self._group = grown(self._group, self._agent_slots.n_slots)
+        endings = slot_update.answers[: len(slot_update.episodes)]
+        finished = self._end(reports, endings, slot_update.slots[endings]) if len(endings) else []
+        self._begin(slot_update.slots[reports.n_ended :], reports.groups[reports.n_ended :])
+        return finished
+
+    def forget(self, player: int | None = None) -> None:
+        """The open games of one player, or of all, will never end."""
+        self._game[self._agent_slots.clear(player)] = _NONE
+
+    def _end(self, reports: Reports, endings: np.ndarray, slots: np.ndarray) -> list[Game]:
+        numbers, places = np.unique(self._game[slots], return_inverse=True)
+        self._game[slots] = _NONE
+        scores = (np.sign(np.bincount(places, (reports.rewards + reports.group_rewards)[endings])) + 1) / 2
+        columns = numbers, scores, np.bincount(places, reports.interrupted[endings]) > 0
+        is_over = ~np.isin(numbers, self._game)
+        return list(map(Game, *(column[is_over].tolist() for column in columns)))
+
+    def _begin(self, slots: np.ndarray, groups: np.ndarray) -> None:
+        if not (joins := (self._game[slots] == _NONE) | (self._group[slots] != groups)).any():
+            return
+        slots, groups = slots[joins], groups[joins]
+        own_games, self._game[slots] = self._game[slots], _NONE
+        playing = (self._game != _NONE) & (self._group != 0)
+        game_of = dict(zip(self._group[playing].tolist(), self._game[playing].tolist(), strict=True))
+        for slot, group, game in zip(slots.tolist(), groups.tolist(), own_games.tolist(), strict=True):
+            if (game := game_of.get(group, _NONE if self._group[slot] else game)) == _NONE:
+                game, self.n_begun = self.n_begun, self.n_begun + 1
+            self._game[slot], self._group[slot] = game, group
+            if group:
+                game_of[group] = game
