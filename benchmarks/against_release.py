@@ -101,7 +101,7 @@ def compare_speed(earlier, names, n_seeds, is_pinned):
             os.sched_setaffinity(0, {core})  # Of this thread, and so of the processes that it starts.
         return measure(["env", f"PYTHONPATH={checkout}", *OURS], name, WORKLOADS[name].config(), seed).rate
 
-    for name in names or WORKLOADS:
+    for name in names or (name for name, one in WORKLOADS.items() if one.trainer_type != "poca"):
         rates = {ROOT: [], earlier: []}
         for seed in range(n_seeds):
             with ThreadPoolExecutor(2 if is_pinned else 1) as pool:

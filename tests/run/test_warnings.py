@@ -97,7 +97,7 @@ def test_a_checkpoint_of_another_trainer_is_said_to_get_a_new_critic(samples, mo
     monkeypatch.setitem(catalog.SCENES, "turtle", f"{Turtle.__module__}:Turtle")
     source, folder = samples / "runs/turtle-long/Turtle/Turtle-1000032.pt", Path("results/ppo/Toy")
     content = torch.load(source, map_location="cpu", weights_only=True)
-    # POCA's critic has a body of another kind.
+    # That is how POCA's critic is told.
     content["Optimizer:critic"] = {"network_body.self_attn.fc_q.weight": torch.zeros(4, 4)}
     folder.mkdir(parents=True)
     torch.save(content, folder / "checkpoint.pt")
