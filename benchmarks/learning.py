@@ -19,22 +19,17 @@ import numpy as np
 import yaml
 
 from benchmarks import learning_curves as curves
-from benchmarks.learning_tasks import LOG, TASKS
+from benchmarks import learning_report
+from benchmarks.learning_report import baseline_of
+from benchmarks.learning_tasks import BASELINES, LOG, TASKS
 from benchmarks.measuring import OURS, ROOT
 
-BASELINES = {
-    "defaults": {},
-    "3dball": {
-        "hyperparameters": {"batch_size": 64, "buffer_size": 12_000, "beta": 0.001, "lambd": 0.99},
-        "network_settings": {"normalize": True},
-        "time_horizon": 1000,
-    },
-}
 _OFF = {
     "muon": False,
     "critic_layer_norm": False,
     "recompute_advantages": False,
     "desired_kl": 0,
+    "scale_by_advantages": False,
     "joint_ratio": False,
     "normalize_value": False,
     "log_std_init": 0,
@@ -91,17 +86,14 @@ def train_on_player(trainer, label, task, seed, n_steps, target=np.inf):
     return episodes - [began, 0, 0]
 
 
-def baseline_of(task):
-    """The better baseline's label, its median final score and its seeds; None if there is no curve yet."""
-    finals = {label: list(map(curves.final_score, curves.of_task(label, task))) for label in BASELINES}
-    found = [(float(np.median(scores)), label, len(scores)) for label, scores in finals.items() if scores]
-    return max(found, default=None)
+def target_of(task):
+    return (baseline_of(task) or sys.exit(f"Record a whole run of the baselines on {task} first."))[0]
 
 
 def record(options):
     for label, seed, task in itertools.product(options.settings, options.seeds, options.tasks):
         name = f"mlagents-{label}" if options.mlagents_learn else label
-        target, known = baseline_of(task)[0] if options.to_baseline else np.inf, curves.read(name).get((task, seed), ())
+        target, known = target_of(task) if options.to_baseline else np.inf, curves.read(name).get((task, seed), ())
         if len(known) * curves.SPACING >= min(options.steps, curves.steps_to(target, known)):
             continue
         run = label, task, seed, options.steps, target
@@ -113,27 +105,13 @@ def record(options):
 
 
 def report(options):
-    print("| Task | Baseline's final score | Its settings | Its seeds | The preset's steps to it, by seed | Median |")
-    for task in filter(baseline_of, options.tasks):
-        score, label, n_seeds = baseline_of(task)
-        own = curves.of_task("auto", task)
-        steps = [curves.steps_to(score, curve) for curve in own]
-        shown = [
-            f"{one:,}" if one < np.inf else f"over {len(curve) * curves.SPACING:,}"
-            for one, curve in zip(steps, own, strict=True)
-        ]
-        print(
-            f"| {task} | {score:,.1f} | {label} | {n_seeds} | {'; '.join(shown)} | {np.median(steps or np.nan):,.0f} |"
-        )
-    place = options.steps // curves.SPACING - 1
-    print(f"\n| Scores at step {options.steps:,}, by seed | {' | '.join(options.tasks)} |")
-    for label in (*SETTINGS, *(f"mlagents-{label}" for label in BASELINES)):
-        cells = [
-            "; ".join(f"{one[place]:,.1f}" for one in curves.of_task(label, task) if len(one) > place)
-            for task in options.tasks
-        ]
-        if any(cells):
-            print(f"| {label} | {' | '.join(cells)} |")
+    tasks = list(filter(baseline_of, options.tasks))
+    learning_report.print_steps(tasks)
+    learning_report.print_times(tasks)
+    labels = (*SETTINGS, *(f"{prefix}mlagents-{label}" for prefix in ("", "timed-") for label in BASELINES))
+    learning_report.print_scores(tasks, labels, options.steps)
+    if options.chart:
+        learning_report.draw(tasks, options.chart)
 
 
 def time_to_score(options):
@@ -157,11 +135,10 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("command", choices=commands)
     parser.add_argument("--settings", nargs="+", choices=SETTINGS, default=[*BASELINES, "auto"])
-    parser.add_argument(
-        "--tasks", nargs="+", choices=TASKS, default=[name for name, task in TASKS.items() if not task.is_held_out]
-    )
+    parser.add_argument("--tasks", nargs="+", choices=TASKS, default=list(TASKS))
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     parser.add_argument("--steps", type=int, default=curves.STEPS, help="where to stop a run, or to read its score")
+    parser.add_argument("--chart", help="a PNG for report to draw")
     parser.add_argument("--to-baseline", action="store_true", help="also stop a run at the baseline's final score")
     parser.add_argument(
         "--mlagents-learn", type=os.path.abspath, help="its path; record then runs it, not this trainer"

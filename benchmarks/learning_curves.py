@@ -21,8 +21,12 @@ def curve_of(episodes, n_steps):
     return [round(float(window.mean()), 2) if len(window) >= _LEAST_EPISODES else None for window in windows]
 
 
+def is_whole(curve):
+    return len(curve) * SPACING >= STEPS
+
+
 def final_score(curve):
-    return float(np.mean(curve[-_FINAL_POINTS:]))
+    return float(np.nanmean(np.array(curve[-_FINAL_POINTS:], float)))
 
 
 def steps_to(score, curve):

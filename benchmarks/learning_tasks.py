@@ -33,6 +33,16 @@ TASKS = {
     "Asterix": Task("MinAtar/Asterix-v1", is_held_out=True),
 }
 
+#: Those of ML-Agents, and of Unity's 3DBall.yaml.
+BASELINES = {
+    "defaults": {},
+    "3dball": {
+        "hyperparameters": {"batch_size": 64, "buffer_size": 12_000, "beta": 0.001, "lambd": 0.99},
+        "network_settings": {"normalize": True},
+        "time_horizon": 1000,
+    },
+}
+
 
 class Logged(gymnasium.Wrapper):
     steps = 0  # Of all copies in this process.

@@ -103,6 +103,13 @@ def test_a_slow_mate_is_seen_with_the_action_in_force_and_its_reward_counts_once
     assert rows[22][1] == 20
 
 
+@pytest.mark.parametrize("order", [(1, 2), (2, 1)])
+def test_mates_that_take_turns_are_paid_only_what_they_report(order):
+    played = begun(1).exchange(asking=[report(2)]).exchange(asking=[report(1, 0, 1)]).exchange(asking=[report(2)])
+    rows = played.exchange(ended=[report(agent) for agent in order]).all()
+    assert {key: row[1] for key, row in rows.items()} == {11: 1, 22: 0, 31: 0, 42: 0}
+
+
 def test_groups_are_apart_by_id_and_player_and_an_agent_may_leave_one_or_have_none():
     first = [report(1), report(2), report(3, player=1), report(4, group=0), report(5, group=0)]
     later = [report(1, 1), report(2, 2, group=7), report(3, 4, player=1), report(4, 8, group=0), report(5, group=0)]
@@ -152,6 +159,8 @@ def test_updates_change_no_row_and_keep_few(scene, seed):
         key: row[: 1 if key in died else 4] for key, row in expected.items()
     }
     assert {len(row[0]) for row in found.values()} == {1, 2, 3}
+    if scene == "crew":  # Those who have decided together earn the same, whenever each of them dies.
+        assert all(expected[mate][1] == row[1] for key, row in expected.items() if key < 29_000 for mate in row[0])
 
 
 def test_a_game_ends_once_with_its_last_member_and_is_numbered_by_its_beginning():

@@ -12,9 +12,12 @@ from stable_baselines3.common.callbacks import BaseCallback
 from tests.helpers import game_stats, quick_config, quick_model, weights
 from tests.run.test_run import SELF_PLAY, with_everything
 from unity_gym_ppo import UnityPPO, UnitySAC, UnityVecEnv, load_config, train
+from unity_gym_ppo.algorithms.ppo.rates import follow_advantages
 from unity_gym_ppo.cli.main import main
 from unity_gym_ppo.config.presets import AUTO
+from unity_gym_ppo.training.distributed import Ranks
 from unity_gym_ppo.training.muon import orthogonalized
+from unity_gym_ppo.training.state import Progress
 
 SMALL = {"hidden_units": 16}
 
@@ -79,6 +82,12 @@ def test_keys_beside_a_preset_win_and_it_wins_over_inherited_ones():
             plain_batch,
         )
         assert (read.behavior("A").max_steps, load_config(read.as_dict()).behaviors) == (7, read.behaviors)
+
+
+def test_an_inherited_preset_holds_for_poca_and_under_a_blank_key():
+    own = {"trainer_type": "poca", "hyperparameters": {"beta": None}}
+    read = load_config({"default_settings": {"preset": "auto"}, "behaviors": {"A": own}}).behavior("A").hyperparameters
+    assert {key: getattr(read, key) for key in AUTO["hyperparameters"]} == AUTO["hyperparameters"]
 
 
 def test_a_setting_that_is_turned_off_beside_a_preset_stays_off():
@@ -171,7 +180,7 @@ def test_muon_refuses_another_optimizer():
 
 def test_the_actor_moves_less_after_a_buffer_with_smaller_advantages_than_usual():
     def rate_and_distance(usual_variance):
-        model = quick_model(UnityVecEnv("scene:cue"), desired_kl=0.01)
+        model = quick_model(UnityVecEnv("scene:cue"), desired_kl=0.01, scale_by_advantages=True)
         model.training_state.progress.advantage_variance, before = (
             usual_variance,
             model.policy.action_head.logits.bias.clone(),
@@ -181,9 +190,31 @@ def test_the_actor_moves_less_after_a_buffer_with_smaller_advantages_than_usual(
             model.policy.action_head.logits.bias - before
         ).norm().item()
 
-    first, surprised, calm, calmer = np.array([rate_and_distance(usual) for usual in (None, 1e-6, 1e4, 4e4)])
-    assert (first[0], surprised[0], calm[0] < 1e-5) == (3e-4, 3e-4, True)
+    first, surprised, calm, calmer, silent = np.array([rate_and_distance(usual) for usual in (None, 1e-6, 5, 20, 1e9)])
+    assert (first[0], surprised[0], silent[0]) == pytest.approx((3e-4, 3e-4, 3e-5))
     assert calm / calmer == pytest.approx([2, 2], rel=0.05)
+
+
+def test_one_huge_reward_hardly_slows_the_updates_after_it():
+    progress, usual = Progress(), np.float32([-1, 1])
+    shares = [follow_advantages(progress, size * usual, Ranks()) for size in (1, 1e6, 1)]
+    assert shares == pytest.approx([1, 1, 0.83], abs=0.01)
+
+
+def test_the_noise_does_not_grow_while_there_is_no_reward_and_never_passes_its_limit():
+    assert auto("scene:toy", buffer_size=50).learn(200).policy.action_head.log_std.item() == pytest.approx(0.4)
+    model = quick_model(UnityVecEnv("scene:toy"), learning_rate=0.5, ent_coef=100).learn(200)
+    assert model.policy.action_head.log_std.item() == 2
+
+
+def test_muon_steps_the_actors_hidden_layers_evenly_and_against_the_gradient():
+    model = quick_model(UnityVecEnv("scene:forage"), muon=True, n_epochs=1, batch_size=1000)
+    layer = model.policy.actor_body.layers[2]
+    before = layer.weight.clone()
+    model.learn(1)
+    step = (layer.weight - before).detach()
+    assert (step * layer.weight.grad).sum() < 0
+    assert torch.linalg.svdvals(step)[:3].tolist() == pytest.approx([3e-4 * 0.3 * 16**0.5] * 3, rel=0.3)
 
 
 def test_an_update_waits_for_no_ending_but_for_eight_steps_of_a_crowd():
@@ -192,6 +223,9 @@ def test_an_update_waits_for_no_ending_but_for_eight_steps_of_a_crowd():
     crowd = UnityVecEnv("scene:cue", env_args=["--agents", "5000"])
     auto(crowd, batch_size=20_000, n_epochs=1).learn(80_000, together := UpdateSteps())
     assert together.steps == [40_000, 80_000]
+    falling = UnityVecEnv("scene:ball", env_args=["--agents", "500"])  # Its endings come between the decisions.
+    auto(falling, batch_size=2000, n_epochs=1).learn(15_000, between := UpdateSteps())
+    assert np.diff(between.steps).min() >= 3500
 
 
 def test_a_saved_model_keeps_its_recipe_and_its_state_and_so_does_a_resumed_run(monkeypatch):
@@ -233,9 +267,9 @@ def test_the_export_has_the_same_nodes():
 @pytest.mark.extras
 def test_it_works_with(scene, changes):
     config = changes()
-    config["default_settings"].update(preset="auto", max_steps=500)
-    result = train(config, f"scene:{scene}", seed=0)
+    config["default_settings"].update(max_steps=1400)
+    result = train(config, f"scene:{scene}", seed=0, preset="auto")
     [model] = result.models.values()
     progress = model.training_state.progress
-    assert (progress.n_updates >= 5, progress.actor_rate_factor != 1, progress.value_scale > 0) == (True,) * 3
+    assert (progress.n_updates == 10, progress.actor_rate_factor != 1, progress.value_scale > 0) == (True,) * 3
     assert (len(result.onnx_files), "Scene/Masked Actions" in game_stats(model.env)) == (1, False)

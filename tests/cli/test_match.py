@@ -33,7 +33,8 @@ class Bidder(Toy):
             self.rewards[1::2] -= 5
             self.destroy(self.seats[1::2])
         else:
-            self.group_rewards[::2] += self.sides[0].result * (1 - 2 * self.team)
+            earned = self.sides[0].result * (1 - 2 * self.team)
+            self.group_rewards[::2] += earned.clip(self.parameters.get("least", -1), self.parameters.get("most", 1))
             self.end_episode(self.seats[::2], interrupted=not self.sides[0].result.any())
             self.spawn(self.seats[1::2])
 
@@ -63,7 +64,7 @@ def bidding(bid, name):
 def match(capsys):
     def play(*arguments, env="scene:auction"):
         capsys.readouterr()
-        assert main(["match", *arguments, "--env", env, "--games", "10", "--json"]) == 0, capsys.readouterr().err
+        assert main(["match", "--games", "10", *arguments, "--env", env, "--json"]) == 0, capsys.readouterr().err
         result = json.loads(capsys.readouterr().out)
         return result, [(one["wins"], one["draws"], one["losses"]) for one in result["pairings"]]
 
@@ -75,6 +76,9 @@ def test_each_pair_plays_on_both_sides_and_a_group_counts_once(match, capsys):
     result, records = match(*names)
     assert records == [(0, 0, 10), (0, 10, 0), (10, 0, 0)]
     assert [result["standings"][0][key] for key in ("model", "wins", "draws", "losses")] == ["high.onnx", 20, 0, 0]
+    for only_one_is_paid in ("least", "most"):
+        assert match(*names, "--parameter", only_one_is_paid, "0")[1] == records
+    assert match(*names, "--parameter", "least", "1")[1] == [(0, 10, 0)] * 3
     assert match(*names, "--parameter", "edge", "0.9")[1] == [(5, 0, 5)] * 3
     assert main(["match", *names, "--env", "player:auction", "--num-envs", "2", "--games", "11"]) == 0
     output = capsys.readouterr().out
@@ -84,6 +88,15 @@ def test_each_pair_plays_on_both_sides_and_a_group_counts_once(match, capsys):
     )
     assert "0 won, 11 drawn, 0 lost; no game was decided" in output
     assert "22      0      0  high.onnx" in output
+
+
+@pytest.mark.parametrize("name", ["model.zip", "model.onnx"])
+def test_a_model_and_its_copy_draw_different_noise(name, match, capsys):
+    [(wins, draws, losses)] = match(bidding(0, name), name, "--games", "200", "--seed", "0")[1]
+    assert (draws < 10, abs(wins - losses) < 50) == (True, True)
+    other = ["--other", "Toy?team=1", name]
+    assert main(["eval", name, "--env", "scene:auction", *other, "--json"]) == 0
+    assert {-1, 1} <= set(json.loads(capsys.readouterr().out)["rewards"])
 
 
 @pytest.mark.filterwarnings("ignore")
@@ -117,7 +130,7 @@ def test_sides_with_different_behaviors_change_only_if_a_contestant_has_both(mat
     [
         (["a.zip", "--env", "scene:auction"], "two models or more"),
         (["a.zip", "b.zip", "--env", "scene:auction"], "b.zip"),
-        (["a.zip", ".", "--env", "scene:auction"], "not that of a run"),
+        (["a.zip", ".", "--env", "scene:auction"], "has no checkpoint"),
         (["a.zip"] * 33, "at most 32"),
         (["a.zip", "a.zip", "--env", "scene:toy"], "needs two Team Ids"),
         (["a.zip", "a.zip", "--env", "scene:auction", "--max-steps", "20"], "games ended within 20 decisions"),

@@ -29,6 +29,15 @@ def test_a_gymnasium_env_keeps_its_sensors_masks_bounds_and_kinds_of_ending(pref
         assert endings == [(2, False), (3, True)]
 
 
+@pytest.mark.parametrize(("source", "behavior"), [(COUNTER, None), (PACK, "wolf")])
+@pytest.mark.filterwarnings("ignore:The behavior 'sheep")
+def test_a_later_reset_plays_no_step(source, behavior):
+    env = UnityVecEnv(source, behavior=behavior, env_args=["--agents", "1"])
+    first = env.player_pool.reset()[env.behavior].observations[0]
+    env.player_pool.step({})
+    np.testing.assert_array_equal(env.player_pool.reset()[env.behavior].observations[0], first)
+
+
 def test_copies_differ_and_a_seed_fixes_them():
     first, again, other = (UnityVecEnv("gym:CartPole-v1", seed=seed).reset()["obs_0"] for seed in (1, 1, 2))
     assert (len(np.unique(first, axis=0)), (first == again).all(), (first == other).any()) == (16, True, False)

@@ -24,6 +24,7 @@ GAUSSIAN = "action_model._continuous_distribution."
 BRANCHES = "action_model._discrete_distribution.branches."
 VALUES = "value_heads.value_heads."
 GROUP_ATTENTION = "network_body.self_attn."
+GROUP_SIZE = "network_body._current_max_agents"
 
 
 def under(tensors: Mapping[str, Tensor], prefix: str) -> dict[str, Tensor]:
@@ -38,7 +39,7 @@ class Checkpoint:
         actor: The actor's tensors by name.
         critic: PPO's critic, which is the actor itself if shared. None for another trainer's.
         soft_critics: SAC's networks, under ``value``, ``target``, ``q1`` and ``q2``. Empty for another trainer's.
-        group_critic: POCA's critic. None for another trainer's.
+        group_critic: POCA's critic. None for another trainer's, or for one that is not given the group's size.
         steps: How long it was trained.
     """
 
@@ -70,7 +71,7 @@ class Checkpoint:
         self.content = content
         self.actor: dict[str, Tensor] = content["Policy"]
         critic = content.get("Optimizer:critic", {})
-        self.group_critic: dict[str, Tensor] | None = critic if under(critic, GROUP_ATTENTION) else None
+        self.group_critic: dict[str, Tensor] | None = critic if GROUP_SIZE in critic else None
         # SAC's values include an entropy bonus.
         self.critic: dict[str, Tensor] | None = (
             critic if under(critic, LAYERS) and "Optimizer:q_network" not in content else None
@@ -96,7 +97,8 @@ class Checkpoint:
 
     @property
     def trainer_type(self) -> str:
-        return "sac" if self.soft_critics else "poca" if self.group_critic else "ppo"
+        has_groups = under(self.content.get("Optimizer:critic", {}), GROUP_ATTENTION)
+        return "sac" if self.soft_critics else "poca" if has_groups else "ppo"
 
     def network_settings(self) -> dict[str, Any]:
         """`UnityPolicy`'s arguments, as far as tensors can tell them."""

@@ -11,6 +11,7 @@ from unity_gym_ppo.checkpoints.mlagents import (
     ENCODER,
     GAUSSIAN,
     GROUP_ATTENTION,
+    GROUP_SIZE,
     LAYERS,
     LSTM,
     VALUES,
@@ -136,7 +137,7 @@ def matching_group_tensors(policy: UnityPolicy, critic: Mapping[str, Tensor]) ->
         Part(title, "network_body.obs_action_encoder.", _tensors_of(own.acting)),
         Part(title, GROUP_ATTENTION, _tensors_of(own.query, own.key, own.value, own.out)),
         Part(title, "network_body.linear_encoder.", _tensors_of(own.layers)),
-        Part(title, "network_body._current_max_agents", [own.usual_size]),
+        Part(title, GROUP_SIZE, [own.usual_size]),
     ]
     for name, row in zip(policy.streams, _tensors_of(policy.critic_size_head)[0], strict=True):
         if (key := f"{VALUES}{name}.weight") in critic:  # Its last column is for the group's size.

@@ -9,7 +9,7 @@ from typing import Any
 
 from unity_gym_ppo._arguments import check_integer
 from unity_gym_ppo._files import atomic_write
-from unity_gym_ppo.cli.options import add_playing, import_modules, read_parameters
+from unity_gym_ppo.cli.options import add_playing, import_modules, read_parameters, rng_of
 
 _GIF_FRAMES, _GIF_MILLISECONDS = 200, 80
 
@@ -42,12 +42,13 @@ def run(options: argparse.Namespace) -> None:
     warnings.filterwarnings("ignore", ".*[fF]urther training")
     # A .pt may need the game to tell its sensors. Anything else is read first, so that a wrong file is told at once.
     policy = None if options.model.suffix.lower() == ".pt" and options.model.is_file() else read_model(options.model)
+    rng = rng_of(options)
     with UnityVecEnv(
         options.env,
         behavior=options.behavior,
         n_players=options.num_envs,
         seed=options.seed,
-        other_policies={name: read_model(path) for name, path in options.other},
+        other_policies={name: read_model(path, rng=rng) for name, path in options.other},
         environment_parameters=read_parameters(options),
         base_port=None if options.env else options.editor_port,
         time_scale=options.time_scale,

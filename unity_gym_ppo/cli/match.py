@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from unity_gym_ppo._arguments import check_integer
-from unity_gym_ppo.cli.options import add_playing, import_modules, read_parameters
+from unity_gym_ppo.cli.options import add_playing, import_modules, read_parameters, rng_of
 
 
 def add_command(commands: Any) -> None:
@@ -38,7 +38,7 @@ def run(options: argparse.Namespace) -> None:
     from unity_gym_ppo.match.ratings import fit_ratings, win_interval
 
     warnings.filterwarnings("ignore", ".*[fF]urther training")
-    contestants = read_contestants(options.models, options.snapshots)
+    contestants = read_contestants(options.models, options.snapshots, rng_of(options))
     names, given = [one.name for one in contestants], read_parameters(options)
     parameters = {name: lesson.value.for_env() for name, lesson in latest_lessons(contestants).items()} | given
     say = (lambda line: None) if options.json else (lambda line: print(line, flush=True))

@@ -7,6 +7,8 @@ import sys
 from collections.abc import Iterable
 from typing import Any
 
+from unity_gym_ppo._arguments import check_integer
+
 
 def add_common(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
@@ -55,6 +57,14 @@ def read_parameters(options: argparse.Namespace) -> dict[str, Any]:
 
     given = options.parameter
     return {name: validate(Sampler, value, within=(f"--parameter {name}",)).for_env() for name, value in given}
+
+
+def rng_of(options: argparse.Namespace) -> Any:
+    import numpy as np
+
+    if options.seed is not None:
+        check_integer("--seed", options.seed, 0)
+    return np.random.default_rng(options.seed)
 
 
 def import_modules(names: Iterable[str]) -> None:

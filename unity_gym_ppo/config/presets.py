@@ -21,6 +21,7 @@ AUTO: dict[str, Any] = {
         "num_epoch": 10,
         "use_open_segments": True,
         "desired_kl": 0.03,
+        "scale_by_advantages": True,
         "joint_ratio": True,
         "normalize_value": True,
         "muon": True,

@@ -168,9 +168,14 @@ def _read(content: Any, locate: _Locate) -> RunConfig:
 def _with_defaults(default: Behavior | None, own: Mapping[str, Any]) -> dict[str, Any]:
     """As in ML-Agents, a behavior starts from the defaults as they stand once filled in, not as they were written."""
     base = written(default) or {}
-    own = own if base.get("preset") else _with_preset(own)
-    if base and str(own.get("trainer_type") or base["trainer_type"]).lower() != base["trainer_type"]:
-        del base["hyperparameters"]  # They are another trainer's, for which even buffer_size means something else.
+    own = _without_blanks(own, AUTO) if base.get("preset") else _with_preset(own)
+    if (
+        base
+        and len(trainers := {str(own.get("trainer_type") or base["trainer_type"]).lower(), base["trainer_type"]}) > 1
+    ):
+        base["hyperparameters"].pop("shared_critic", None)
+        if trainers != {"ppo", "poca"}:
+            del base["hyperparameters"]  # They are another trainer's, for which even buffer_size means something else.
     return _merged(base, {key: value for key, value in own.items() if value is not None or key != "trainer_type"})
 
 

@@ -22,11 +22,16 @@ from unity_gym_ppo.players.spaces import MASK_KEY, action_space_of, observation_
 from unity_gym_ppo.unity.action_layout import ActionLayout
 
 
-def open_session(model: onnx.ModelProto) -> Any:
+def import_onnxruntime() -> Any:
     try:
         import onnxruntime
     except ImportError:
         raise ImportError("Playing an .onnx needs onnxruntime: pip install onnxruntime, or the extra [onnx].") from None
+    return onnxruntime
+
+
+def open_session(model: onnx.ModelProto) -> Any:
+    onnxruntime = import_onnxruntime()
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 3  # Older exports declare a batch of 1 for their memory, which it would log each step.
     options.intra_op_num_threads = 1

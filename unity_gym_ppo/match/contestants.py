@@ -7,6 +7,8 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
+import numpy as np
+
 from unity_gym_ppo.config.parameter_schema import Lesson
 from unity_gym_ppo.config.run_config import load_config
 from unity_gym_ppo.run.evaluation import read_model
@@ -25,18 +27,20 @@ class Contestant:
     lessons: dict[str, tuple[int, Lesson]] = field(default_factory=dict)
 
 
-def read_contestants(paths: Sequence[Path], with_snapshots: bool) -> list[Contestant]:
+def read_contestants(paths: Sequence[Path], with_snapshots: bool, rng: np.random.Generator) -> list[Contestant]:
     """A file is one contestant, and a run's folder has one for each checkpoint that it has kept."""
     entries = [entry for path in paths for entry in _files_in(path, with_snapshots)]
-    _check_count(len(entries))
+    if len(entries) > MOST_CONTESTANTS:
+        raise ValueError(
+            f"That is {len(entries)} models, and a match takes at most {MOST_CONTESTANTS}. Name fewer files."
+        )
     contestants = []
     for name, files in entries:
-        models = {behavior: read_model(file) for behavior, file in files.items()}
+        models = {behavior: read_model(file, rng=rng) for behavior, file in files.items()}
         own = Contestant(name, models, _lessons_of(next(iter(files.values())), models))
-        contestants += [*(_snapshots_of(own) if with_snapshots else ()), own]
+        contestants += [*_snapshots_of(own, MOST_CONTESTANTS // len(entries) - 1 if with_snapshots else 0, rng), own]
     if len(contestants) < 2:
         raise ValueError("A match takes two models or more. Name another, or add --snapshots for a self-play run.")
-    _check_count(len(contestants))
     return contestants
 
 
@@ -46,17 +50,10 @@ def latest_lessons(contestants: Sequence[Contestant]) -> dict[str, Lesson]:
     return {name: lesson for _, name, lesson in sorted(known, key=lambda entry: entry[0])}
 
 
-def _check_count(count: int) -> None:
-    if count > MOST_CONTESTANTS:
-        raise ValueError(f"That is {count} models, and a match takes at most {MOST_CONTESTANTS}. Name single files.")
-
-
 def _files_in(path: Path, only_latest: bool) -> list[tuple[str, dict[str | None, Path]]]:
     if not path.is_dir():
         return [(str(path), {None: path})]
-    results = _run_of(path / LOGS)
-    if results is None:
-        raise ValueError(f"{path} is a folder, but not that of a run. Name a .zip, .pt or .onnx, or results/RUN_ID.")
+    results = _run_of(path / LOGS) or _as_run(path.resolve())
     folders = [path] if path.resolve() != results.path else sorted(results.path.iterdir())
     files = {}
     for behavior in (unquote(folder.resolve().name) for folder in folders):
@@ -64,7 +61,7 @@ def _files_in(path: Path, only_latest: bool) -> list[tuple[str, dict[str | None,
             numbered = {**results.numbered(behavior, ".pt"), **results.numbered(behavior, ".zip")}
             files[behavior] = latest if only_latest or not numbered else [numbered[step] for step in sorted(numbered)]
     if not files:
-        raise ValueError(f"{path} has no checkpoint.")
+        raise ValueError(f"{path} has no checkpoint. Name a .zip, .pt or .onnx, or results/RUN_ID.")
     # The behaviors' steps differ, so their checkpoints are paired from the latest backwards.
     rounds = list(zip(*map(reversed, files.values()), strict=False))[::-1]
     return [(str(path / "+".join(file.stem for file in own)), dict(zip(files, own, strict=True))) for own in rounds]
@@ -72,10 +69,11 @@ def _files_in(path: Path, only_latest: bool) -> list[tuple[str, dict[str | None,
 
 def _run_of(path: Path) -> ResultsFolder | None:
     """The run whose folder holds this file, beside its behaviors' folders or in one."""
-    runs = (
-        ResultsFolder(str(one.parent), unquote(one.name)) for one in path.resolve().parents[:2] if (one / LOGS).is_dir()
-    )
-    return next(runs, None)
+    return next((_as_run(folder) for folder in path.resolve().parents[:2] if (folder / LOGS).is_dir()), None)
+
+
+def _as_run(folder: Path) -> ResultsFolder:
+    return ResultsFolder(str(folder.parent), unquote(folder.name))
 
 
 def _extras(model: Any) -> dict[str, Any]:
@@ -92,11 +90,14 @@ def _lessons_of(file: Path, models: Mapping[str | None, Any]) -> dict[str, tuple
     return {name: (number, curricula[name][number]) for name, number in reached.items()}
 
 
-def _snapshots_of(contestant: Contestant) -> Iterator[Contestant]:
+def _snapshots_of(contestant: Contestant, most: int, rng: np.random.Generator) -> Iterator[Contestant]:
+    """Evenly spread, if it has more than ``most``."""
     kept = [_extras(model).get("self_play", {}).get("snapshots", []) for model in contestant.models.values()]
-    for snapshots in list(zip(*map(reversed, kept), strict=False))[::-1]:
+    rounds = list(zip(*map(reversed, kept), strict=False))[::-1]
+    for snapshots in (rounds[round(place)] for place in np.linspace(0, len(rounds) - 1, min(most, len(rounds)))):
         policies = {}
         for (behavior, model), snapshot in zip(contestant.models.items(), snapshots, strict=True):
             policies[behavior] = copy.deepcopy(model.policy, {id(model.policy.optimizer): None})
             policies[behavior].load_state_dict(snapshot["weights"], strict=False)
+            policies[behavior].generator.manual_seed(int(rng.integers(2**31)))
         yield Contestant(f"{contestant.name}@{'+'.join(str(one['step']) for one in snapshots)}", policies)

@@ -10,7 +10,6 @@ from unity_gym_ppo.players.behaviors import EXCHANGES_TO_APPEAR, team_of, withou
 from unity_gym_ppo.players.fixed_policy import FixedPolicy
 from unity_gym_ppo.players.games import Games
 from unity_gym_ppo.players.pool import PlayerPool
-from unity_gym_ppo.unity.reports import Reports
 
 
 class Record(NamedTuple):
@@ -57,10 +56,8 @@ class Referee:
             raise ValueError(f"{first.name} cannot play {second.name}. {misfits[0]}")
         if misfits:
             warnings.warn(f"{first.name} and {second.name} do not change sides. {misfits[0]}", stacklevel=2)
-        scores: Counter[float] = Counter()
-        for index, side in enumerate(sides):
-            scores += self._play_side(*side, (self._n_games + index) // len(sides))
-        return Record(scores[1.0], scores[0.5], scores[0.0])
+        records = [self._play_side(*side, (self._n_games + index) // len(sides)) for index, side in enumerate(sides)]
+        return Record(*map(sum, zip(*records, strict=True)))
 
     def _policy(self, lineup: Mapping[int, Contestant], name: str) -> FixedPolicy:
         if (contestant := lineup.get(team_of(name))) is None:
@@ -71,21 +68,33 @@ class Referee:
 
     def _play_side(
         self, team: int, lineup: Mapping[int, Contestant], policies: dict[str, FixedPolicy], n_games: int
-    ) -> Counter[float]:
+    ) -> Record:
         """Counts the first games to begin, since the first to end would be the short ones. A time limit is a draw."""
-        pool, games, scores = self._pool, Games(), Counter[float]()
-        exchange, n_steps = pool.reset(), 0
-        # Of a team's behaviors, the one whose rewards tell who has won.
-        judged = min(name for name in pool.specs if team_of(name) == team)
-        while scores.total() < n_games:
+        pool, exchange, n_steps = self._pool, self._pool.reset(), 0
+        # Of each team's behaviors, the one whose rewards tell who has won.
+        judged = [min(name for name in pool.specs if (team_of(name) == team) == is_own) for is_own in (True, False)]
+        games, scores = [Games(), Games()], [Counter[float](), Counter[float]()]
+        while (n_ended := min(one.total() for one in scores)) < n_games:
             if (n_steps := n_steps + sum(map(len, exchange.values()))) > self._max_steps:
                 raise ValueError(
-                    f"Only {scores.total()} of {n_games} games ended within {self._max_steps} decisions. End each game "
-                    "after a time limit, or raise --max-steps."
+                    f"Only {n_ended} of {n_games} games ended within {self._max_steps} decisions. End each game for "
+                    "both teams after a time limit, or raise --max-steps."
                 )
-            for game in games.update(exchange.get(judged) or Reports.empty(pool.specs[judged])):
-                if game.number < n_games:
-                    scores[0.5 if game.interrupted else game.score] += 1
+            for name, own_games, own_scores in zip(judged, games, scores, strict=True):
+                ended = own_games.update(exchange[name]) if name in exchange else ()
+                own_scores.update(0.5 if game.interrupted else game.score for game in ended if game.number < n_games)
             policies.update({name: self._policy(lineup, name) for name in exchange.keys() - policies.keys()})
             exchange = pool.step({name: policies[name].answer(reports) for name, reports in exchange.items()})
-        return scores
+        return _agree(*scores)
+
+
+def _agree(own: Counter[float], other: Counter[float]) -> Record:
+    """A game may pay only its winner, or only its loser. One that both sides claim is a draw."""
+    count, wins, losses = own.total(), max(own[1.0], other[0.0]), max(own[0.0], other[1.0])
+    if (disputed := max(wins + losses - count, 0)) > count / 5:
+        warnings.warn(
+            "In many games both teams' last rewards have the same sign, so those count as draws. End a game with a "
+            "reward above 0 for the winner alone.",
+            stacklevel=2,
+        )
+    return Record(wins - disputed, count - wins - losses + 2 * disputed, losses - disputed)

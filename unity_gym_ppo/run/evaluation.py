@@ -9,15 +9,27 @@ import numpy as np
 
 from unity_gym_ppo.algorithms.opening import open_model
 from unity_gym_ppo.envs.vec_env import UnityVecEnv, camera_pictures
-from unity_gym_ppo.export.onnx_policy import OnnxPolicy
+from unity_gym_ppo.export.onnx_policy import OnnxPolicy, import_onnxruntime
 from unity_gym_ppo.players.agent_slots import grown
 from unity_gym_ppo.players.fixed_policy import FixedPolicy, Predictor
 
 
-def read_model(path: str | os.PathLike[str], env: UnityVecEnv | None = None) -> Any:
-    """A ``.zip``, ``.pt`` or ``.onnx``, ready to ``predict``. A ``.pt`` may need the env to tell its sensors."""
-    suffix = Path(path).suffix.lower()
-    return OnnxPolicy(path) if suffix == ".onnx" else open_model(path, env if suffix == ".pt" else None)
+def read_model(
+    path: str | os.PathLike[str], env: UnityVecEnv | None = None, rng: np.random.Generator | None = None
+) -> Any:
+    """A ``.zip``, ``.pt`` or ``.onnx``, ready to ``predict``. A ``.pt`` may need the env to tell its sensors.
+
+    Models that meet in a game need ``rng``. Without it, a run's files and all ``.onnx`` files draw the same noise.
+    """
+    suffix, seed = Path(path).suffix.lower(), None if rng is None else int(rng.integers(2**31))
+    if suffix == ".onnx":
+        if seed is not None:
+            import_onnxruntime().set_seed(seed)
+        return OnnxPolicy(path)
+    model = open_model(path, env if suffix == ".pt" else None)
+    if seed is not None:
+        model.policy.generator.manual_seed(seed)
+    return model
 
 
 @dataclass

@@ -133,7 +133,8 @@ def _resume(model: UnityAlgorithm, behavior: str, results: ResultsFolder) -> Non
 
 def _take_weights(model: UnityAlgorithm, path: Path, source: UnityAlgorithm) -> list[str]:
     """Returns what starts fresh."""
-    lacks_critic = path.suffix == ".pt" and Checkpoint(path).trainer_type != source.trainer_type
+    file = Checkpoint(path) if path.suffix == ".pt" else None
+    lacks_critic = file is not None and (file.trainer_type != source.trainer_type or not file.streams)
     return model.take_weights_from(source) + ["the critic (the file's is another trainer's)"] * lacks_critic
 
 

@@ -54,7 +54,7 @@ class SummaryHook(RunHook):
             return
         returns, elo = behavior.returns.since_summary, behavior.elo
         line = summary_line(behavior.name, behavior.step, self.timers.elapsed, returns)
-        if any(of_groups := self._group_returns.pop(behavior.name)):
+        if of_groups := self._group_returns.pop(behavior.name):
             line += f"  group reward {np.mean(of_groups):.3f}"
         log.info(line if elo is None else f"{line}  ELO {elo:.1f}")
         if elo is not None:

@@ -49,6 +49,18 @@ class EnvScene(Scene):
         self._sensors = [np.zeros((self.n_agents, *one.shape), np.float32) for one in self.spec.observation_specs]
         self._masks = np.ones((self.n_agents, sum(self.spec.action_spec.discrete_branches)), bool)
 
+    def reset(self) -> None:
+        super().reset()
+        self.is_fresh = True
+
+    def take_actions(self, actions: ActionTuple | None) -> None:
+        super().take_actions(actions)
+        self.is_fresh = False
+
+    def tick(self) -> None:
+        if not self.is_fresh:  # Unity plays on after a reset, but an env must not get an action that nobody chose.
+            super().tick()
+
     def show(self, seat: int, observation: Any, info: Mapping[str, Any]) -> None:
         for (key, space), sensor in zip(self.parts.items(), self._sensors, strict=True):
             values = observation if key is None else observation[key]

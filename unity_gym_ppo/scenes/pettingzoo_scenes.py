@@ -37,6 +37,7 @@ class Role(EnvScene):
             self._copies.append(_Copy(type(self).make_env(), seats, int(self.rng.integers(2**31))))
 
     def reset(self) -> None:
+        self.is_fresh = True
         for copy in self._copies:
             copy.reset(self.parameters)
 
@@ -126,7 +127,10 @@ def pettingzoo_scenes(module_name: str) -> tuple[type[EnvScene], ...]:
     classes = []
     for behavior, names in roles.items():
         fields, *others = (class_fields(env.observation_space(name), env.action_space(name)) for name in names)
-        if any(other["spec"] != fields["spec"] for other in others):
+        if any(
+            (other["spec"], other["action_layout"].space) != (fields["spec"], fields["action_layout"].space)
+            for other in others
+        ):
             raise ValueError(f"The agents {names} would share a behavior, but their spaces differ. Name them apart.")
         classes.append(type("Role", (Role,), {**fields, "behavior": behavior, "names": names, "make_env": make_env}))
     env.close()

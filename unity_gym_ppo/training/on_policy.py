@@ -57,7 +57,7 @@ class OnPolicyCollector(Collector):
     _trainer: OnPolicyTrainer
     _background: BackgroundUpdate | None = None
     _n_unchecked = 0  # The reports since the latest look for silent agents.
-    _n_exchanges = 0  # Since the latest update.
+    _n_exchanges = 0  # With decisions, since the latest update.
 
     @property
     def n_ready(self) -> int:
@@ -91,7 +91,7 @@ class OnPolicyCollector(Collector):
 
     def _learn_from(self, reports: Reports, slot_update: SlotUpdate, closed: np.ndarray) -> None:
         self._n_unchecked += len(reports)
-        self._n_exchanges += bool(len(closed))
+        self._n_exchanges += bool(reports.n_deciding and self.experience.n_answered)
         if 4 * self._n_unchecked > self._trainer.rows_per_update:
             # An agent may vanish without an ending. Its steps would never be trained on, and never be freed.
             self.experience.finish_early(self._agent_slots.overdue(self._trainer.rows_per_update))

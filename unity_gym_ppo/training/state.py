@@ -31,7 +31,7 @@ class Progress:
     normalizer_stage: NormalizerStage = NormalizerStage.EMPTY
     remaining: float = 1.0  # The share of the schedules that was left at the latest update.
     actor_rate_factor: float = 1.0  # What `desired_kl` has made of the actor's learning rate.
-    advantage_variance: float | None = None  # Of the recent updates, for `desired_kl`.
+    advantage_variance: float | None = None  # Of the recent updates, for `scale_by_advantages`.
     value_scale: float | None = None  # The returns' spread, for `normalize_value`.
     # Of the present call of `learn`.
     total_timesteps: int = 0

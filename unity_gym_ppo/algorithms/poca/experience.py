@@ -24,7 +24,8 @@ class GroupExperience(Experience):
         super().__init__(*arguments)
         self.columns["members"] = self.allocate((1,), np.int32)  # It widens, and is padded with NONE.
         self.columns["group_terminated"] = self.allocate((), bool)
-        # The group's reward up to this report. Only the differences within a group mean anything.
+        # The group's reward up to this report. Only the differences within a group mean anything, so it is NaN
+        # until the agent has asked together with a mate that has one, or with all.
         self.columns["group_total"] = self.allocate((), np.float64)
         self.columns["baseline_state"] = np.zeros_like(self.columns["critic_state"])
         self.has_seen_group = False
@@ -75,8 +76,9 @@ class GroupExperience(Experience):
         columns, endings = self.columns, self.columns["next_row"][self._waiting]
         latest = _by_group(self._waiting_groups, groups, rows, NONE).max(axis=1, initial=NONE)
         totals = columns["group_total"][np.where(latest == NONE, endings, latest)]
-        columns["group_rewards"][self._waiting] += totals - columns["group_total"][endings]
-        columns["group_total"][endings] = totals
+        late = np.nan_to_num(totals - columns["group_total"][endings])
+        columns["group_rewards"][self._waiting] += late
+        columns["group_total"][endings] += late
 
         if not (is_over := ~np.isin(self._waiting_groups, self._group)).any():
             return
@@ -91,19 +93,22 @@ class GroupExperience(Experience):
         slots, groups = slot_update.slots[reports.n_ended :], reports.groups[reports.n_ended :]
         self.has_seen_group |= bool(groups.any())
         groups, rows = np.where(groups, groups, -1 - slots), self._open_row[slots]
+        totals = self.columns["group_total"]
         if (joins := self._group[slots] != groups).any():
             self._group_return[slots[self._group[slots] == _VACANT]] = 0
-            self._group[slots[joins]], self._from_mates[slots[joins]] = _VACANT, 0
-            latest, totals = self._open_rows_of(groups[joins]).max(axis=1, initial=NONE), self.columns["group_total"]
-            totals[rows[joins]] = np.where(latest == NONE, 0, totals[latest])
-            self._group[slots] = groups
+            self._group[slots], self._from_mates[slots[joins]], totals[rows[joins]] = groups, 0, np.nan
             if (largest := np.unique(self._group[self._group != _VACANT], return_counts=True)[1].max()) > MOST_MEMBERS:
                 raise ValueError(
                     f"A group has {largest} agents, and POCA takes at most {MOST_MEMBERS}. Give each training area a "
-                    "group of its own, or use trainer_type: ppo."
+                    "group of its own, and see that each removed agent reports an ending, or use trainer_type: ppo."
                 )
             self._wait_on(np.isin(self._waiting_groups, self._group))  # Their last mates may have left.
-        self._set_members(rows, self._open_rows_of(groups))
+        self._set_members(rows, members := self._open_rows_of(groups))
+        if (is_unknown := np.isnan(totals[rows])).any():
+            members = members[is_unknown]
+            asks = members >= rows[0]
+            known = np.fmax.reduce(np.where(asks, totals[members], np.nan), axis=1)
+            totals[rows[is_unknown]] = np.where((asks | (members == NONE)).all(axis=1), np.nan_to_num(known), known)
 
     def _open_rows_of(self, groups: np.ndarray) -> np.ndarray:
         return _by_group(groups, self._group, self._open_row, NONE)

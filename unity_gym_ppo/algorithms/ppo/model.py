@@ -51,6 +51,7 @@ class UnityPPO(UnityAlgorithm, OnPolicyAlgorithm):
         target_kl: End an update early when the policy has moved 1.5 times this far.
         use_open_segments: Count and train on every step so far, without waiting for endings or ``time_horizon``.
         desired_kl: Adapt the actor's learning rate, so that each update moves the policy about this far. 0 is off.
+        scale_by_advantages: Lower the actor's rate in an update whose advantages are smaller than of late.
         joint_ratio: Clip one ratio for the whole action, not one for each of its parts.
         normalize_value: Train the critic alike at any scale of rewards.
         muon: Step the actor's hidden layers with Muon in place of Adam.
@@ -110,6 +111,7 @@ class UnityPPO(UnityAlgorithm, OnPolicyAlgorithm):
         target_kl: float | None = None,
         use_open_segments: bool = False,
         desired_kl: float = 0.0,
+        scale_by_advantages: bool = False,
         joint_ratio: bool = False,
         normalize_value: bool = False,
         muon: bool = False,

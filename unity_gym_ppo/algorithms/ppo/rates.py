@@ -16,17 +16,16 @@ from unity_gym_ppo.training.state import Progress
 
 _FACTOR_RANGE, _CHANGE_RANGE, _GAIN = (0.01, 3.0), (0.6, 1.3), 0.3
 _LAST_KL_SHARE = 0.1
-_SCALE_MEMORY, _ADVANTAGE_MEMORY = 0.9, 0.97
+_SCALE_MEMORY, _ADVANTAGE_MEMORY = 0.9, 0.95
+_LEAST_SHARE, _LARGEST_SURPRISE = 0.1, 10  # So that one huge reward does not stall the updates after it.
 
 
 @contextmanager
-def rates_by_part(
-    policy: UnityPolicy, settings: PPOSettings, actor_factor: float, value_scale: float | None
-) -> Iterator[None]:
+def rates_by_part(policy: UnityPolicy, settings: PPOSettings, progress: Progress, share: float) -> Iterator[None]:
     """Split the optimizer's groups for one update. What is stored keeps its form, so each setting can be changed."""
     optimizer, groups = policy.optimizer, policy.optimizer.param_groups
     factors, matrices = (
-        _factors(policy, settings, actor_factor, value_scale),
+        _factors(policy, settings, progress, share),
         _hidden_matrices(policy) if settings.muon else set(),
     )
     if not (factors or matrices):  # A user's optimizer may keep state in its groups.
@@ -46,14 +45,17 @@ def rates_by_part(
         optimizer.param_groups = groups
 
 
-def _factors(
-    policy: UnityPolicy, settings: PPOSettings, actor_factor: float, value_scale: float | None
-) -> dict[nn.Parameter, float]:
+def actor_factor(settings: PPOSettings, progress: Progress, share: float) -> float:
+    return share * (progress.actor_rate_factor if settings.desired_kl else 1.0)
+
+
+def _factors(policy: UnityPolicy, settings: PPOSettings, progress: Progress, share: float) -> dict[nn.Parameter, float]:
     factors = {}
-    if settings.desired_kl:
-        log_std = getattr(policy.action_head, "log_std", None)  # It moves the policy little, and must not slow down.
-        factors = {weight: actor_factor for weight in policy.actor_parts.parameters() if weight is not log_std}
-    if settings.normalize_value and value_scale:
+    if settings.desired_kl or share != 1:
+        factors = dict.fromkeys(policy.actor_parts.parameters(), actor_factor(settings, progress, share))
+        if isinstance(log_std := getattr(policy.action_head, "log_std", None), nn.Parameter):
+            factors[log_std] = share  # It moves the policy little, and must not slow down for the KL's sake.
+    if settings.normalize_value and (value_scale := progress.value_scale):
         # With the loss divided by the scale's square, Adam steps as it would on a head with standardized outputs.
         last_layers = [layer for layer in policy.value_head.modules() if isinstance(layer, nn.Linear)][-1:]
         last_layers += filter(None, [policy.critic_size_head])
@@ -84,10 +86,11 @@ def follow_advantages(progress: Progress, advantages: np.ndarray, ranks: Ranks) 
     policy as far as any others, and in time walk it away from what it has learned.
     """
     count, total, squares = _sums(advantages, ranks)
-    variance = max(float(squares / count - (total / count) ** 2), 0.0)
+    if (variance := float(squares / count - (total / count) ** 2)) <= 0:
+        return 0.0  # There has been no reward so far. The entropy bonus alone would raise the noise without end.
     usual = progress.advantage_variance or variance
-    progress.advantage_variance = _ADVANTAGE_MEMORY * usual + (1 - _ADVANTAGE_MEMORY) * variance
-    return math.sqrt(variance / usual) if variance < usual else 1.0
+    progress.advantage_variance = usual + (1 - _ADVANTAGE_MEMORY) * (min(variance, _LARGEST_SURPRISE * usual) - usual)
+    return float(np.clip(math.sqrt(variance / usual), _LEAST_SHARE, 1))
 
 
 def follow_returns(progress: Progress, returns: np.ndarray, ranks: Ranks) -> None:

@@ -30,6 +30,7 @@ class PPOSettings(AlgorithmSettings):
     preset: Preset | None
     use_open_segments: bool
     desired_kl: NonNegative
+    scale_by_advantages: bool
     joint_ratio: bool
     normalize_value: bool
     muon: bool
@@ -42,6 +43,7 @@ class OnPolicyHyperparameters(Hyperparameters):
     own_keys = (
         "use_open_segments",
         "desired_kl",
+        "scale_by_advantages",
         "joint_ratio",
         "normalize_value",
         "muon",
@@ -70,6 +72,7 @@ class OnPolicyHyperparameters(Hyperparameters):
     epsilon_schedule: ScheduleKind = "linear"
     use_open_segments: bool = False
     desired_kl: NonNegative = 0.0
+    scale_by_advantages: bool = False
     joint_ratio: bool = False
     normalize_value: bool = False
     muon: bool = False

@@ -11,9 +11,10 @@ from stable_baselines3.common.utils import explained_variance
 from torch import Tensor
 
 from unity_gym_ppo.algorithms.ppo.loss import approximate_kl, clip_fraction, ppo_loss
-from unity_gym_ppo.algorithms.ppo.rates import follow_advantages, follow_kl, follow_returns, rates_by_part
+from unity_gym_ppo.algorithms.ppo.rates import actor_factor, follow_advantages, follow_kl, follow_returns, rates_by_part
 from unity_gym_ppo.algorithms.ppo.rollout import Minibatch, Rollout
 from unity_gym_ppo.algorithms.ppo.settings import DEFAULT_BUFFER_SIZE, PPOSettings
+from unity_gym_ppo.networks.heads import LOG_STD_RANGE
 from unity_gym_ppo.rewards.registry import game_sources
 from unity_gym_ppo.training.devices import WORK_FOR_THREADS, torch_threads, work_per_row
 from unity_gym_ppo.training.experience import Experience
@@ -106,11 +107,12 @@ class PPOTrainer(OnPolicyTrainer[PPOSettings]):
         max_kl = settings.target_kl and 1.5 * settings.target_kl
         if self._custom_loss() is None:  # A user's loss gets the scheduled settings alone.
             coefficients = {**coefficients, "vf_coef": self.value_coefficient}
-        share = follow_advantages(state.progress, rollout.advantages, self.ranks) if settings.desired_kl else 1.0
-        actor_factor = share * state.progress.actor_rate_factor
+        share = (
+            follow_advantages(state.progress, rollout.advantages, self.ranks) if settings.scale_by_advantages else 1.0
+        )
         with (
             self.taking_gradients(settings.joint_ratio) as take_gradients,
-            rates_by_part(state.policy, settings, actor_factor, state.progress.value_scale),
+            rates_by_part(state.policy, settings, state.progress, share),
         ):
             rule = UpdateRule(state.policy, self.ranks, settings.max_grad_norm, max_kl)
             for batch in self._minibatches(rollout):  # None if other ranks have all of it.
@@ -121,6 +123,8 @@ class PPOTrainer(OnPolicyTrainer[PPOSettings]):
                 if not rule.step(len(batch.actions) if batch else 0, kl):
                     break
                 self.step_signals(partial(rollout.transitions, batch.rows) if batch else None)
+        if isinstance(log_std := getattr(state.policy.action_head, "log_std", None), torch.Tensor):
+            log_std.data.clamp_(*LOG_STD_RANGE)  # Beyond its limits it has no gradient, and would never come back.
         statistics, last_epoch = {}, {}
         if "log_ratios" in history:
             log_ratios = torch.cat(list(map(torch.as_tensor, history.pop("log_ratios"))))
@@ -128,8 +132,11 @@ class PPOTrainer(OnPolicyTrainer[PPOSettings]):
             statistics["clip_fraction"] = clip_fraction(log_ratios, coefficients["clip_range"])
             last_epoch["kl"] = approximate_kl(log_ratios[-len(log_ratios) // settings.n_epochs :])
         if settings.desired_kl and (last_epoch := self.ranks.mean_of(last_epoch, len(rollout.rows))):
-            statistics["actor_learning_rate"] = actor_factor * coefficients["learning_rate"]
-            follow_kl(state.progress, settings, last_epoch["kl"] / max(share, 1e-6))
+            statistics["actor_learning_rate"] = (
+                actor_factor(settings, state.progress, share) * coefficients["learning_rate"]
+            )
+            if share:
+                follow_kl(state.progress, settings, last_epoch["kl"] / share)
         return statistics | {name: float(sum(values) / len(values)) for name, values in history.items()}
 
     def _minibatches(self, rollout: Rollout) -> Iterator[Minibatch | None]:
