@@ -35,7 +35,7 @@ def test_a_later_reset_plays_no_step(source, behavior):
     env = UnityVecEnv(source, behavior=behavior, env_args=["--agents", "1"])
     first = env.player_pool.reset()[env.behavior].observations[0]
     env.player_pool.step({})
-    np.testing.assert_array_equal(env.player_pool.reset()[env.behavior].observations[0], first)
+    np.testing.assert_array_equal(env.player_pool.reset()[env.behavior].decisions().observations[0], first)
 
 
 def test_copies_differ_and_a_seed_fixes_them():
