@@ -9,6 +9,7 @@ import contextlib
 import itertools
 import os
 import signal
+import socket
 import subprocess
 import sys
 import tempfile
@@ -73,6 +74,8 @@ def train_on_player(trainer, label, task, seed, n_steps, target=np.inf):
         Path(LOG).touch()
         began, episodes = time.time(), np.zeros((1, 3))
         line = [*trainer, "run.yaml", "--env", os.path.abspath("player"), "--seed", str(seed)]
+        with socket.create_server(("127.0.0.1", 0)) as free:  # So that runs can share the machine.
+            line += ["--base-port", str(free.getsockname()[1])]
         with subprocess.Popen(line, stdout=subprocess.DEVNULL) as run:
             is_running, step = True, 0
             while is_running and step < n_steps and curves.steps_to(target, curves.curve_of(episodes, step)) > step:
@@ -117,7 +120,7 @@ def report(options):
 def time_to_score(options):
     """``mlagents-learn`` plays its whole run, which also shows whether its curve is this trainer's."""
     for seed, task in itertools.product(options.seeds, options.tasks):
-        score, label, _ = baseline_of(task)
+        score, label = target_of(task), baseline_of(task)[1]
         runs = {
             "auto": train_on_player(OURS, "auto", task, seed, curves.STEPS, score),
             f"mlagents-{label}": train_on_player([options.mlagents_learn], label, task, seed, curves.STEPS),
