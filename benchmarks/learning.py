@@ -22,6 +22,7 @@ import yaml
 from benchmarks import learning_curves as curves
 from benchmarks import learning_report
 from benchmarks.learning_report import baseline_of
+from benchmarks.learning_runs import train_here, train_on_player
 from benchmarks.learning_tasks import BASELINES, LOG, TASKS
 from benchmarks.measuring import OURS, ROOT
 
@@ -46,49 +47,6 @@ def config_for(label, task):
     return {"default_settings": {"trainer_type": "ppo", **SETTINGS[label], **own}}
 
 
-def train_here(label, task, seed, n_steps, target=np.inf):
-    """Returns the logged episodes, up to the ``target`` score. The schedules are those of the whole run."""
-    from stable_baselines3.common.callbacks import ConvertCallback
-
-    from unity_gym_ppo import train
-
-    def goes_on(*_):
-        step = stop.num_timesteps
-        if step % curves.SPACING or target == np.inf or not Path(LOG).exists():
-            return step < n_steps
-        return step < min(n_steps, curves.steps_to(target, curves.curve_of(np.loadtxt(LOG, ndmin=2), step)))
-
-    stop = ConvertCallback(goes_on)
-    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder), contextlib.redirect_stdout(None):
-        train(config_for(label, task), TASKS[task].source, seed=seed, callback=stop)
-        return np.loadtxt(LOG, ndmin=2)
-
-
-def train_on_player(trainer, label, task, seed, n_steps, target=np.inf):
-    """Likewise over the real protocol. Times count from the command's start."""
-    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
-        Path("run.yaml").write_text(yaml.safe_dump(config_for(label, task)))
-        player = f'"{sys.executable}" -m unity_gym_ppo.scenes.player {TASKS[task].source}'
-        Path("player").write_text(f'#!/bin/sh\nexport PYTHONPATH="{ROOT}"\ncd "{folder}"\nexec {player} "$@"\n')
-        Path("player").chmod(0o755)
-        Path(LOG).touch()
-        began, episodes = time.time(), np.zeros((1, 3))
-        line = [*trainer, "run.yaml", "--env", os.path.abspath("player"), "--seed", str(seed)]
-        with socket.create_server(("127.0.0.1", 0)) as free:  # So that runs can share the machine.
-            line += ["--base-port", str(free.getsockname()[1])]
-        with subprocess.Popen(line, stdout=subprocess.DEVNULL) as run:
-            is_running, step = True, 0
-            while is_running and step < n_steps and curves.steps_to(target, curves.curve_of(episodes, step)) > step:
-                time.sleep(2)
-                is_running, lines = run.poll() is None, Path(LOG).read_text().split("\n")[:-1]
-                episodes = np.loadtxt(lines, ndmin=2) if lines else episodes
-                step = int(episodes[-1, 1])
-            run.send_signal(signal.SIGINT)
-        if not is_running and run.returncode:
-            sys.exit(f"{trainer[0]} failed.")
-    return episodes - [began, 0, 0]
-
-
 def target_of(task):
     return (baseline_of(task) or sys.exit(f"Record a whole run of the baselines on {task} first."))[0]
 
@@ -99,7 +57,7 @@ def record(options):
         target, known = target_of(task) if options.to_baseline else np.inf, curves.read(name).get((task, seed), ())
         if len(known) * curves.SPACING >= min(options.steps, curves.steps_to(target, known)):
             continue
-        run = label, task, seed, options.steps, target
+        run = config_for(label, task), TASKS[task].source, seed, options.steps, target
         episodes = train_on_player([options.mlagents_learn], *run) if options.mlagents_learn else train_here(*run)
         curve = curves.curve_of(episodes, options.steps)
         curve = curve[: min(options.steps, curves.steps_to(target, curve)) // curves.SPACING]
@@ -120,10 +78,10 @@ def report(options):
 def time_to_score(options):
     """``mlagents-learn`` plays its whole run, which also shows whether its curve is this trainer's."""
     for seed, task in itertools.product(options.seeds, options.tasks):
-        score, label = target_of(task), baseline_of(task)[1]
+        score, label, source = target_of(task), baseline_of(task)[1], TASKS[task].source
         runs = {
-            "auto": train_on_player(OURS, "auto", task, seed, curves.STEPS, score),
-            f"mlagents-{label}": train_on_player([options.mlagents_learn], label, task, seed, curves.STEPS),
+            "auto": train_on_player(OURS, config_for("auto", task), source, seed, curves.STEPS, score),
+            f"mlagents-{label}": train_on_player([options.mlagents_learn], config_for(label, task), source, seed, curves.STEPS),
         }
         for name, episodes in runs.items():
             curve = curves.curve_of(episodes, min(int(episodes[-1, 1]) + curves.SPACING // 2, curves.STEPS))
