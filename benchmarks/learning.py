@@ -5,26 +5,18 @@ trainers on the same player until they reach the baseline's final score.
 """
 
 import argparse
-import contextlib
 import itertools
 import os
-import signal
-import socket
-import subprocess
 import sys
-import tempfile
-import time
-from pathlib import Path
 
 import numpy as np
-import yaml
 
 from benchmarks import learning_curves as curves
 from benchmarks import learning_report
 from benchmarks.learning_report import baseline_of
 from benchmarks.learning_runs import train_here, train_on_player
-from benchmarks.learning_tasks import BASELINES, LOG, TASKS
-from benchmarks.measuring import OURS, ROOT
+from benchmarks.learning_tasks import BASELINES, TASKS
+from benchmarks.measuring import OURS
 
 _OFF = {
     "muon": False,
@@ -81,7 +73,9 @@ def time_to_score(options):
         score, label, source = target_of(task), baseline_of(task)[1], TASKS[task].source
         runs = {
             "auto": train_on_player(OURS, config_for("auto", task), source, seed, curves.STEPS, score),
-            f"mlagents-{label}": train_on_player([options.mlagents_learn], config_for(label, task), source, seed, curves.STEPS),
+            f"mlagents-{label}": train_on_player(
+                [options.mlagents_learn], config_for(label, task), source, seed, curves.STEPS
+            ),
         }
         for name, episodes in runs.items():
             curve = curves.curve_of(episodes, min(int(episodes[-1, 1]) + curves.SPACING // 2, curves.STEPS))
