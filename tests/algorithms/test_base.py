@@ -28,7 +28,8 @@ class Calling(BaseCallback):
         return True
 
 
-def test_a_run_leaves_the_global_generators_to_the_user(tmp_path):
+def test_a_run_leaves_the_global_generators_to_the_user(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     drawing = Calling(lambda _: (np.random.rand(), random.random(), torch.rand(1, dtype=torch.float64).item()))
     config = quick_config(checkpoint_interval=50, summary_freq=25)
     train(config, "scene:level", seed=1, results_dir=tmp_path, callback=drawing)

@@ -362,7 +362,8 @@ def test_a_run_gives_up_on_a_player_that_keeps_crashing_and_saves_first():
         pytest.raises(Exception, match="max_lifetime_restarts is 2"),
     ):
         train(config, "player:fragile", max_lifetime_restarts=2, restarts_rate_limit_n=-1)
-    assert (len(caught), UnityPPO.load(RUN / "Toy/checkpoint").num_timesteps > 60) == (2, True)
+    assert sum("Restart" in str(one.message) for one in caught) == 2
+    assert UnityPPO.load(RUN / "Toy/checkpoint").num_timesteps > 60
     with (
         pytest.warns(UserWarning, match="Restart 1 of"),
         pytest.raises(Exception, match="restarts_rate_limit_n is 1 in 60 s"),
