@@ -15,7 +15,7 @@ _COST_OF_DYING = 0.1
 
 class Sacrifice(Scene):
     """Three agents are in a corridor, with a trap at one end and a door at the other. The door opens when one dies in
-    the trap, which costs that one 0.1. If both others then reach the door, the group gets 1.
+    the trap, which costs that one 0.1. If one of the others then reaches the door, the group gets 1.
 
     The nearest agent starts as many steps from the trap as the parameter ``distance`` says: 1 to 3, by default 3. With
     1, its first action is the fatal one. ``--agents`` counts groups.
@@ -55,7 +55,7 @@ class Sacrifice(Scene):
         self.rewards[dying] -= _COST_OF_DYING
         self.destroy(dying)
         n_out = _per_group(self.enabled & (self.cell == _DOOR))
-        has_won, has_lost = (self._n_alive() == n_out) & (n_out == _MEMBERS - 1), self._n_alive() < _MEMBERS - 1
+        has_won, has_lost = (self._n_alive() == _MEMBERS - 1) & (n_out > 0), self._n_alive() < _MEMBERS - 1
         self.group_rewards[has_won & self.enabled] += 1
         is_over = has_won | has_lost | (self.ticks >= self.max_step - 1)
         self.end_episode(np.flatnonzero(self.enabled & (has_won | has_lost)))
