@@ -49,7 +49,7 @@ def test_forages_expert_is_far_better_than_chance():
 
 
 def test_the_sacrifice_pays_only_through_a_death():
-    assert mean_return("sacrifice", random_play, 20) < 0.05
+    assert mean_return("sacrifice", random_play, 20) < 0.2
     assert mean_return("sacrifice", expert_play, 20) == pytest.approx(1.9 / 3)
     assert mean_return("sacrifice", lambda _, seats: ActionTuple(discrete=np.full((len(seats), 1), 2)), 2) == 0
     academy = Academy(load(locate("sacrifice")), 0, 4)

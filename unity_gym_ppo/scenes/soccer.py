@@ -45,7 +45,7 @@ class Blue(Scene):
         return 1 - 2 * self.team
 
     def begin_episode(self, seats: np.ndarray) -> None:
-        self.position[seats] = self.rng.uniform([-0.8, -0.5], [-0.3, 0.5], (len(seats), 2))
+        self.position[seats] = self.rng.uniform([-0.5, -0.4], [-0.2, 0.4], (len(seats), 2))
         if self.team == 0:
             self.ball[self.pitch[seats]] = self.rng.uniform([0, -0.3], [0, 0.3], (len(seats), 2))
             self.velocity[self.pitch[seats]] = 0
