@@ -297,6 +297,17 @@ class Cue(Toy):
         return ActionTuple(0.9 * np.sign(self.cue[seats, None] - 0.5), self.cue[seats, None])
 
 
+class GroupCue(Cue):
+    """Pairs, each paid its members' mean: at most 10 an episode."""
+
+    default_agents = 16
+
+    def simulate(self):
+        self.group_ids[:] = 1 + self.seats // 2
+        self.group_rewards += (self.discrete[:, 0] == self.cue).reshape(-1, 2).mean(axis=1).repeat(2)
+        self.begin_episode(self.seats)
+
+
 class Payslip(Toy):
     """Episodes of three steps. Each pays the agent 1 and its group -0.5, and shows a bonus of 2 in column 1."""
 

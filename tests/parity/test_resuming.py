@@ -21,7 +21,6 @@ from tests.helpers import free_port, quick_config, write_build
 from tests.run.test_run import Watch
 from unity_gym_ppo import UnityPOCA, UnityPPO, UnitySAC, UnityVecEnv, train
 from unity_gym_ppo.cli.main import main
-from unity_gym_ppo.scenes.catalog import settings_file
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -90,23 +89,23 @@ def test_a_run_of_poca_goes_on_whole_or_with_ppo_and_is_played_and_exported(trai
 @pytest.mark.long
 @pytest.mark.timeout(900)
 def test_a_run_of_mlagents_learn_with_poca_resumes_with_no_drop_in_reward(tmp_path):
-    config = yaml.safe_load(settings_file("sacrifice").read_text())
-    own = config["behaviors"]["Sacrifice"]
-    own["hyperparameters"]["learning_rate_schedule"], own["max_steps"] = "constant", 30_000
+    optimization = {"buffer_size": 1024, "batch_size": 256, "learning_rate": 3e-3, "learning_rate_schedule": "constant"}
+    config = quick_config(trainer_type="poca", max_steps=30_000, summary_freq=5000, hyperparameters=optimization)
+    own = config["default_settings"]
     Path("run.yaml").write_text(yaml.safe_dump(config))
-    build = write_build(tmp_path / "Game", "-m", "unity_gym_ppo.scenes.player", "sacrifice")
+    build = write_build(tmp_path / "Game", "-m", "unity_gym_ppo.scenes.player", "tests.toy_scenes:GroupCue")
     flags = ["--env", build, "--base-port", str(free_port()), "--seed", "0"]
     subprocess.run([sys.executable, "-m", "mlagents.trainers.learn", "run.yaml", *flags], check=True)
-    assert main(["export", "results/ppo/Sacrifice/checkpoint.pt", "-o", "again.onnx"]) == 0
-    own["max_steps"], wins = 45_000, []
+    assert main(["export", "results/ppo/Toy/checkpoint.pt", "-o", "again.onnx"]) == 0
+    own["max_steps"], returns = 45_000, []
 
     def note(watch):
-        wins.extend(
+        returns.extend(
             info["episode"]["group_r"] for info in watch.locals["infos"] if info.get("episode", {}).get("ends_group")
         )
 
-    train(config, "scene:sacrifice", resume=True, seed=0, callback=Watch(note))
-    first, *later = map(np.mean, np.array_split(wins, 15))  # The first part comes before any update.
-    print(f"games won before the first update: {first:.3f}; afterwards: {np.round(later, 3)}")
-    assert first > 0.9
-    assert min(later) > first - 0.05
+    train(config, "scene:groupcue", resume=True, seed=0, callback=Watch(note))
+    first, *later = map(np.mean, np.array_split(returns, 15))  # The first part comes before any update.
+    print(f"group reward before the first update: {first:.3f}; afterwards: {np.round(later, 3)}")
+    assert first > 9
+    assert min(later) > first - 0.5
