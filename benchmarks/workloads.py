@@ -177,7 +177,7 @@ WORKLOADS = {
     "soccer": Workload(
         "SoccerTwos with POCA, 32 agents",
         tuple(team_stand_in(vector_sensor(336), ActionSpec(0, (3, 3, 3)), 8, 2, 100, team) for team in (0, 1)),
-        22_000,
+        22_500,
         0.55,
         {"batch_size": 2048, "buffer_size": 20_480, "learning_rate_schedule": "constant"},
         {"hidden_units": 512},
@@ -188,7 +188,7 @@ WORKLOADS = {
     "pushblock": Workload(
         "PushBlockCollab with POCA, groups of 10",
         team_stand_in(vector_sensor(210), ActionSpec(0, (7,)), 4, 10, 64),
-        11_500,
+        13_000,
         0.55,
         {"batch_size": 1024, "buffer_size": 10_240, "beta": 0.01, "learning_rate_schedule": "constant"},
         {"hidden_units": 256},
