@@ -17,7 +17,7 @@ parser.add_argument("--env-args", nargs=argparse.REMAINDER)
 options = parser.parse_args()
 
 pool = PlayerPool(options.env, 1, options.seed, [], LaunchOptions(env_args=options.env_args))
-[first] = pool.reset().values()
+first, *_ = pool.reset().values()  # Any second team is like the first.
 BehaviorCodec.decode = lambda *_: first  # All agents ask in every exchange, so nothing need be read.
 [player] = pool.players
 for _ in range(yaml.safe_load(options.config.read_text())["default_settings"]["max_steps"] // len(first)):
