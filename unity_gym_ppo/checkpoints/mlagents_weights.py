@@ -118,14 +118,9 @@ def _copy_statistics(policy: UnityPolicy, actor: Mapping[str, Tensor]) -> None:
             next(normalizers).set_extra_state(torch.stack([actor[name].double().expand(shape) for name in names]))
 
 
-def copy_weights(checkpoint: Checkpoint, policy: UnityPolicy) -> None:
+def copy_weights(checkpoint: Checkpoint, policy: UnityPolicy, with_critic: bool = True) -> None:
     _copy_statistics(policy, checkpoint.actor)
-    _copy(checkpoint, matching_tensors(policy, checkpoint.actor, checkpoint.critic))
-
-
-def copy_actor(checkpoint: Checkpoint, policy: UnityPolicy) -> None:
-    _copy_statistics(policy, checkpoint.actor)
-    _copy(checkpoint, matching_tensors(policy, checkpoint.actor, None))
+    _copy(checkpoint, matching_tensors(policy, checkpoint.actor, checkpoint.critic if with_critic else None))
 
 
 def matching_group_tensors(policy: UnityPolicy, critic: Mapping[str, Tensor]) -> Iterator[tuple[str, Tensor, Tensor]]:

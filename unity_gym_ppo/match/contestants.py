@@ -1,6 +1,5 @@
 """From the paths that a user names to those who play, and the lessons that they trained on."""
 
-import copy
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,6 +12,7 @@ from unity_gym_ppo.config.parameter_schema import Lesson
 from unity_gym_ppo.config.run_config import load_config
 from unity_gym_ppo.run.evaluation import read_model
 from unity_gym_ppo.run.results import LOGS, ResultsFolder, newest_copy
+from unity_gym_ppo.run.self_play import playing_copy
 from unity_gym_ppo.run.status import TrainingStatus
 
 MOST_CONTESTANTS = 32
@@ -97,7 +97,6 @@ def _snapshots_of(contestant: Contestant, most: int, rng: np.random.Generator) -
     for snapshots in (rounds[round(place)] for place in np.linspace(0, len(rounds) - 1, min(most, len(rounds)))):
         policies = {}
         for (behavior, model), snapshot in zip(contestant.models.items(), snapshots, strict=True):
-            policies[behavior] = copy.deepcopy(model.policy, {id(model.policy.optimizer): None})
+            policies[behavior] = playing_copy(model.policy, int(rng.integers(2**31)))
             policies[behavior].load_state_dict(snapshot["weights"], strict=False)
-            policies[behavior].generator.manual_seed(int(rng.integers(2**31)))
         yield Contestant(f"{contestant.name}@{'+'.join(str(one['step']) for one in snapshots)}", policies)

@@ -26,6 +26,13 @@ def _acting_weights(policy: UnityPolicy) -> dict[str, Any]:
     }
 
 
+def playing_copy(policy: UnityPolicy, seed: int) -> UnityPolicy:
+    """One to load snapshots into. It has no optimizer, and draws its own noise."""
+    other = copy.deepcopy(policy, {id(policy.optimizer): None})
+    other.generator.manual_seed(seed)
+    return other
+
+
 class _Result(NamedTuple):
     """A finished game."""
 
@@ -51,8 +58,7 @@ class GhostTrainer:
 
     def new_ghost(self, name: str, spec: BehaviorSpec) -> FixedPolicyLearner:
         if self._ghost_policy is None:
-            self._ghost_policy = copy.deepcopy(self.model.policy, {id(self.model.policy.optimizer): None})
-            self._ghost_policy.generator.manual_seed(int(self.model.training_state.rng.integers(2**62)))
+            self._ghost_policy = playing_copy(self.model.policy, int(self.model.training_state.rng.integers(2**62)))
             self.swap()
         deterministic = self.behavior.settings.network_settings.deterministic
         return FixedPolicyLearner(FixedPolicy(self._ghost_policy, name, spec, deterministic))

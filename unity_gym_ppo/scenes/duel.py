@@ -7,12 +7,13 @@ from mlagents_envs.base_env import ActionSpec, ActionTuple, BehaviorSpec
 
 from unity_gym_ppo.scenes import drawing
 from unity_gym_ppo.scenes.scene import Scene, vector_sensor
+from unity_gym_ppo.scenes.two_sided import TwoSided
 
 _SIDE, _NEAREST = 9, 3
 _MOVES = np.array([(-1, 0), (1, 0), (0, -1), (0, 1)])
 
 
-class Blue(Scene):
+class Blue(TwoSided):
     """In each arena, two rivals race to a coin from the same distance: +1 for the first, -1 for the other, 0 for a tie.
 
     Neither can step onto the other, and each move slips one time in ten. This team keeps the arenas of both.
@@ -27,7 +28,7 @@ class Blue(Scene):
         self.cell, self.coin = np.zeros((2, self.n_agents, 2), np.int64)
 
     def meet(self, scenes: Sequence[Scene]) -> None:
-        [self.rival] = [scene for scene in scenes if isinstance(scene, Blue) and scene is not self]
+        super().meet(scenes)
         if self.team:
             self.coin = self.rival.coin
 
@@ -41,12 +42,6 @@ class Blue(Scene):
     def observe(self, seats: np.ndarray) -> list[np.ndarray]:
         offsets = np.hstack([self.coin[seats] - self.cell[seats], self.rival.cell[seats] - self.cell[seats]])
         return [offsets.astype(np.float32) / 4]
-
-    def tick(self) -> None:
-        if self.team == 0:  # It plays the tick for both, so that neither moves first.
-            self.rival.ticks += 1
-            self.ticks += 1
-            self.simulate()
 
     def simulate(self) -> None:
         sides = (self, self.rival)

@@ -7,6 +7,7 @@ from mlagents_envs.base_env import ActionSpec, ActionTuple, BehaviorSpec
 
 from unity_gym_ppo.scenes import drawing
 from unity_gym_ppo.scenes.scene import Scene, vector_sensor
+from unity_gym_ppo.scenes.two_sided import TwoSided
 
 _MEMBERS, _PITCHES = 2, 8
 _CORNER = np.array([1.0, 0.6])
@@ -14,7 +15,7 @@ _GOAL, _REACH, _RUN, _KICK, _FRICTION = 0.45, 0.2, 0.08, 0.16, 0.8
 _MOVES = np.array([0, -1, 1])
 
 
-class Blue(Scene):
+class Blue(TwoSided):
     """Whoever is nearest to the ball and within reach kicks it forwards, and away from itself. A goal gives the group
     +1, and the rivals -1. ``--agents`` counts pitches.
 
@@ -35,7 +36,7 @@ class Blue(Scene):
         self.ball, self.velocity = np.zeros((2, self.n_agents // _MEMBERS, 2))
 
     def meet(self, scenes: Sequence[Scene]) -> None:
-        [self.rival] = [scene for scene in scenes if isinstance(scene, Blue) and scene is not self]
+        super().meet(scenes)
         if self.team:
             self.ball, self.velocity = self.rival.ball, self.rival.velocity
 
@@ -55,12 +56,6 @@ class Blue(Scene):
         others = self.facing * self.ball[pitch], self.position[seats ^ 1], rivals[seats], rivals[seats ^ 1]
         columns = own, self.facing * self.velocity[pitch] / _KICK, *(2 * (other - own) for other in others)
         return [np.hstack(columns).astype(np.float32)]
-
-    def tick(self) -> None:
-        if self.team == 0:  # It plays the tick for both, so that neither moves first.
-            self.rival.ticks += 1
-            self.ticks += 1
-            self.simulate()
 
     def simulate(self) -> None:
         for side in (self, self.rival):

@@ -5,7 +5,7 @@ from typing import Any
 from unity_gym_ppo.algorithms.poca.trainer import POCATrainer
 from unity_gym_ppo.algorithms.ppo.model import UnityPPO
 from unity_gym_ppo.checkpoints.mlagents import Checkpoint
-from unity_gym_ppo.checkpoints.mlagents_weights import copy_actor, copy_group_critic
+from unity_gym_ppo.checkpoints.mlagents_weights import copy_group_critic, copy_weights
 
 
 class UnityPOCA(UnityPPO):
@@ -23,7 +23,7 @@ class UnityPOCA(UnityPPO):
         return {**self.policy_kwargs, "group_critic": True}
 
     def _copy_checkpoint(self, checkpoint: Checkpoint) -> list[str]:
-        copy_actor(checkpoint, self.policy)
+        copy_weights(checkpoint, self.policy, with_critic=False)
         if checkpoint.group_critic is None:
             return []
         copy_group_critic(checkpoint, self.policy)
