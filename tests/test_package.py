@@ -13,9 +13,27 @@ def run_python(code):
 
 
 def test_the_player_the_config_and_the_command_line_start_without_torch():
-    modules = ["scenes.player", "cli.main", "config.run_config", "players.pool", "demos.loading"]
+    modules = ["scenes.player", "cli.main", "config.run_config", "players.pool", "demos.loading", "run.train"]
     imports = "; ".join(f"import unity_gym_ppo.{module}" for module in modules)
     assert run_python(f"import sys; {imports}; print('torch' in sys.modules)").strip() == "False"
+
+
+@pytest.mark.extras
+def test_the_game_starts_before_torch_loads_and_onnx_waits_for_the_export(tmp_path):
+    code = f"""
+import sys
+from unity_gym_ppo import train
+seen = []
+def note(event, arguments):
+    if event == "subprocess.Popen" and "--mlagents-port" in arguments[1]:
+        seen.append("torch" in sys.modules)
+    elif event == "open" and "configuration.yaml" in str(arguments[0]):
+        seen.append("onnx" in sys.modules or "grpc" in sys.modules)
+sys.addaudithook(note)
+result = train({{"default_settings": {{"max_steps": 20}}}}, "player:basic", results_dir={str(tmp_path)!r})
+print(len(seen) > 1, any(seen), len(result.onnx_files))
+"""
+    assert run_python(code).splitlines()[-1] == "True False 1"
 
 
 @pytest.mark.extras

@@ -1,6 +1,8 @@
-"""Refusing at once what would run out of memory later."""
+"""Refusing at once what would run out of memory later, and sparing the garbage collector."""
 
 import contextlib
+import gc
+from collections.abc import Iterator
 from pathlib import Path
 
 import psutil
@@ -29,3 +31,18 @@ def require_room_for_weights(count: int, settings: str) -> None:
             f"A network with {count:,} weights in one part needs {needed / 1e9:,.1f} GB to train, but "
             f"{free / 1e9:,.1f} GB of memory is free. Lower {settings}."
         )
+
+
+@contextlib.contextmanager
+def without_garbage_collection() -> Iterator[None]:
+    """For imports. They make a great many objects that all stay, and the collector would search them over and over."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if not gc.get_freeze_count():  # Together, these put every object into the oldest generation without a search.
+            gc.freeze()
+            gc.unfreeze()
+        if was_on:
+            gc.enable()

@@ -39,6 +39,24 @@ def holding_signals() -> Iterator[None]:
             signal.raise_signal(number)
 
 
+class HeldInterrupt:
+    """As `holding_signals`, for Ctrl-C alone, and quick enough for every exchange."""
+
+    def __enter__(self) -> None:
+        self._has_come, self._earlier = False, None
+        if threading.current_thread() is threading.main_thread() and callable(signal.getsignal(signal.SIGINT)):
+            self._earlier = signal.signal(signal.SIGINT, self._note)
+
+    def __exit__(self, *_: Any) -> None:
+        if self._earlier is not None:
+            signal.signal(signal.SIGINT, self._earlier)
+        if self._has_come:
+            signal.raise_signal(signal.SIGINT)
+
+    def _note(self, *_: Any) -> None:
+        self._has_come = True
+
+
 def ignoring_signals() -> Any:
     return _handling(lambda *_: None, [signal.SIGINT, *_ENDING])
 

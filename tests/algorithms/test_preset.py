@@ -273,3 +273,22 @@ def test_it_works_with(scene, changes):
     progress = model.training_state.progress
     assert (progress.n_updates == 10, progress.actor_rate_factor != 1, progress.value_scale > 0) == (True,) * 3
     assert (len(result.onnx_files), "Scene/Masked Actions" in game_stats(model.env)) == (1, False)
+
+
+@pytest.mark.parametrize(("gamma", "expected"), [(0.8, (1024, 0.95)), (0.995, (1536, 0.962)), (1, (4096, 0.98))])
+def test_the_buffer_and_lambd_follow_gamma_however_the_preset_is_named(gamma, expected):
+    own = {"reward_signals": {"extrinsic": {"gamma": gamma}}}
+    configs = (
+        load_config({"behaviors": {"A": own}}, preset="auto"),
+        load_config({"behaviors": {"A": {**own, "preset": "auto"}}}),
+        load_config({"default_settings": {"preset": "auto"}, "behaviors": {"A": own}}),
+        load_config({"default_settings": {"preset": "auto", **own}}),
+    )
+    for chosen in (config.behavior("A").hyperparameters for config in configs):
+        assert (chosen.buffer_size, chosen.lambd) == expected
+    for given in ({"gamma": gamma}, own):
+        model = UnityPPO("MultiInputPolicy", UnityVecEnv("scene:cue"), preset="auto", **given)
+        assert (model.buffer_size, model.gae_lambda) == expected
+    beside = {"default_settings": {"preset": "auto", "hyperparameters": {"lambd": 0.5}}, "behaviors": {"A": own}}
+    kept = load_config(beside).behavior("A").hyperparameters
+    assert (kept.buffer_size, kept.lambd) == (expected[0], 0.5)

@@ -21,7 +21,7 @@ from unity_gym_ppo.cli.main import main
 from unity_gym_ppo.cli.train import _FLAGS, _WITHOUT_EFFECT
 
 SAMPLES = Path(os.environ.get("UNITY_SAMPLES", "absent")).absolute()
-OWN_FLAGS = {"--editor-port", "--preset"}
+OWN_FLAGS = {"--editor-port", "--preset", "--transport"}
 FILES = sorted(SAMPLES.glob("configs/**/*.yaml"))
 
 

@@ -199,7 +199,7 @@ def test_ctrl_c_inside_a_checkpoints_write_waits_for_it():
 # Windows calls the handler on a thread of its own, and ends the process when that returns.
 CLOSING_THE_CONSOLE = """
 import ctypes, os, pathlib, threading, time, types
-import unity_gym_ppo.run.train
+import unity_gym_ppo.run.training_run, unity_gym_ppo.export.exporter
 handlers = []
 ctypes.WINFUNCTYPE = ctypes.CFUNCTYPE
 kernel = types.SimpleNamespace(SetConsoleCtrlHandler=lambda handler, adds: handlers.append(handler))

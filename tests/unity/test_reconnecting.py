@@ -12,6 +12,8 @@ from mlagents_envs.exception import UnityEnvironmentException
 from tests.helpers import free_port, quick_config, zero_actions
 from unity_gym_ppo import OutgoingMessage, SideChannel, UnityVecEnv, train
 
+pytestmark = pytest.mark.usefixtures("each_transport")
+
 # A player that notes the size of each reply, and the first byte of each message on the channel 1.
 LISTENER = """
 import sys

@@ -33,6 +33,8 @@ from unity_gym_ppo.unity.launch_options import LaunchOptions
 from unity_gym_ppo.unity.side_channel import split_frames
 from unity_gym_ppo.unity.wire_player import WirePlayer
 
+pytestmark = pytest.mark.usefixtures("each_transport")
+
 
 def faulty_build(folder, fault):
     return write_build(folder / "My Game; $HOME.x86_64", Path(__file__).with_name("faulty_player.py"), fault)

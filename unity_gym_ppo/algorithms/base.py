@@ -26,7 +26,6 @@ from unity_gym_ppo.config.run_config import load_config
 from unity_gym_ppo.demos.demonstrations import Demonstrations
 from unity_gym_ppo.demos.loading import recorded_spec
 from unity_gym_ppo.envs.behavior_env import unity_env_in
-from unity_gym_ppo.export.exporter import export_onnx
 from unity_gym_ppo.networks.policy import UnityPolicy
 from unity_gym_ppo.players.behaviors import without_team
 from unity_gym_ppo.players.spaces import action_space_of, annotate, observation_space_of
@@ -139,6 +138,8 @@ class UnityAlgorithm(ConfiguredAlgorithm):
 
     def export_onnx(self, path: str | os.PathLike[str]) -> Path:
         """Write the actor as a model that Unity runs. Returns the file's path."""
+        from unity_gym_ppo.export.exporter import export_onnx  # Importing onnx would delay every start.
+
         return export_onnx(self, path)
 
     def save(self, path: Location, exclude: Iterable[str] | None = None, include: Iterable[str] | None = None) -> None:

@@ -17,7 +17,6 @@ from unity_gym_ppo.checkpoints.float_orders import reconcile_float_orders
 from unity_gym_ppo.config.settings import EXTRINSIC, AlgorithmSettings, Schedule
 from unity_gym_ppo.config.validation import validate
 from unity_gym_ppo.envs.behavior_env import BehaviorEnv, unity_env_in
-from unity_gym_ppo.export.exporter import warn_if_not_exportable
 from unity_gym_ppo.networks.layers import drawing_from, seeded_initialization
 from unity_gym_ppo.networks.policy import UnityPolicy
 from unity_gym_ppo.players.spaces import noted_roles
@@ -233,7 +232,10 @@ class ConfiguredAlgorithm(StreamAlgorithm):
         if self.seed is not None:
             self._seed_env_and_device()
         self._fit_sensors_to_env()
-        warn_if_not_exportable(policy)
+        if type(policy) is not UnityPolicy or policy.settings.features_extractor_class is not None:
+            from unity_gym_ppo.export.exporter import warn_if_not_exportable
+
+            warn_if_not_exportable(policy)
 
     def _env_seed(self) -> int:
         rows_before = 0 if unity_env_in(self.env) else launch().rank * self.n_envs  # A Unity game tells ranks apart.

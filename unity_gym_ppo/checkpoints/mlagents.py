@@ -12,8 +12,6 @@ from mlagents_envs.base_env import ActionSpec, BehaviorSpec
 from torch import Tensor
 
 from unity_gym_ppo._files import refuse_lfs_pointer
-from unity_gym_ppo.export.contract import ModelInterface, read_onnx, sensor_spec
-from unity_gym_ppo.export.graph import PRODUCER
 from unity_gym_ppo.networks.visual import CONVOLUTIONS
 
 # The names that ML-Agents gives its tensors. "endoder" is its spelling.
@@ -129,26 +127,9 @@ class Checkpoint:
 
     def exported_spec(self, whole_run: bool) -> tuple[Path, BehaviorSpec] | None:
         """The sensors, from the model that ML-Agents exported with this checkpoint, or else with another of its run."""
+        from unity_gym_ppo.checkpoints.mlagents_export import first_exported_spec  # It imports onnx.
+
         folder, candidates = self.path.absolute().parent, [self.path.with_suffix(".onnx")]
         if whole_run:
             candidates += [*sorted(folder.glob("*.onnx"), key=os.path.getmtime, reverse=True), Path(f"{folder}.onnx")]
-        for path in candidates:
-            try:
-                interface = ModelInterface(read_onnx(path))
-            except (OSError, ValueError):
-                continue  # A failed export leaves none, or an empty one.
-            if interface.model.producer_name != PRODUCER and interface.spec.action_spec == self.action_spec:
-                return path, _spec_with_goals(interface)
-        return None
-
-
-def _spec_with_goals(interface: ModelInterface) -> BehaviorSpec:
-    """The goal sensors are those that feed the hypernetwork."""
-    readers = [
-        node for node in interface.model.graph.node if any(name.endswith("hypernet.0.weight") for name in node.input)
-    ]
-    goals = interface.inputs_behind(readers[0].output[0]) if readers else set()
-    sensors = [
-        sensor_spec(sensor.shape, sensor.name, sensor.name in goals) for sensor in interface.spec.observation_specs
-    ]
-    return BehaviorSpec(sensors, interface.spec.action_spec)
+        return first_exported_spec(candidates, self.action_spec)

@@ -51,6 +51,7 @@ def run(options: argparse.Namespace) -> None:
         other_policies={name: read_model(path, rng=rng) for name, path in options.other},
         environment_parameters=read_parameters(options),
         base_port=None if options.env else options.editor_port,
+        transport=options.transport,
         time_scale=options.time_scale,
         no_graphics=options.no_graphics,
         env_args=options.env_args,

@@ -5,7 +5,7 @@ import contextlib
 from pathlib import Path
 from typing import Any
 
-from unity_gym_ppo.cli.options import add_common, import_modules
+from unity_gym_ppo.cli.options import add_common, add_transport, import_modules
 
 
 def add_command(commands: Any) -> None:
@@ -16,6 +16,7 @@ def add_command(commands: Any) -> None:
         "--env", metavar="SOURCE", help="the game; a .pt needs it if it has no .onnx beside it, or has a grid sensor"
     )
     parser.add_argument("--behavior", metavar="NAME", help="the model's behavior, if that game has several")
+    add_transport(parser)
     add_common(parser)
     parser.set_defaults(run=run)
 
@@ -25,5 +26,6 @@ def run(options: argparse.Namespace) -> None:
     from unity_gym_ppo.algorithms.opening import open_model
 
     import_modules(options.modules)
-    with UnityVecEnv(options.env, behavior=options.behavior) if options.env else contextlib.nullcontext() as env:
+    game = options.env and UnityVecEnv(options.env, behavior=options.behavior, transport=options.transport)
+    with game or contextlib.nullcontext() as env:
         print(f"Model for Unity: {open_model(options.model, env).export_onnx(options.output)}")

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from unity_gym_ppo.cli.options import add_common, import_modules
+from unity_gym_ppo.cli.options import add_common, add_transport, import_modules
 
 _EXCHANGES_TO_WATCH = 200
 _OTHER_FILES = {
@@ -23,6 +23,7 @@ def add_command(commands: Any) -> None:
     parser.add_argument("thing", help="a build, scene:NAME, .yaml, .demo or folder of them, .onnx, .zip or .pt")
     parser.add_argument("--no-graphics", action="store_true", help="run a build without rendering")
     parser.add_argument("--timeout-wait", type=float, default=60, metavar="N", help="seconds to wait for a build")
+    add_transport(parser)
     add_common(parser)
     parser.set_defaults(run=run)
 
@@ -57,7 +58,8 @@ def _game(options: argparse.Namespace) -> Iterator[str]:
 
     engine = EngineChannel()
     engine.configure(width=84, height=84, quality_level=5, time_scale=20, target_frame_rate=-1, capture_frame_rate=60)
-    pool = PlayerPool(options.thing, 1, 0, [engine], LaunchOptions(options.no_graphics, timeout=options.timeout_wait))
+    launch = LaunchOptions(options.no_graphics, timeout=options.timeout_wait, transport=options.transport)
+    pool = PlayerPool(options.thing, 1, 0, [engine], launch)
     asking: dict[str, list[int]] = {}
     try:
         for step in range(_EXCHANGES_TO_WATCH):

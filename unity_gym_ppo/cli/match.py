@@ -80,7 +80,9 @@ def _open_pool(options: argparse.Namespace) -> Any:
     engine.configure(
         width=84, height=84, quality_level=5, time_scale=options.time_scale, target_frame_rate=-1, capture_frame_rate=60
     )
-    launch = LaunchOptions(no_graphics=options.no_graphics, base_port=port, env_args=options.env_args)
+    launch = LaunchOptions(
+        no_graphics=options.no_graphics, base_port=port, env_args=options.env_args, transport=options.transport
+    )
     return PlayerPool(options.env, options.num_envs, options.seed, [engine], launch)
 
 

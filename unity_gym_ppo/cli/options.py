@@ -9,6 +9,12 @@ from typing import Any
 
 from unity_gym_ppo._arguments import check_integer
 
+TRANSPORT_HELP = "direct (default), or grpcio if the game has trouble connecting"
+
+
+def add_transport(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--transport", default="direct", metavar="NAME", help=TRANSPORT_HELP)
+
 
 def add_common(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
@@ -45,6 +51,7 @@ def add_playing(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--max-steps", type=int, default=2_000_000, metavar="N", help="give up after this many decisions"
     )
+    add_transport(parser)
     add_common(parser)
     parser.add_argument(
         "--env-args", nargs=argparse.REMAINDER, default=[], help="everything after this goes to the game"

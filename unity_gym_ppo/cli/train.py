@@ -5,7 +5,7 @@ import warnings
 from typing import Any
 
 from unity_gym_ppo._logging import log
-from unity_gym_ppo.cli.options import add_common, import_modules
+from unity_gym_ppo.cli.options import TRANSPORT_HELP, add_common, import_modules
 
 _SWITCH: dict[str, Any] = {"action": "store_true", "default": None}
 _NUMBER = {"metavar": "N"}  # The configuration checks it, as it does the file's.
@@ -25,6 +25,7 @@ _FLAGS: dict[str, tuple[str, dict[str, Any]]] = {
     "--num-areas": ("training areas per player", _NUMBER),
     "--base-port": ("the first player's port (default: free ports)", _NUMBER),
     "--editor-port": ("the Editor Port in Unity's Project Settings (default: 5004)", _NUMBER),
+    "--transport": (TRANSPORT_HELP, {"metavar": "NAME"}),
     "--timeout-wait": ("seconds to wait for a player (default: 60)", _NUMBER),
     "--max-lifetime-restarts": ("how often each player may be restarted; -1 for ever (default: 10)", _NUMBER),
     "--restarts-rate-limit-n": ("and how often within the period; -1 for no limit (default: 1)", _NUMBER),
@@ -67,7 +68,7 @@ def run(options: argparse.Namespace) -> None:
     for name in filter(vars(options).get, _WITHOUT_EFFECT):
         warnings.warn(f"--{name} has no effect, as in mlagents-learn.", stacklevel=1)
     flags = {key: value for key in options.keys if (value := getattr(options, key)) is not None}
-    with warnings.catch_warnings():  # A wrong file or flag is told before torch loads. `train` gives the warnings.
+    with warnings.catch_warnings():  # A wrong file or flag is told before any module loads. `train` gives the warnings.
         warnings.simplefilter("ignore")
         options.debug |= load_config(options.config, **flags).debug
     import_modules(options.modules)

@@ -3,14 +3,14 @@
 import os
 import warnings
 from collections.abc import Callable, Mapping
-from typing import Annotated, Any, TypeAlias
+from typing import Annotated, Any, Literal, TypeAlias
 
 from pydantic import Field
 
 from unity_gym_ppo._arguments import check_choice, describe_choices
 from unity_gym_ppo.config.mlagents_schema import Behavior
 from unity_gym_ppo.config.parameter_schema import Lesson, Parameter, Sampler
-from unity_gym_ppo.config.presets import AUTO
+from unity_gym_ppo.config.presets import AUTO, for_gamma
 from unity_gym_ppo.config.section import Section, written
 from unity_gym_ppo.config.validation import Count, Float32, Int32, Integer, KeyPath, Positive, validate
 from unity_gym_ppo.config.yaml_file import YamlFile, with_exponents
@@ -21,12 +21,13 @@ _Locate = Callable[[KeyPath], str]
 
 
 class EnvSettings(Section):
-    own_keys = ("base_port", "editor_port")  # ML-Agents has no way to say "free ports".
+    own_keys = ("base_port", "editor_port", "transport")  # ML-Agents has no way to say "free ports".
 
     env_path: str | None = None
     env_args: list[str] = Field(default_factory=list)
     base_port: Count | None = None
     editor_port: Annotated[Count, Field(le=65535)] | None = None
+    transport: Literal["direct", "grpcio"] = "direct"
     num_envs: Annotated[Count, Field(le=_MOST_PLAYERS)] = 1
     num_areas: Annotated[Int32, Field(ge=1)] = 1
     timeout_wait: Positive = 60
@@ -157,6 +158,9 @@ def _read(content: Any, locate: _Locate) -> RunConfig:
         name: validate(Behavior, _with_defaults(default, own or {}), locate, ("behaviors", name))
         for name, own in outline.behaviors.items()
     }
+    inherited = outline.default_settings if default and default.preset else None
+    behaviors = {name: _following_gamma(one, outline.behaviors[name], inherited) for name, one in behaviors.items()}
+    default = default and _following_gamma(default, inherited)
     parameters = {name: _parameter(name, value, locate) for name, value in outline.environment_parameters.items()}
     config = RunConfig.model_construct(
         **{**dict(outline), "default_settings": default, "behaviors": behaviors, "environment_parameters": parameters}
@@ -169,19 +173,29 @@ def _with_defaults(default: Behavior | None, own: Mapping[str, Any]) -> dict[str
     """As in ML-Agents, a behavior starts from the defaults as they stand once filled in, not as they were written."""
     base = written(default) or {}
     own = _without_blanks(own, AUTO) if base.get("preset") else _with_preset(own)
-    if (
-        base
-        and len(trainers := {str(own.get("trainer_type") or base["trainer_type"]).lower(), base["trainer_type"]}) > 1
-    ):
+    inherited = base.get("trainer_type")
+    trainers = {inherited, str(own.get("trainer_type") or inherited).lower()}
+    if trainers == {"ppo", "poca"}:
         base["hyperparameters"].pop("shared_critic", None)
-        if trainers != {"ppo", "poca"}:
-            del base["hyperparameters"]  # They are another trainer's, for which even buffer_size means something else.
+    elif base and len(trainers) > 1:
+        del base["hyperparameters"]  # They are another trainer's, for which even buffer_size means something else.
     return _merged(base, {key: value for key, value in own.items() if value is not None or key != "trainer_type"})
 
 
 def _with_preset(own: Mapping[str, Any]) -> Mapping[str, Any]:
     """The keys beside a preset win over it, unless they are blank."""
     return _merged(AUTO, _without_blanks(own, AUTO)) if own.get("preset") else own
+
+
+def _following_gamma(behavior: Behavior, *beside: Mapping[str, Any] | None) -> Behavior:
+    """With those of the preset's choices that depend on gamma, unless the sections ``beside`` it have these keys."""
+    if not behavior.preset or (extrinsic := behavior.reward_signals.extrinsic) is None:
+        return behavior
+    sections = [section.get("hyperparameters") or {} for section in beside if section]
+    chosen = {
+        key: value for key, value in for_gamma(extrinsic.gamma).items() if all(one.get(key) is None for one in sections)
+    }
+    return behavior.model_copy(update={"hyperparameters": behavior.hyperparameters.model_copy(update=chosen)})
 
 
 def _without_blanks(own: Any, known: Any) -> Any:
@@ -253,6 +267,7 @@ def _flagged(behavior: Behavior, overrides: Mapping[str, Any]) -> Behavior:
     if preset := overrides.get("preset"):
         chosen = {} if behavior.preset else AUTO
         behavior = validate(Behavior, {**_merged(written(behavior), chosen), "preset": preset})
+        behavior = _following_gamma(behavior) if chosen else behavior
     if overrides.get("deterministic"):
         network = behavior.network_settings.model_copy(update={"deterministic": True})
         behavior = behavior.model_copy(update={"network_settings": network})

@@ -58,6 +58,7 @@ class UnityVecEnv(BehaviorEnv):
         timeout: The seconds to wait for a player to connect or answer. A connected Editor has no limit.
         base_port: The first player's port; the others count up from it. By default, free ports; 5004 for the Editor.
         host: The address to listen on, in place of the loopbacks. The protocol has no authentication.
+        transport: ``"grpcio"`` serves the players with gRPC's own library, which is slower than ``"direct"``.
         log_folder: Where to keep the players' logs.
         float_order: ``"chw"`` or ``"hwc"`` by sensor name or key, for an uncompressed image sensor that does not
             write its floats as its package version does.
@@ -89,6 +90,7 @@ class UnityVecEnv(BehaviorEnv):
         timeout: float = 60,
         base_port: int | None = None,
         host: str | None = None,
+        transport: str = "direct",
         log_folder: str | os.PathLike[str] | None = None,
         float_order: Mapping[str, str] | None = None,
         width: int = 84,
@@ -117,7 +119,7 @@ class UnityVecEnv(BehaviorEnv):
             capture_frame_rate=capture_frame_rate,
         )
         options = LaunchOptions(
-            no_graphics, base_port, host, timeout, num_areas, env_args, log_folder, float_order or {}
+            no_graphics, base_port, host, timeout, num_areas, env_args, log_folder, float_order or {}, transport
         )
         side_channels = list(side_channels)
         self.player_pool = PlayerPool(source, n_players, seed, [engine, *side_channels], options)

@@ -78,8 +78,7 @@ def _warn_of_unknowns(model: Any, actor: Actor) -> None:
 
 def warn_if_not_exportable(policy: UnityPolicy) -> None:
     """Say before hours of training that a user's own layers could not go into Unity."""
-    is_stock = type(policy) is UnityPolicy and policy.settings.features_extractor_class is None
-    if is_stock or not has_float_sensors(policy.observation_space):
+    if not has_float_sensors(policy.observation_space):
         return
     try:
         with _evaluating(policy):

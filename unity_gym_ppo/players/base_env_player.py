@@ -1,6 +1,5 @@
 """Any ``mlagents_envs`` ``BaseEnv`` as a player."""
 
-import threading
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future, wait
 from typing import Any
@@ -12,6 +11,7 @@ from unity_gym_ppo.unity.executor import DaemonExecutor
 from unity_gym_ppo.unity.layout import SensorLayout, ambiguous_layouts
 from unity_gym_ppo.unity.player import Exchange, Player
 from unity_gym_ppo.unity.reports import Reports
+from unity_gym_ppo.unity.wakeup import Wakeup
 
 _SECONDS_TO_FINISH = 5.0  # For a step that is under way at closing.
 
@@ -61,10 +61,10 @@ class BaseEnvPlayer(Player):
                 reports[name] = Reports.join(parts)
         return Exchange(reports, b"")
 
-    def has_answered(self, answered: threading.Event) -> bool:
+    def has_answered(self, wakeup: Wakeup) -> bool:
         if self._running is None or self._running.done():
             return True
-        self._running.add_done_callback(lambda _: answered.set())
+        self._running.add_done_callback(lambda _: wakeup.set())
         return False
 
     def close(self) -> None:

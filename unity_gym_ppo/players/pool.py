@@ -5,7 +5,6 @@ It is long because stepping, restarting and seeding share what each player waits
 
 import contextlib
 import secrets
-import threading
 import warnings
 import zlib
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
@@ -33,6 +32,7 @@ from unity_gym_ppo.unity.launch_options import LaunchOptions
 from unity_gym_ppo.unity.layout import SensorLayout
 from unity_gym_ppo.unity.player import Exchange, Player, PlayerReconnected
 from unity_gym_ppo.unity.reports import Reports, agent_keys, idle_actions, sensor_key
+from unity_gym_ppo.unity.wakeup import Wakeup
 from unity_gym_ppo.unity.wire_player import POLL_SECONDS
 
 _LOSSES = (
@@ -71,7 +71,7 @@ class PlayerPool(Stream):
         self.policy_for: Callable[[str], Predictor | None] = lambda name: None
         #: Called with a lost player's index and the error. If it returns, that player is started again.
         self.on_player_lost: Callable[[int, Exception], None] | None = None
-        self._answered = threading.Event()
+        self._wakeup: Wakeup | None = None
         self._busy: set[int] = set()  # The players that have their actions, and have not been heard since.
         self._unheard = [b""] * n_players  # The side data that came while each was busy.
         self._sizes: dict[str, str] = {}  # By behavior, what it first looked like.
@@ -177,11 +177,12 @@ class PlayerPool(Stream):
         meanwhile()
         if waits_for_all:
             return self._receive(range(self.n_players))
+        wakeup = self._wakeup = self._wakeup or Wakeup()
         while True:
-            self._answered.clear()
-            if ready := [index for index, player in enumerate(self.players) if player.has_answered(self._answered)]:
+            wakeup.clear()
+            if ready := [index for index, player in enumerate(self.players) if player.has_answered(wakeup)]:
                 return self._receive(ready)
-            self._answered.wait(POLL_SECONDS)
+            wakeup.wait(POLL_SECONDS)
 
     def _answer(self, actions: Mapping[str, ActionTuple]) -> None:
         self._require_open()
@@ -235,6 +236,8 @@ class PlayerPool(Stream):
     def close(self) -> None:
         self.closed = True
         self._advance_clock()
+        if self._wakeup is not None:
+            self._wakeup.close()
         self._stop_players()
 
     def _require_open(self) -> None:

@@ -4,14 +4,12 @@ import contextlib
 import time
 import warnings
 from collections.abc import Collection
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 from unity_gym_ppo.algorithms.base import UnityAlgorithm
 from unity_gym_ppo.algorithms.opening import open_model
 from unity_gym_ppo.checkpoints.model_file import ModelFile
-from unity_gym_ppo.export.exporter import export_onnx
 from unity_gym_ppo.run.hooks import LEAST_EPISODES, BehaviorRun
 from unity_gym_ppo.run.numbered import NumberedCheckpoints
 from unity_gym_ppo.run.results import ResultsFolder, newest_copy, write_bytes, written_to
@@ -123,7 +121,7 @@ class CheckpointManager:
     def _export(self, model: UnityAlgorithm, path: Path) -> Path | None:
         """A failure is only a warning, since the checkpoint can be exported later."""
         try:
-            return written_to(path, partial(export_onnx, model))
+            return written_to(path, model.export_onnx)
         except Exception as error:
             warnings.warn(
                 f"The export at step {model.num_timesteps} failed; its checkpoint is safe. {error}", stacklevel=2

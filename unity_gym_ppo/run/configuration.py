@@ -3,17 +3,14 @@
 import contextlib
 import secrets
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from unity_gym_ppo._logging import log
 from unity_gym_ppo.config.run_config import ConfigSource, RunConfig, load_config
 from unity_gym_ppo.config.section import written
-from unity_gym_ppo.config.yaml_file import dump_yaml
-from unity_gym_ppo.run.claimed_folder import ClaimedFolder
-from unity_gym_ppo.run.hooks import RunHook
-from unity_gym_ppo.run.results import ResultsFolder, newest_copy, write_bytes
+from unity_gym_ppo.run.results import ResultsFolder, newest_copy
 from unity_gym_ppo.scenes.catalog import scene_name, settings_file
 
 _WHAT_TO_TRAIN = ("default_settings", "behaviors", "environment_parameters")
@@ -56,7 +53,7 @@ def _without_preset(config: ConfigSource, flags: Mapping[str, Any], has_own_sour
 
 def choose_seed(settings: RunConfig) -> int:
     """For a run that is given none: the one that it has recorded, or else a random one."""
-    if settings.checkpoint_settings.resume and (recorded := _read_quietly(_recorded_file(settings))):
+    if settings.checkpoint_settings.resume and (recorded := read_quietly(_recorded_file(settings))):
         return recorded.env_settings.seed if recorded.env_settings.seed != -1 else secrets.randbelow(2**31)
     return secrets.randbelow(2**31)
 
@@ -66,33 +63,11 @@ def _recorded_file(settings: RunConfig) -> Path:
     return newest_copy(ResultsFolder(where.results_dir, where.run_id, must_exist=True).configuration)
 
 
-def _read_quietly(path: Path) -> RunConfig | None:
+def read_quietly(path: Path) -> RunConfig | None:
     with contextlib.suppress(OSError, ValueError), warnings.catch_warnings():
         warnings.simplefilter("ignore")
         return load_config(path)
     return None
-
-
-class ConfigurationHook(RunHook):
-    """Makes the results folder this run's, and writes the settings there."""
-
-    def __init__(self, results: ClaimedFolder, config: RunConfig) -> None:
-        self._results, self._config = results, config
-        self._earlier_text: bytes | None = None
-
-    def on_start(self, behaviors: Sequence[str]) -> None:
-        results, config = self._results, self._config
-        if config.checkpoint_settings.resume and (path := newest_copy(results.configuration)).is_file():
-            self._earlier_text = path.read_bytes()
-            for change in describe_changes(_read_quietly(path) or config, config):
-                log.info(f"Changed: {change}")
-        results.create([*behaviors, *config.behaviors])
-        # Without force, so that training from this file cannot replace another run.
-        write_bytes(results.configuration, dump_yaml(load_config(config, force=False).as_dict()).encode())
-
-    def on_failed_start(self) -> None:
-        if self._earlier_text is not None:
-            write_bytes(self._results.configuration, self._earlier_text)
 
 
 def describe_changes(earlier: RunConfig, config: RunConfig) -> list[str]:

@@ -15,13 +15,14 @@ from unity_gym_ppo.checkpoints.mlagents import Checkpoint
 from unity_gym_ppo.checkpoints.model_file import ModelFile
 from unity_gym_ppo.checkpoints.transfer import take_progress
 from unity_gym_ppo.config.registry import model_class
-from unity_gym_ppo.config.run_config import CheckpointSettings, RunConfig
+from unity_gym_ppo.config.run_config import RunConfig
 from unity_gym_ppo.envs.behavior_env import RunEnv
 from unity_gym_ppo.players.behaviors import without_team
 from unity_gym_ppo.players.fixed_policy import describe_spaces
 from unity_gym_ppo.players.pool import PlayerPool
 from unity_gym_ppo.rewards.extrinsic import ExtrinsicSignal
 from unity_gym_ppo.run.results import ResultsFolder, newest_copy
+from unity_gym_ppo.run.starting_point import StartingPoint
 from unity_gym_ppo.training.replay import require_room_for_all
 from unity_gym_ppo.unity.reports import Reports
 
@@ -38,21 +39,9 @@ _FREE_SETTINGS = {
 
 
 class ModelFactory:
-    """Only the leader of several ranks reads any file. The others get their weights from it."""
-
-    def __init__(self, config: RunConfig, results: ResultsFolder, is_leader: bool, may_delete: bool) -> None:
-        self._config, self._results, self._is_leader = config, results, is_leader
-        self._where = where = config.checkpoint_settings if is_leader else CheckpointSettings()
-        self.resumes = where.resume or results.is_restart
-        self._earlier_run: ResultsFolder | None = None
-        if where.initialize_from:
-            self._earlier_run = ResultsFolder(where.results_dir, where.initialize_from, must_exist=True)
-            if self._earlier_run.path.resolve() == results.path.resolve():
-                raise ValueError("A run cannot be initialized from itself. Use --resume, or choose another --run-id.")
-            if not self._earlier_run.has_checkpoints():
-                raise FileNotFoundError(f"{self._earlier_run.path} has no checkpoint to initialize from.")
-        if is_leader and may_delete and not self.resumes:
-            _refuse_init_from_inside(results, config)
+    def __init__(self, config: RunConfig, start: StartingPoint) -> None:
+        self._config, self._results, self._is_leader = config, start.results, start.is_leader
+        self._where, self._resumes, self._earlier_run = start.where, start.resumes, start.earlier_run
         self._replay_buffers: list[Any] = []
 
     def build(self, pool: PlayerPool, reports: Mapping[str, Reports]) -> dict[str, UnityAlgorithm]:
@@ -70,7 +59,7 @@ class ModelFactory:
     def saved_lessons(self) -> dict[str, int]:
         """For each parameter, the lesson that the checkpoint of the behavior which moves it on was in."""
         lessons: dict[str, int] = {}
-        for name, parameter in self._config.environment_parameters.items() if self.resumes else ():
+        for name, parameter in self._config.environment_parameters.items() if self._resumes else ():
             criteria = (lesson.completion_criteria for lesson in parameter.curriculum)
             for behavior in {one.behavior for one in criteria if one}:
                 for path in self._results.checkpoints(behavior):
@@ -98,7 +87,7 @@ class ModelFactory:
 
     def _start(self, model: UnityAlgorithm, behavior: str) -> None:
         settings, where = self._config.behavior(behavior), self._where
-        if where.resume or (self.resumes and self._results.checkpoints(behavior)):
+        if where.resume or (self._resumes and self._results.checkpoints(behavior)):
             _resume(model, behavior, self._results)
             if settings.saves_replay_buffer and not where.inference:
                 _resume_replay(model, behavior, self._results)
@@ -170,13 +159,6 @@ def _initialize(model: UnityAlgorithm, behavior: str, init_path: str | None, ear
                 "the preset, write preset: auto in the file beside that, since the flag would replace it.",
                 stacklevel=2,
             )
-
-
-def _refuse_init_from_inside(results: ResultsFolder, config: RunConfig) -> None:
-    for settings in filter(None, (config.default_settings, *config.behaviors.values())):
-        path = settings.init_path and Path(settings.init_path.replace("\\", "/")).expanduser().resolve()
-        if path and path.is_relative_to(results.path.resolve()):
-            raise ValueError(f"--force would remove the init_path {settings.init_path}. Choose another --run-id.")
 
 
 def find_checkpoint(init_path: str, folder: Path | None) -> Path:

@@ -1,54 +1,33 @@
-"""`train`: a whole run, from its start to what it leaves on disk however it ends."""
+"""`train`: from a run's settings to a started game. It imports torch only then, so that both load at once."""
+
+from __future__ import annotations
 
 import os
+import sys
 import warnings
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack, redirect_stdout
-from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from mlagents_envs.exception import UnityCommunicatorStoppedException
-from stable_baselines3.common.callbacks import BaseCallback
-
-from unity_gym_ppo._signals import ignoring_signals, unwinding_on_signals
-from unity_gym_ppo.algorithms.base import UnityAlgorithm
+from unity_gym_ppo._launch import launch
+from unity_gym_ppo._memory import without_garbage_collection
+from unity_gym_ppo._signals import unwinding_on_signals
 from unity_gym_ppo.config.run_config import ConfigSource, RunConfig, load_config
-from unity_gym_ppo.players.behaviors import set_other_policies, without_team
+from unity_gym_ppo.players.behaviors import set_other_policies
 from unity_gym_ppo.players.fixed_policy import Predictor
 from unity_gym_ppo.players.pool import PlayerPool
 from unity_gym_ppo.players.sources import Source
-from unity_gym_ppo.run.checkpoints import CheckpointHook
 from unity_gym_ppo.run.claimed_folder import ClaimedFolder
-from unity_gym_ppo.run.configuration import ConfigurationHook, choose_seed, settings_of_run
-from unity_gym_ppo.run.curriculum import Curriculum, CurriculumHook
-from unity_gym_ppo.run.hooks import RunHook
-from unity_gym_ppo.run.model_factory import ModelFactory
-from unity_gym_ppo.run.restarts import RestartBudget, save_while_editor_is_silent, wait_for_play
+from unity_gym_ppo.run.configuration import choose_seed, settings_of_run
 from unity_gym_ppo.run.results import ResultsFolder
-from unity_gym_ppo.run.self_play import GhostController
+from unity_gym_ppo.run.starting_point import StartingPoint
 from unity_gym_ppo.run.status import TrainingStatus
-from unity_gym_ppo.run.summaries import SummaryHook
-from unity_gym_ppo.run.trainer_controller import TrainerController
-from unity_gym_ppo.training.distributed import Ranks
 from unity_gym_ppo.unity.builtin_channels import EngineChannel
 from unity_gym_ppo.unity.launch_options import LaunchOptions
 
-Callbacks = BaseCallback | list[BaseCallback]
-
-
-@dataclass(frozen=True)
-class TrainingResult:
-    """What `train` returns. The dicts are by behavior. Under torchrun, only rank 0 lists files."""
-
-    folder: Path
-    models: dict[str, UnityAlgorithm]
-    checkpoints: dict[str, Path]
-    #: A behavior is missing if its last export failed.
-    onnx_files: dict[str, Path]
-    #: Whether Ctrl-C, or stopping Play, ended the run.
-    stopped_early: bool
+if TYPE_CHECKING:
+    from unity_gym_ppo.run.training_run import Callbacks, TrainingResult
 
 
 def train(
@@ -80,12 +59,10 @@ def train(
     if isinstance(source, str | Path):
         flags, source = {**flags, "env_path": source}, None
     settings = settings_of_run(config, flags, has_own_source=source is not None)
-    ranks = Ranks.join()
-    if ranks.size > 1:
-        _refuse_what_needs_one_process(settings)
+    is_leader, share = _join_ranks(settings)
     is_seeded, may_delete = settings.env_settings.seed != -1, bool(flags.get("force"))
     if not is_seeded:
-        settings = load_config(settings, seed=ranks.share(choose_seed(settings) if ranks.is_leader else None))
+        settings = load_config(settings, seed=share(choose_seed(settings) if is_leader else None))
     source = settings.env_settings.env_path if source is None else source
     if source is None and flags.get("base_port"):
         warnings.warn("The Editor dials its own port, whatever --base-port says. Use --editor-port.", stacklevel=2)
@@ -93,26 +70,17 @@ def train(
         warnings.warn("resume is set, by a flag or in the file, so --force is ignored.", stacklevel=2)
     with ExitStack() as stack:
         where = settings.checkpoint_settings
-        if ranks.is_leader:
+        if is_leader:
             stack.callback((claimed := ClaimedFolder(where, may_delete)).release)
         else:
             stack.enter_context(redirect_stdout(stack.enter_context(open(os.devnull, "w"))))
-        results = claimed if ranks.is_leader else ResultsFolder(where.results_dir, where.run_id)
-        factory = ModelFactory(settings, results, ranks.is_leader, may_delete)
-        status = TrainingStatus(results, factory.resumes)
-        curriculum = Curriculum(
-            settings.environment_parameters, ranks.share(status.lessons() | factory.saved_lessons())
-        )
-        ghosts, summaries = (
-            GhostController(status, ranks),
-            SummaryHook(results if ranks.is_leader else None, settings.env_settings.seed),
-        )
-        checkpoints = CheckpointHook(results, status, curriculum, summaries.timers)
-
+        results = claimed if is_leader else ResultsFolder(where.results_dir, where.run_id)
+        start = StartingPoint(settings, results, is_leader, may_delete)
+        status = TrainingStatus(results, start.resumes)
         stack.enter_context(unwinding_on_signals())
         shield = stack.enter_context(ExitStack())
         # With its recorded seed, the game would show each part of a run the same episodes.
-        game_seed = settings.env_settings.seed + (0 if is_seeded else ranks.share(status.latest_step()))
+        game_seed = settings.env_settings.seed + (0 if is_seeded else share(status.latest_step()))
         pool = _open_pool(
             settings,
             source,
@@ -120,52 +88,26 @@ def train(
             results.logs / "inference" if where.inference else results.logs,
             list(side_channels),
             float_order or {},
-            lambda: save_while_editor_is_silent(controller, results.path),
+            lambda: run.on_editor_silent(),
         )
         stack.callback(pool.close)
-        writing: list[RunHook] = (
-            [ConfigurationHook(claimed, settings), checkpoints] if ranks.is_leader and not where.inference else []
-        )
-        # The curriculum is last, so that a step is summarized and judged in the lesson that it was played in.
-        hooks = [ghosts, summaries, *writing, CurriculumHook(curriculum, pool.set_parameters)]
-        controller = TrainerController(
-            settings, factory, ghosts, hooks, _callbacks_by_behavior(callback), behavior, ranks
-        )
-        controller.expected |= {criteria.behavior for criteria in curriculum.waiting().values()}
-        controller.expected |= set(map(without_team, callback)) if isinstance(callback, Mapping) else set()
-        stack.callback(controller.close)
-        stopped_early = False
-        try:
-            set_other_policies(pool, dict(other_policies or {}))
-            with summaries.timers.timing("start"):
-                pool.reset()
-            if source is None:
-                pool.on_player_lost = partial(wait_for_play, controller, results.path)
-            elif pool.can_restart:
-                pool.on_player_lost = RestartBudget(settings.env_settings).spend
-            controller.run(pool)
-        except (KeyboardInterrupt, UnityCommunicatorStoppedException):
-            if not controller.models:
-                raise
-            stopped_early = True
-        except Exception as error:
-            controller.note_failure(error)
-            raise
-        finally:
-            shield.enter_context(ignoring_signals())
-            controller.save()
-            controller.warn_of_absent()
-        managers = checkpoints.managers.values()
-        if managers and all(one.behavior.has_proved_itself and one.onnx_file for one in managers):
-            claimed.delete_earlier()
-    files = checkpoints.managers.items()
-    return TrainingResult(
-        results.path,
-        controller.models,
-        {name: manager.checkpoint for name, manager in files if manager.checkpoint},
-        {name: manager.onnx_file for name, manager in files if manager.onnx_file},
-        stopped_early,
-    )
+        set_other_policies(pool, dict(other_policies or {}))
+        with without_garbage_collection():
+            from unity_gym_ppo.run.training_run import TrainingRun
+        run = TrainingRun(settings, start, status, pool, callback, behavior)
+        stack.callback(run.close)
+        return run.play(source is None, shield)
+
+
+def _join_ranks(config: RunConfig) -> tuple[bool, Callable[[Any], Any]]:
+    """Whether this process leads the run, and a function that gives every rank the leader's value."""
+    if launch().size == 1 and "torch" not in sys.modules:  # So the user has made no process group either.
+        return True, lambda value: value
+    from unity_gym_ppo.training.distributed import Ranks
+
+    if (ranks := Ranks.join()).size > 1:
+        _refuse_what_needs_one_process(config)
+    return ranks.is_leader, ranks.share
 
 
 def _refuse_what_needs_one_process(config: RunConfig) -> None:
@@ -197,6 +139,7 @@ def _open_pool(
         env_args=env.env_args,
         log_folder=logs,
         float_order=float_order,
+        transport=env.transport,
         on_editor_silent=on_editor_silent,
     )
     channel.configure(**engine)
@@ -205,22 +148,3 @@ def _open_pool(
         pool.close()
         pool.require_side_channels("your side channels")
     return pool
-
-
-def _callbacks_by_behavior(given: Callbacks | Mapping[str, Callbacks] | None) -> Callable[[str], list[BaseCallback]]:
-    served: list[str] = []
-
-    def callbacks_for(behavior: str) -> list[BaseCallback]:
-        own = (
-            {without_team(name): one for name, one in given.items()}.get(behavior)
-            if isinstance(given, Mapping)
-            else given
-        )
-        served.append(behavior)
-        if own and own is given and len(served) > 1:
-            raise ValueError(
-                f"A callback serves one model, but the game has {served}. Pass a dict of them by behavior."
-            )
-        return own if isinstance(own, list) else [own] if own else []
-
-    return callbacks_for

@@ -4,8 +4,10 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from unity_gym_ppo._arguments import check_integer
+from unity_gym_ppo._arguments import check_choice, check_integer
 from unity_gym_ppo.unity.layout import check_float_order
+
+TRANSPORTS = ("direct", "grpcio")
 
 
 @dataclass(frozen=True)
@@ -20,6 +22,7 @@ class LaunchOptions:
     env_args: Sequence[str] = ()
     log_folder: str | os.PathLike[str] | None = None
     float_order: Mapping[str, str] = field(default_factory=dict)
+    transport: str = "direct"
     no_graphics_monitor: bool = False  # Only the first player renders.
     on_editor_silent: Callable[[], None] = lambda: None  # Called once in each wait that outlasts the timeout.
 
@@ -31,4 +34,5 @@ class LaunchOptions:
             raise ValueError(f"timeout must be a number of seconds above 0, not {self.timeout!r}.")
         if isinstance(self.env_args, str) or not all(isinstance(argument, str) for argument in self.env_args):
             raise ValueError(f"env_args must be a list of strings, not {self.env_args!r}.")
+        check_choice("transport", self.transport, TRANSPORTS)
         check_float_order(self.float_order)

@@ -1,6 +1,5 @@
 """What the rest of the library asks of one running game."""
 
-import threading
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -11,6 +10,7 @@ from mlagents_envs.exception import UnityCommunicationException
 
 from unity_gym_ppo.unity.layout import SensorLayout
 from unity_gym_ppo.unity.reports import Reports
+from unity_gym_ppo.unity.wakeup import Wakeup
 
 
 class PlayerReconnected(UnityCommunicationException):
@@ -52,8 +52,8 @@ class Player(ABC):
     def close(self) -> None:
         """Stop the game. Calling it again does nothing."""
 
-    def has_answered(self, answered: threading.Event) -> bool:
-        """Whether `receive` would return, or fail, at once. If not, ``answered`` is set when the answer comes."""
+    def has_answered(self, wakeup: Wakeup) -> bool:
+        """Whether `receive` would return, or fail, at once. If not, the answer will end the wait of ``wakeup``."""
         return True
 
     def render(self) -> np.ndarray | None:

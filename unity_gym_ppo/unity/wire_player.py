@@ -2,7 +2,6 @@
 
 import math
 import os
-import threading
 import time
 import warnings
 import weakref
@@ -23,12 +22,14 @@ from unity_gym_ppo import __version__
 from unity_gym_ppo._logging import log
 from unity_gym_ppo.unity import schema
 from unity_gym_ppo.unity.codec import BehaviorCodec
+from unity_gym_ppo.unity.direct_server import DirectServer
 from unity_gym_ppo.unity.launch_options import LaunchOptions
 from unity_gym_ppo.unity.launcher import PlayerProcess
 from unity_gym_ppo.unity.layout import float_order_of_package
 from unity_gym_ppo.unity.player import Exchange, Player, PlayerReconnected
 from unity_gym_ppo.unity.server import ExchangeServer
 from unity_gym_ppo.unity.side_queue import SideQueue
+from unity_gym_ppo.unity.wakeup import Wakeup
 
 EDITOR_PORT = 5004
 POLL_SECONDS = 0.1  # How soon a dead player is noticed, and Ctrl-C on Windows.
@@ -83,7 +84,7 @@ class WirePlayer(Player):
         if command is None and base_port is not None:
             self._take_over_editor(base_port + index)
         port, advice = base_port and base_port + index, _OTHER_EDITOR_PORT if command is None else "change base_port"
-        self._link = _Link(ExchangeServer(port, options.host, advice))
+        self._link = _Link(_server_class(options.transport)(port, options.host, advice))
         self._release = weakref.finalize(self, self._link.release)
         self.port = self._link.server.port
         if command is None:
@@ -125,11 +126,11 @@ class WirePlayer(Player):
         self._deciding = {name: batch.n_deciding for name, batch in reports.items()}
         return Exchange(reports, output.side_channel)
 
-    def has_answered(self, answered: threading.Event) -> bool:
+    def has_answered(self, wakeup: Wakeup) -> bool:
         server, process = self._link.server, self._link.process
-        server.answered = answered
         if server.wait(0) is not None or process is None:  # The Editor is the only player, so nobody waits behind it.
             return True
+        server.wake_at_call(wakeup)
         # As in `_wait_for_call`, a long pause of this whole process does not count.
         now = time.monotonic()
         self._waited, self._looked_at = self._waited + min(now - self._looked_at, POLL_SECONDS), now
@@ -269,6 +270,14 @@ class WirePlayer(Player):
             return message
         tail = self._link.process.log_tail()
         return f"{message}\nThe end of its log:\n{tail}" if tail else f"{message}\nIts log is empty."
+
+
+def _server_class(transport: str) -> type[ExchangeServer]:
+    if transport == "direct":
+        return DirectServer
+    from unity_gym_ppo.unity.grpcio_server import GrpcioServer
+
+    return GrpcioServer
 
 
 def _new_reply() -> Any:

@@ -1,0 +1,37 @@
+"""Where a run's models start from. It is checked before the game is started."""
+
+from pathlib import Path
+
+from unity_gym_ppo.config.run_config import CheckpointSettings, RunConfig
+from unity_gym_ppo.run.results import ResultsFolder
+
+
+class StartingPoint:
+    """Only the leader of several ranks reads any file. The others get their weights from it.
+
+    Attributes:
+        results: The run's own folder.
+        where: The run's checkpoint settings, or for the other ranks the defaults.
+        earlier_run: The one to initialize from.
+    """
+
+    def __init__(self, config: RunConfig, results: ResultsFolder, is_leader: bool, may_delete: bool) -> None:
+        self.results, self.is_leader = results, is_leader
+        self.where = where = config.checkpoint_settings if is_leader else CheckpointSettings()
+        self.resumes = where.resume or results.is_restart
+        self.earlier_run: ResultsFolder | None = None
+        if where.initialize_from:
+            self.earlier_run = ResultsFolder(where.results_dir, where.initialize_from, must_exist=True)
+            if self.earlier_run.path.resolve() == results.path.resolve():
+                raise ValueError("A run cannot be initialized from itself. Use --resume, or choose another --run-id.")
+            if not self.earlier_run.has_checkpoints():
+                raise FileNotFoundError(f"{self.earlier_run.path} has no checkpoint to initialize from.")
+        if is_leader and may_delete and not self.resumes:
+            _refuse_init_from_inside(results, config)
+
+
+def _refuse_init_from_inside(results: ResultsFolder, config: RunConfig) -> None:
+    for settings in filter(None, (config.default_settings, *config.behaviors.values())):
+        path = settings.init_path and Path(settings.init_path.replace("\\", "/")).expanduser().resolve()
+        if path and path.is_relative_to(results.path.resolve()):
+            raise ValueError(f"--force would remove the init_path {settings.init_path}. Choose another --run-id.")

@@ -1,0 +1,137 @@
+"""A run whose game has been started: its hooks, its training, and what it leaves on disk however it ends."""
+
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from mlagents_envs.exception import UnityCommunicatorStoppedException
+from stable_baselines3.common.callbacks import BaseCallback
+
+from unity_gym_ppo._signals import ignoring_signals
+from unity_gym_ppo.algorithms.base import UnityAlgorithm
+from unity_gym_ppo.config.run_config import RunConfig
+from unity_gym_ppo.players.behaviors import without_team
+from unity_gym_ppo.players.pool import PlayerPool
+from unity_gym_ppo.run.checkpoints import CheckpointHook
+from unity_gym_ppo.run.claimed_folder import ClaimedFolder
+from unity_gym_ppo.run.configuration_hook import ConfigurationHook
+from unity_gym_ppo.run.curriculum import Curriculum, CurriculumHook
+from unity_gym_ppo.run.hooks import RunHook
+from unity_gym_ppo.run.model_factory import ModelFactory
+from unity_gym_ppo.run.restarts import RestartBudget, save_while_editor_is_silent, wait_for_play
+from unity_gym_ppo.run.self_play import GhostController
+from unity_gym_ppo.run.starting_point import StartingPoint
+from unity_gym_ppo.run.status import TrainingStatus
+from unity_gym_ppo.run.summaries import SummaryHook
+from unity_gym_ppo.run.trainer_controller import TrainerController
+from unity_gym_ppo.training.distributed import Ranks
+
+Callbacks = BaseCallback | list[BaseCallback]
+
+
+@dataclass(frozen=True)
+class TrainingResult:
+    """What `train` returns. The dicts are by behavior. Under torchrun, only rank 0 lists files."""
+
+    folder: Path
+    models: dict[str, UnityAlgorithm]
+    checkpoints: dict[str, Path]
+    #: A behavior is missing if its last export failed.
+    onnx_files: dict[str, Path]
+    #: Whether Ctrl-C, or stopping Play, ended the run.
+    stopped_early: bool
+
+
+class TrainingRun:
+    """``callback`` and ``only`` are `train`'s ``callback`` and ``behavior``."""
+
+    def __init__(
+        self,
+        settings: RunConfig,
+        start: StartingPoint,
+        status: TrainingStatus,
+        pool: PlayerPool,
+        callback: Callbacks | Mapping[str, Callbacks] | None,
+        only: str | None,
+    ) -> None:
+        self._settings, self._results, self._pool = settings, start.results, pool
+        ranks, results, factory = Ranks.join(), start.results, ModelFactory(settings, start)
+        curriculum = Curriculum(
+            settings.environment_parameters, ranks.share(status.lessons() | factory.saved_lessons())
+        )
+        ghosts = GhostController(status, ranks)
+        self._summaries = SummaryHook(results if ranks.is_leader else None, settings.env_settings.seed)
+        self._checkpoints = CheckpointHook(results, status, curriculum, self._summaries.timers)
+        writing: list[RunHook] = []
+        if isinstance(results, ClaimedFolder) and not settings.checkpoint_settings.inference:
+            writing = [ConfigurationHook(results, settings), self._checkpoints]
+        # The curriculum is last, so that a step is summarized and judged in the lesson that it was played in.
+        hooks = [ghosts, self._summaries, *writing, CurriculumHook(curriculum, pool.set_parameters)]
+        self._controller = controller = TrainerController(
+            settings, factory, ghosts, hooks, _callbacks_by_behavior(callback), only, ranks
+        )
+        controller.expected |= {criteria.behavior for criteria in curriculum.waiting().values()}
+        controller.expected |= set(map(without_team, callback)) if isinstance(callback, Mapping) else set()
+
+    def play(self, in_editor: bool, shield: ExitStack) -> TrainingResult:
+        """From its last save on, signals are ignored until ``shield`` ends."""
+        controller, pool, stopped_early = self._controller, self._pool, False
+        try:
+            with self._summaries.timers.timing("start"):
+                pool.reset()
+            if in_editor:
+                pool.on_player_lost = partial(wait_for_play, controller, self._results.path)
+            elif pool.can_restart:
+                pool.on_player_lost = RestartBudget(self._settings.env_settings).spend
+            controller.run(pool)
+        except (KeyboardInterrupt, UnityCommunicatorStoppedException):
+            if not controller.models:
+                raise
+            stopped_early = True
+        except Exception as error:
+            controller.note_failure(error)
+            raise
+        finally:
+            shield.enter_context(ignoring_signals())
+            controller.save()
+            controller.warn_of_absent()
+        managers = self._checkpoints.managers
+        has_proved_itself = managers and all(
+            one.behavior.has_proved_itself and one.onnx_file for one in managers.values()
+        )
+        if has_proved_itself and isinstance(self._results, ClaimedFolder):
+            self._results.delete_earlier()
+        return TrainingResult(
+            self._results.path,
+            controller.models,
+            {name: manager.checkpoint for name, manager in managers.items() if manager.checkpoint},
+            {name: manager.onnx_file for name, manager in managers.items() if manager.onnx_file},
+            stopped_early,
+        )
+
+    def on_editor_silent(self) -> None:
+        save_while_editor_is_silent(self._controller, self._results.path)
+
+    def close(self) -> None:
+        self._controller.close()
+
+
+def _callbacks_by_behavior(given: Callbacks | Mapping[str, Callbacks] | None) -> Callable[[str], list[BaseCallback]]:
+    served: list[str] = []
+
+    def callbacks_for(behavior: str) -> list[BaseCallback]:
+        own = (
+            {without_team(name): one for name, one in given.items()}.get(behavior)
+            if isinstance(given, Mapping)
+            else given
+        )
+        served.append(behavior)
+        if own and own is given and len(served) > 1:
+            raise ValueError(
+                f"A callback serves one model, but the game has {served}. Pass a dict of them by behavior."
+            )
+        return own if isinstance(own, list) else [own] if own else []
+
+    return callbacks_for

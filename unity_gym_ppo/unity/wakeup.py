@@ -1,0 +1,40 @@
+"""Waiting for whichever of several players answers first."""
+
+import contextlib
+import selectors
+import socket
+from collections.abc import Iterable
+
+
+class Wakeup:
+    """Like an event, but sockets can end the wait too."""
+
+    def __init__(self) -> None:
+        self._reader, self._writer = socket.socketpair()
+        self._writer.setblocking(False)
+        self._watched: list[selectors.SelectorKey] = []
+
+    def set(self) -> None:
+        """From any thread."""
+        with contextlib.suppress(OSError):  # It has been set very often, or closed.
+            self._writer.send(b"!")
+
+    def watch(self, sockets: Iterable[selectors.SelectorKey]) -> None:
+        """Until `clear`."""
+        self._watched += sockets
+
+    def clear(self) -> None:
+        self._watched = []
+
+    def wait(self, seconds: float) -> None:
+        with selectors.DefaultSelector() as selector:
+            selector.register(self._reader, selectors.EVENT_READ)
+            for key in self._watched:
+                with contextlib.suppress(ValueError):  # Its server has closed it since.
+                    selector.register(key.fileobj, key.events)
+            if any(key.fileobj is self._reader for key, _ in selector.select(seconds)):
+                self._reader.recv(4096)
+
+    def close(self) -> None:
+        self._reader.close()
+        self._writer.close()
