@@ -28,6 +28,7 @@ class Measurement:
     start: float  # Seconds from the command to the first exchange.
     memory: float  # The peak in MB, over the trainer's own processes.
     updates: int
+    waiting: float  # The share of the run that a player spends inside its calls to the trainer.
 
 
 def measure(trainer, name, config, seed=0, flags=(), player_arguments=(), target=np.inf):
@@ -57,14 +58,15 @@ def measure(trainer, name, config, seed=0, flags=(), player_arguments=(), target
         if run.returncode:
             sys.exit(f"{shlex.join(trainer)} failed:\n{output}")
         updates = sum(_count_updates(json.loads(path.read_text())) for path in folder.rglob("timers.json"))
-        timeline = np.concatenate([np.loadtxt(path, ndmin=2) for path in folder.glob("*.txt")])
-    times, decisions, rewards = timeline[timeline[:, 0].argsort()].T
+        timelines = [np.loadtxt(path, ndmin=2) for path in folder.glob("*.txt")]
+    timeline, waiting = np.concatenate(timelines), np.mean([one[1:, 3].sum() / np.ptp(one[:, 0]) for one in timelines])
+    times, decisions, rewards, _ = timeline[timeline[:, 0].argsort()].T
     counted, earned = decisions.cumsum(), rewards.cumsum()
     back = np.searchsorted(counted, counted - counted[-1] // 8, side="right") - 1
     reached = (back >= 0) & (earned - earned[back] > target * (counted - counted[back]).clip(1))
     to_target = times[reached.argmax()] - times[0] if reached.any() else np.inf
     rates = [(counted[-1] - counted[first]) / (times[-1] - times[first]) for first in (0, len(times) // 2)]
-    return Measurement(*rates, to_target, times[0] - began, sum(peaks.values()) / 1e6, updates)
+    return Measurement(*rates, to_target, times[0] - began, sum(peaks.values()) / 1e6, updates, waiting)
 
 
 def _count_updates(timer):

@@ -32,6 +32,17 @@ def players(peer):
         print(f"mlagents-learn: one player {one:,.0f}/s, four {four:,.0f}/s: {four / one:.2f}x")
 
 
+def waiting(peer):
+    """A game that keeps a core busy for 0.3 ms a decision."""
+    config = replace(WORKLOADS["ball"], steps=26_400).config()
+    for count in (1, 2):
+        for title, trainer in {"ours": OURS, **({"mlagents-learn": [peer]} if peer else {})}.items():
+            seeds = range(3 if trainer is OURS else 1)
+            runs = [measure(trainer, "ball", config, seed, ["--num-envs", count], ["--work", 0.0003]) for seed in seeds]
+            rate, share = (statistics.median(getattr(run, name) for run in runs) for name in ("rate", "waiting"))
+            print(f"{title}, {count} busy: {rate:,.0f}/s, and a game waits for {share:.0%} of the run", flush=True)
+
+
 def threading(_):
     """A slow player with long updates, and four that wait 10 ms a step, but for one that waits 50."""
     for title, name, steps, count, delay in [
@@ -103,7 +114,7 @@ def cartpole(_):
 
 
 if __name__ == "__main__":
-    checks = {check.__name__: check for check in (players, threading, ranks, agents, length, cartpole)}
+    checks = {check.__name__: check for check in (players, waiting, threading, ranks, agents, length, cartpole)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--checks", nargs="+", choices=list(checks), default=list(checks))
     parser.add_argument("--mlagents-learn", type=os.path.abspath, help="that program, to compare its players with")

@@ -53,7 +53,7 @@ def main():
         print(f"({min(ratios):.1f} to {max(ratios):.1f} by seed); only answering {zeros['rate']:,.0f}")
         for title, field in {"s to target": "to_target", "updates": "updates"}.items():
             by_seed = (" ".join(f"{getattr(one, field):.3g}" for one in runs[trainer]) for trainer in ("ours", "peer"))
-            print(f"  {title:13} {', '.join(by_seed)}: {peer[field] / ours[field]:.2f}x")
+            print(f"  {title:13} {', '.join(by_seed)}: {peer[field] / ours[field]:.2f}x".replace(": nanx", ""))
         print(f"  peak MB       {ours['memory']:.0f}, {peer['memory']:.0f}")
         print(f"  s to start    {ours['start']:.1f}, {peer['start']:.1f}", flush=True)
     if options.chart:

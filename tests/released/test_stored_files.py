@@ -59,7 +59,9 @@ def test_a_model_acts_as_it_did_is_saved_again_with_nothing_lost_and_trains_on(f
     stored, again = contents(files / f"{name}.zip"), contents("again.zip")
     if stored["data"]["format_version"] == 1:
         old, new = (one["data"]["attributes"] for one in (stored, again))
-        assert {new.pop(key) for key in new.keys() - old.keys()} <= {None, False, 1.0}, "what was added is off"
+        assert {new.pop(key) for key in new.keys() - old.keys()} <= {None, False, 1.0, "float32"}, (
+            "what was added is off"
+        )
         if name == "ppo":  # It trained with its extrinsic entry's gamma, and named the default beside that.
             assert [one.pop("gamma") for one in (old, new)] == [0.99, 0.9]
         stored["data"]["format_version"] = 2

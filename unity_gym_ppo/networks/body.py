@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from unity_gym_ppo.config.settings import NetworkSettings
 from unity_gym_ppo.networks import attention
 from unity_gym_ppo.networks.layers import dense, side_by_side, swish_layers
-from unity_gym_ppo.networks.visual import visual_encoder
+from unity_gym_ppo.networks.visual import laid_out_for, visual_encoder
 
 
 class HyperLayer(nn.Module):
@@ -66,7 +66,8 @@ class Body(nn.Module):
         self.hyper_layer = HyperLayer(width if n_plain else n_encoded, width, goal_size) if goal_size else None
 
     def forward(self, inputs: Mapping[str, Tensor], extra: Tensor | None = None) -> Tensor:
-        encoded = {key: encoder(inputs[key]) for key, encoder in zip(self.image_keys, self.image_encoders, strict=True)}
+        encoders = zip(self.image_keys, self.image_encoders, strict=True)
+        encoded = {key: encoder(laid_out_for(encoder, inputs[key])) for key, encoder in encoders}
         encoded |= {key: inputs[key].flatten(1) for key in self._own_keys if key not in encoded}
         parts = [side_by_side([encoded[key] for key in self._own_keys])] if encoded else []
         if self.attention is not None:

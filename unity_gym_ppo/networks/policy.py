@@ -121,11 +121,11 @@ class UnityPolicy(BasePolicy):
 
     def predict_stream_values(self, obs: PyTorchObs) -> dict[str, Tensor]:
         """A [B] value for each reward stream."""
-        return dict(zip(self.streams, self._values(obs).unbind(dim=1), strict=True))
+        return dict(zip(self.streams, self.critic_values(observation_parts(obs), None).unbind(dim=1), strict=True))
 
     def predict_values(self, obs: PyTorchObs) -> Tensor:
         """[B, 1]: the value of the extrinsic stream, or of the first if there is none."""
-        return self._main_value(self._values(obs))
+        return self._main_value(self.critic_values(observation_parts(obs), None))
 
     def forward(self, obs: PyTorchObs, deterministic: bool = False) -> tuple[Tensor, Tensor, Tensor]:
         """Returns unscaled actions, values, and the log-probability of each whole action."""
@@ -252,16 +252,16 @@ class UnityPolicy(BasePolicy):
         features = self._unroll(self.actor_memory, self.actor_body(self.inputs(parts)), states, sequences)
         return self._distribution(self.action_head(features), parts)
 
+    def critic_values(self, parts: Mapping[str, Tensor], sequences: Sequences | None) -> Tensor:
+        (body, memory), states = self.critic_parts, None if sequences is None else sequences.critic_states
+        return self.values_of(self._unroll(memory, body(self.inputs(parts)), states, sequences))
+
     def _unroll(
         self, memory: Memory | None, features: Tensor, states: Tensor | None, sequences: Sequences | None
     ) -> Tensor:
         if memory is None or sequences is None or states is None:
             return self._recall(memory, features, None)[0]
         return memory.unroll(features, states, sequences.lengths)
-
-    def _values(self, obs: PyTorchObs) -> Tensor:
-        body, memory = self.critic_parts
-        return self.values_of(self._recall(memory, body(self.inputs(observation_parts(obs))), None)[0])
 
     def _distribution(self, parameters: ActionParameters, parts: Mapping[str, Tensor]) -> ActionDistribution:
         masks = parts[MASK_KEY].bool() if MASK_KEY in parts else None

@@ -39,6 +39,12 @@ class ResidualBlock(nn.Module):
         return images + self.layers(images)
 
 
+def laid_out_for(encoder: nn.Module, images: Tensor) -> Tensor:
+    """With the channels last in memory, convolutions are differentiated sooner. For acting, the copy does not pay."""
+    convolves = isinstance(next(encoder.children(), None), nn.Conv2d)
+    return images.contiguous(memory_format=torch.channels_last) if convolves and torch.is_grad_enabled() else images
+
+
 def visual_encoder(key: str, shape: tuple[int, ...], encoder: str, n_out: int) -> nn.Sequential:
     """From [B, C, H, W] to [B, n_out]."""
     channels, side = shape[0], min(shape[1:])

@@ -28,8 +28,9 @@ def _parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     parser.add_argument("--mlagents-port", type=int, default=5004, help="the trainer's port; the Editor's by default")
     parser.add_argument("--package-version", default="4.0.0", help="the ML-Agents package to imitate")
     parser.add_argument("--delay", type=float, default=0, help="seconds to wait before each exchange")
+    parser.add_argument("--work", type=float, default=0, help="seconds to keep a core busy for each decision")
     parser.add_argument("--jitter", type=float, default=0, help="at most this many more seconds, whatever the seed")
-    parser.add_argument("--timeline", help="a file that gets the time, decisions and reward of each exchange")
+    parser.add_argument("--timeline", help="a file that gets each exchange's time, decisions, reward and wait")
     parser.add_argument("--quit-after", type=int, help="leave after this many exchanges, as stopping Play does")
     parser.add_argument("-logFile", help=argparse.SUPPRESS)
     parser.add_argument("-nographics", "-batchmode", action="store_true", help=argparse.SUPPRESS)
@@ -103,14 +104,22 @@ def _serve(options: argparse.Namespace, timeline: list[tuple[float, ...]]) -> No
             send(schema.UnityMessage(header={"status": schema.STATUS_CLOSING}))
             return
         exchange = academy.receive()
+        n_deciding = sum(one.n_deciding for one in exchange.reports.values())
         if options.delay or options.jitter:
             time.sleep(options.delay + random.uniform(0, options.jitter))
-        reply = send(_write(exchange, academy, writers, options.package_version))
+        if options.work:
+            _keep_busy(options.work * n_deciding)
+        message, sent_at = _write(exchange, academy, writers, options.package_version), time.time()
+        reply = send(message)
         if options.timeline:
-            batches = exchange.reports.values()
-            timeline.append(
-                (time.time(), sum(one.n_deciding for one in batches), sum(one.rewards.sum() for one in batches))
-            )
+            now, reward = time.time(), sum(one.rewards.sum() for one in exchange.reports.values())
+            timeline.append((now, n_deciding, reward, now - sent_at))
+
+
+def _keep_busy(seconds: float) -> None:
+    until = time.thread_time() + seconds
+    while time.thread_time() < until:
+        pass
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -123,7 +132,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 1
     finally:
         if options.timeline:
-            np.savetxt(options.timeline, timeline, fmt=("%.6f", "%d", "%g"))
+            np.savetxt(options.timeline, timeline, fmt=("%.6f", "%d", "%g", "%.6f"))
     return 0
 
 

@@ -18,7 +18,8 @@ from unity_gym_ppo.training.tracing import TracedFunction
 #: From a minibatch and the coefficients to the loss, and the terms to log.
 LossFunction = Callable[[Any, Mapping[str, Any]], tuple[Tensor, dict[str, Tensor]]]
 
-_TORCH_LAYERS = (nn.ModuleList, nn.Sequential, nn.ParameterDict, nn.Linear, nn.SiLU, nn.LayerNorm, nn.LSTM)
+_REPLAYED_LAYERS = (nn.ModuleList, nn.Sequential, nn.ParameterDict, nn.Linear, nn.SiLU, nn.LayerNorm, nn.LSTM)
+_TORCH_LAYERS = (*_REPLAYED_LAYERS, nn.Conv2d, nn.MaxPool2d, nn.Flatten, nn.ReLU, nn.LeakyReLU)
 # Torch has no public way to ask for a module's hooks and children without building lists, or for a weight's hooks.
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 _MEMBERS = ("_modules", "_parameters", "_buffers")
@@ -27,6 +28,24 @@ _FLAGS = attrgetter("requires_grad", "is_cpu", "_backward_hooks", "_post_accumul
 _FORWARD = attrgetter("forward")
 _MOST_WORK = 200_000_000  # Rows times weights. Beyond it, dispatch no longer counts, and torch's threads do better.
 _RAGGED_PATIENCE = 3  # Sequences give minibatches many shapes, some of which never come again.
+
+
+def _hooks_of(modules: Sequence[nn.Module]) -> list[Any]:
+    return [*_GLOBAL_HOOKS, *(vars(module)[name] for module in modules for name in _HOOKS)]
+
+
+def _is_ours(module: nn.Module) -> bool:
+    return type(module).__module__.startswith("unity_gym_ppo.")
+
+
+def runs_own_code_only(networks: Sequence[nn.Module]) -> bool:
+    """Whether they have no layer, hook or replaced method of a user's."""
+    modules = [module for network in networks for module in network.modules()]
+    return (
+        all(type(module) in _TORCH_LAYERS or _is_ours(module) for module in modules)
+        and not any(_hooks_of(modules))
+        and not any(inspect.isroutine(getattr(type(module), name, None)) for module in modules for name in vars(module))
+    )
 
 
 class FastPath:
@@ -46,8 +65,7 @@ class FastPath:
         self._policy, self._loss = policy, loss
         self._weights = [weight for group in policy.optimizer.param_groups for weight in group["params"]]
         modules = [module for network in networks for module in network.modules()]
-        hooks = [*_GLOBAL_HOOKS, *(vars(module)[name] for module in modules for name in _HOOKS)]
-        self._sized = [*hooks, *map(vars, modules)]  # A method that is set on an instance makes that grow.
+        self._sized = [*_hooks_of(modules), *map(vars, modules)]  # A method that is set on an instance makes that grow.
         self._members = [members for module in modules for name in _MEMBERS if (members := vars(module)[name])]
         self._classes = list({type(module) for module in modules})
         self._alive = [
@@ -60,14 +78,8 @@ class FastPath:
         self._fingerprint = self._take_fingerprint(networks)
         self._flags = self._weight_flags()
         self.is_usable = (
-            all(
-                type(module) in _TORCH_LAYERS or type(module).__module__.startswith("unity_gym_ppo.")
-                for module in modules
-            )
-            and not any(hooks)
-            and not any(
-                inspect.isroutine(getattr(type(module), name, None)) for module in modules for name in vars(module)
-            )
+            runs_own_code_only(networks)
+            and all(type(module) in _REPLAYED_LAYERS or _is_ours(module) for module in modules)
             and all(map(all, self._flags))
             and all(weight.dtype == torch.float32 for weight in self._weights)
             and all(isinstance(space, spaces.Box) and len(space.shape) == 1 for space in policy.inputs.spaces.values())

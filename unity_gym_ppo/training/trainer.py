@@ -77,17 +77,20 @@ class Trainer(ABC, Generic[SettingsT]):
             self._fast_path = FastPath(self.state.policy, networks, self.loss)
         return self._fast_path if self._fast_path.is_usable else None
 
+    def gradient_fast_path(self) -> FastPath | None:
+        fast_path = self.fast_path() if self._custom_loss() is None else None
+        return fast_path if fast_path is not None and self.settings().batch_size <= fast_path.most_rows else None
+
     @contextmanager
     def taking_gradients(
-        self, variant: Hashable = None
+        self, variant: Hashable = None, may_trace: bool = True
     ) -> Iterator[Callable[[Any, Mapping[str, float]], dict[str, Any]]]:
         """For one update, a function that sets the weights' ``grad`` for a minibatch, and returns the loss's terms.
 
         ``variant`` must change with any setting that `loss` reads by itself.
         """
         custom_loss = self._custom_loss()
-        fast_path = self.fast_path() if custom_loss is None else None
-        if fast_path is not None and self.settings().batch_size <= fast_path.most_rows:
+        if may_trace and (fast_path := self.gradient_fast_path()) is not None:
             with numpy_threads(self.n_threads), torch.enable_grad():
                 yield partial(fast_path.take_gradients, variant=variant)
             return

@@ -1,7 +1,9 @@
 """From one behavior's protobuf messages to arrays, and from its actions back."""
 
 import math
+import os
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -19,6 +21,9 @@ from unity_gym_ppo.unity import schema
 from unity_gym_ppo.unity.layout import SensorLayout, ambiguous_layouts
 from unity_gym_ppo.unity.png import decode_png
 from unity_gym_ppo.unity.reports import Reports, idle_actions, sensor_key
+
+# Only inflating runs outside the interpreter lock, so threads pay only for many detailed pictures.
+_PNG_BYTES_PER_THREAD, _MOST_THREADS = 2**16, min(os.cpu_count() or 1, 4)
 
 
 def read_action_spec(parameters: Any) -> ActionSpec:
@@ -144,14 +149,23 @@ class BehaviorCodec:
         if set(map(len, packed)) == {4 * size}:
             return layout.arrange(np.frombuffer(bytearray().join(packed), "<f4").reshape(len(infos), size))
         decoded = np.empty((len(infos), *layout.spec.shape), np.float32)
-        for row, observation in enumerate(observations):
-            try:
-                decoded[row] = _decode_one(observation, layout)
-            except ValueError as error:
-                raise UnityObservationException(
-                    f"Cannot read sensor {sensor_key(index)} ({layout.spec.name!r}) of agent {infos[row].id} in "
-                    f"behavior {self.name!r}: {error}."
-                ) from None
+
+        def decode_rows(rows: range) -> None:
+            for row in rows:
+                try:
+                    decoded[row] = _decode_one(observations[row], layout)
+                except ValueError as error:
+                    raise UnityObservationException(
+                        f"Cannot read sensor {sensor_key(index)} ({layout.spec.name!r}) of agent {infos[row].id} in "
+                        f"behavior {self.name!r}: {error}."
+                    ) from None
+
+        n_bytes = len(infos) and len(infos) * len(observations[0].compressed_data)
+        if (n_threads := min(n_bytes // _PNG_BYTES_PER_THREAD, len(infos), _MOST_THREADS)) < 2:
+            decode_rows(range(len(infos)))
+            return decoded
+        with ThreadPoolExecutor(n_threads) as threads:  # The game waits for its actions, so its cores are free.
+            list(threads.map(decode_rows, (range(first, len(infos), n_threads) for first in range(n_threads))))
         return decoded
 
     def _decode_masks(self, infos: Sequence[Any], n_ended: int) -> np.ndarray:

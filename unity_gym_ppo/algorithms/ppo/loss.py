@@ -26,15 +26,26 @@ def loss_of_outputs(
     coefficients: Mapping[str, Any],
     joint_ratio: bool,
 ) -> tuple[Tensor, dict[str, Tensor]]:
+    of_actor, terms = actor_loss(distribution, batch, coefficients, joint_ratio)
+    of_critic, other_terms = critic_loss(values, batch, coefficients)
+    return of_actor + of_critic, terms | other_terms
+
+
+def actor_loss(
+    distribution: ActionDistribution, batch: Minibatch, coefficients: Mapping[str, Any], joint_ratio: bool
+) -> tuple[Tensor, dict[str, Tensor]]:
     log_ratios = distribution.log_prob_parts(batch.actions) - batch.old_log_probs
     if joint_ratio:
         log_ratios = log_ratios.sum(dim=1, keepdim=True)
     policy_loss = clipped_policy_loss(log_ratios, batch.advantages, coefficients["clip_range"])
-    value_loss = clipped_value_loss(values, batch.old_values, batch.returns, coefficients.get("clip_range_vf"))
     entropy = distribution.entropy().mean()
-    loss = policy_loss + coefficients["vf_coef"] * value_loss - coefficients["ent_coef"] * entropy
-    terms = {"policy_gradient_loss": policy_loss, "value_loss": value_loss, "entropy": entropy}
-    return loss, {**terms, "log_ratios": log_ratios}
+    terms = {"policy_gradient_loss": policy_loss, "entropy": entropy, "log_ratios": log_ratios}
+    return policy_loss - coefficients["ent_coef"] * entropy, terms
+
+
+def critic_loss(values: Tensor, batch: Minibatch, coefficients: Mapping[str, Any]) -> tuple[Tensor, dict[str, Tensor]]:
+    value_loss = clipped_value_loss(values, batch.old_values, batch.returns, coefficients.get("clip_range_vf"))
+    return coefficients["vf_coef"] * value_loss, {"value_loss": value_loss}
 
 
 def clipped_policy_loss(log_ratios: Tensor, advantages: Tensor, clip_range: float) -> Tensor:

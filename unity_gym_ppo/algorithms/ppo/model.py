@@ -56,6 +56,8 @@ class UnityPPO(UnityAlgorithm, OnPolicyAlgorithm):
         normalize_value: Train the critic alike at any scale of rewards.
         muon: Step the actor's hidden layers with Muon in place of Adam.
         recompute_advantages: Before each epoch, with the critic as it is then.
+        precision: Of the hidden layers in an update: ``"float32"``, ``"bfloat16"``, or ``"auto"`` for the latter where
+            it is quicker and exact enough.
         learning_rate_schedule: ``"constant"``, or ``"linear"`` for a decay to 1e-10.
         clip_range_schedule: Likewise, to 0.1.
         ent_coef_schedule: Likewise, to 1e-5.
@@ -116,6 +118,7 @@ class UnityPPO(UnityAlgorithm, OnPolicyAlgorithm):
         normalize_value: bool = False,
         muon: bool = False,
         recompute_advantages: bool = False,
+        precision: str = "float32",
         learning_rate_schedule: str = "constant",
         clip_range_schedule: str = "constant",
         ent_coef_schedule: str = "constant",

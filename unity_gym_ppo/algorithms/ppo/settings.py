@@ -1,16 +1,17 @@
 """PPO's settings: under their Python names, and as ML-Agents' YAML has them. Nothing here imports torch."""
 
 from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import model_validator
 
 from unity_gym_ppo.config.hyperparameters import Hyperparameters
 from unity_gym_ppo.config.presets import Preset
 from unity_gym_ppo.config.settings import AlgorithmSettings, LogStd, Scheduled, ScheduleKind
-from unity_gym_ppo.config.validation import Count, Fraction, NonNegative, Positive
+from unity_gym_ppo.config.validation import AnyCase, Count, Fraction, NonNegative, Positive
 
 DEFAULT_BUFFER_SIZE = 10_240
+Precision = Annotated[Literal["float32", "bfloat16", "auto"], AnyCase]
 
 
 class PPOSettings(AlgorithmSettings):
@@ -35,6 +36,7 @@ class PPOSettings(AlgorithmSettings):
     normalize_value: bool
     muon: bool
     recompute_advantages: bool
+    precision: Precision
 
 
 class OnPolicyHyperparameters(Hyperparameters):
@@ -50,6 +52,7 @@ class OnPolicyHyperparameters(Hyperparameters):
         "recompute_advantages",
         "critic_layer_norm",
         "log_std_init",
+        "precision",
     )
     python_names: ClassVar = {
         "epsilon": "clip_range",
@@ -79,6 +82,7 @@ class OnPolicyHyperparameters(Hyperparameters):
     recompute_advantages: bool = False
     critic_layer_norm: bool = False
     log_std_init: LogStd = 0.0
+    precision: Precision = "float32"
 
     @model_validator(mode="before")
     @classmethod

@@ -3,6 +3,7 @@
 import warnings
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from functools import cached_property, partial
 from typing import Any
 
@@ -10,17 +11,22 @@ import torch
 from stable_baselines3.common.utils import explained_variance
 from torch import Tensor
 
+from unity_gym_ppo.algorithms.ppo.gradients import TakeGradients, side_by_side, with_lower_precision
 from unity_gym_ppo.algorithms.ppo.loss import approximate_kl, clip_fraction, ppo_loss
 from unity_gym_ppo.algorithms.ppo.rates import actor_factor, follow_advantages, follow_kl, follow_returns, rates_by_part
 from unity_gym_ppo.algorithms.ppo.rollout import Minibatch, Rollout
 from unity_gym_ppo.algorithms.ppo.settings import DEFAULT_BUFFER_SIZE, PPOSettings
+from unity_gym_ppo.networks.body import Body
 from unity_gym_ppo.networks.heads import LOG_STD_RANGE
+from unity_gym_ppo.networks.policy import UnityPolicy
 from unity_gym_ppo.rewards.registry import game_sources
 from unity_gym_ppo.training.devices import WORK_FOR_THREADS, torch_threads, work_per_row
 from unity_gym_ppo.training.experience import Experience
+from unity_gym_ppo.training.fast_path import runs_own_code_only
 from unity_gym_ppo.training.finite import all_or_nothing
 from unity_gym_ppo.training.on_policy import OnPolicyTrainer
 from unity_gym_ppo.training.optimizers import UpdateRule
+from unity_gym_ppo.training.precision import gains_from_bfloat16
 
 
 class PPOTrainer(OnPolicyTrainer[PPOSettings]):
@@ -91,6 +97,27 @@ class PPOTrainer(OnPolicyTrainer[PPOSettings]):
             and (not policy.memory_size or self.settings().batch_size * self._work_per_row < WORK_FOR_THREADS)
         )
 
+    @contextmanager
+    def _taking_gradients_quickly(self) -> Iterator[TakeGradients]:
+        policy, settings = self.state.policy, self.settings()
+        is_forced = settings.precision == "bfloat16"
+        lowers = is_forced or (settings.precision == "auto" and gains_from_bfloat16(policy, settings.batch_size))
+        fast_path = None if lowers else self.gradient_fast_path()
+        with ExitStack() as stack:
+            if fast_path is None and self._has_two_halves():
+                take_gradients = stack.enter_context(side_by_side(policy, self.n_threads, settings.joint_ratio))
+            else:
+                take_gradients = stack.enter_context(self.taking_gradients(settings.joint_ratio, not lowers))
+            if lowers:
+                take_gradients = stack.enter_context(with_lower_precision(take_gradients, policy, is_forced))
+            yield take_gradients
+
+    def _has_two_halves(self) -> bool:
+        """Whether actor and critic are alike, share nothing, and run no user's code, which may not expect threads."""
+        policy = self.state.policy
+        is_stock = type(policy) is UnityPolicy and self._custom_loss() is None and runs_own_code_only([policy])
+        return is_stock and type(policy.critic_body) is Body and self.n_threads > 1 and policy.device.type == "cpu"
+
     def _misfit(self, buffer: Experience) -> str | None:
         """Why another trainer would suit this game better."""
         has_own_stream = game_sources(self.stream_settings(), "group")
@@ -111,7 +138,7 @@ class PPOTrainer(OnPolicyTrainer[PPOSettings]):
             follow_advantages(state.progress, rollout.advantages, self.ranks) if settings.scale_by_advantages else 1.0
         )
         with (
-            self.taking_gradients(settings.joint_ratio) as take_gradients,
+            self._taking_gradients_quickly() as take_gradients,
             rates_by_part(state.policy, settings, state.progress, share),
         ):
             rule = UpdateRule(state.policy, self.ranks, settings.max_grad_norm, max_kl)

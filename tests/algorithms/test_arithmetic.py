@@ -1,0 +1,117 @@
+"""bfloat16, and actor and critic side by side."""
+
+import threading
+
+import pytest
+import torch
+
+from tests.helpers import weights
+from unity_gym_ppo import UnityPOCA, UnityPolicy, UnityPPO, UnityVecEnv, load_config
+from unity_gym_ppo.algorithms.ppo import gradients
+from unity_gym_ppo.training import devices, precision
+from unity_gym_ppo.training.devices import torch_threads
+
+SMALL = {"buffer_size": 128, "batch_size": 64, "n_epochs": 1, "time_horizon": 8, "seed": 0}
+
+
+def watched(monkeypatch):
+    """The thread and the type of each linear layer's result that gets a gradient, by the layer's width."""
+    seen, linear = {}, torch.nn.functional.linear
+
+    def note(*arguments):
+        if (result := linear(*arguments)).requires_grad:
+            seen.setdefault(result.shape[-1], set()).add((threading.current_thread().name[:12], result.dtype))
+        return result
+
+    monkeypatch.setattr(torch.nn.functional, "linear", note)
+    return seen
+
+
+def trained(scene, model_class=UnityPPO, steps=100, policy="MultiInputPolicy", **settings):
+    return model_class(policy, UnityVecEnv(f"scene:{scene}"), **SMALL, **settings).learn(steps)
+
+
+@pytest.mark.parametrize(
+    ("scene", "model_class", "network"),
+    [
+        ("ball", UnityPPO, {}),
+        ("gridworld", UnityPPO, {"hidden_units": 16}),
+        ("sorter", UnityPPO, {"memory_size": 8, "sequence_length": 4}),
+        ("sacrifice", UnityPOCA, {}),
+    ],
+)
+def test_bfloat16_reaches_the_hidden_layers_alone_and_gives_nearly_the_same_step(
+    scene, model_class, network, monkeypatch, tmp_path
+):
+    settings = {"policy_kwargs": {**network, "optimizer_class": torch.optim.SGD}, "learning_rate": 0.01}
+    start, exact = (weights(trained(scene, model_class, steps, **settings)) for steps in (0, 100))
+    seen = watched(monkeypatch)
+    model = trained(scene, model_class, precision="bfloat16", **settings)
+    assert {kind for _, kind in seen[model.policy.settings.hidden_units]} == {torch.bfloat16}
+    assert {kind for _, kind in seen[1]} == {torch.float32}  # The value head.
+    assert 0 < (weights(model) - exact).norm() < 0.15 * (exact - start).norm()
+    assert {weight.dtype for weight in model.policy.parameters()} == {torch.float32}
+    model.save(tmp_path / "model")
+    assert model_class.load(tmp_path / "model").precision == "bfloat16"
+    assert model.export_onnx(tmp_path / "model").is_file()
+
+
+@pytest.mark.parametrize(
+    ("is_native", "least_work", "log_std", "lowers"),
+    [(True, 0, 0, True), (False, 0, 0, False), (True, 10**8, 0, False), (True, 0, -6, False)],
+)
+def test_auto_needs_the_hardware_a_large_update_and_actions_whose_noise_hides_the_rounding(
+    is_native, least_work, log_std, lowers, monkeypatch
+):
+    assert isinstance(precision.has_native_bfloat16(torch.device("cpu")), bool)
+    monkeypatch.setattr(precision, "has_native_bfloat16", lambda _: is_native)
+    monkeypatch.setattr(precision, "_WORK_FOR_BFLOAT16", least_work)
+    seen = watched(monkeypatch)
+    trained("ball", precision="auto", policy_kwargs={"log_std_init": log_std})
+    assert {kind for _, kind in seen[128]} == {torch.bfloat16 if lowers else torch.float32}
+
+
+def test_an_error_inside_a_body_leaves_autocast_off():
+    policy = trained("ball", steps=0).policy
+    with pytest.raises(RuntimeError), precision.in_bfloat16(policy):
+        policy.actor_body({"obs_0": torch.zeros(1, 3)})
+    assert not torch.is_autocast_enabled("cpu")
+
+
+def test_precision_in_yaml():
+    def read(value, trainer="ppo"):
+        return load_config({"default_settings": {"trainer_type": trainer, "hyperparameters": {"precision": value}}})
+
+    assert read("Auto").behavior(None).arguments()["precision"] == "auto"
+    with pytest.raises(ValueError, match="bfloat16"):
+        read("float16")
+    with pytest.raises(ValueError, match="precision.* trainer_type: ppo"):
+        read("auto", "sac")
+
+
+class OwnPolicy(UnityPolicy):
+    pass
+
+
+@pytest.mark.parametrize("network", [{}, {"memory_size": 8, "sequence_length": 4}])
+def test_actor_and_critic_side_by_side_give_the_weights_of_one_thread(network, monkeypatch):
+    settings = {"policy_kwargs": {"hidden_units": 16, **network}}
+    alone = trained("gridworld", **settings)
+    monkeypatch.setattr(devices, "WORK_FOR_THREADS", 0)
+    seen = watched(monkeypatch)
+    with torch_threads(2):
+        together = trained("gridworld", **settings)
+        assert ({name for name, _ in seen[1]}, torch.get_num_threads()) == ({"unity-critic"}, 2)
+        torch.testing.assert_close(weights(together), weights(alone), atol=1e-4, rtol=0)
+        seen.clear()
+        trained("gridworld", policy=OwnPolicy, **settings)
+        assert {name for name, _ in seen[1]} == {"MainThread"}
+
+
+def test_an_error_on_the_critics_thread_undoes_the_update(monkeypatch):
+    monkeypatch.setattr(devices, "WORK_FOR_THREADS", 0)
+    monkeypatch.setattr(gradients, "critic_loss", lambda *_: 1 / 0)
+    before = weights(model := trained("gridworld", steps=0, policy_kwargs={"hidden_units": 16}))
+    with torch_threads(2), pytest.raises(ZeroDivisionError):
+        model.learn(100)
+    assert weights(model).equal(before)
