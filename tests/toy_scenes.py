@@ -297,6 +297,33 @@ class Cue(Toy):
         return ActionTuple(0.9 * np.sign(self.cue[seats, None] - 0.5), self.cue[seats, None])
 
 
+class Windy(Toy):
+    """Steer to a cue. Each step's reward also has a large part that no action changes, which only Secret shows."""
+
+    spec = BehaviorSpec([vector_sensor(1, "Secret"), vector_sensor(2)], ActionSpec(2, ()))
+    default_agents = 16
+    max_step = 20
+
+    def build(self):
+        self.cue, self.wind = np.zeros((self.n_agents, 2), np.float32), np.zeros((self.n_agents, 1), np.float32)
+
+    def begin_episode(self, seats):
+        self.cue[seats], self.wind[seats] = (
+            self.rng.uniform(-0.8, 0.8, (len(seats), 2)),
+            self.rng.normal(size=(len(seats), 1)),
+        )
+
+    def observe(self, seats):
+        return [self.wind[seats], self.cue[seats]]
+
+    def simulate(self):
+        self.rewards += 0.1 * (1 - np.square(self.continuous - self.cue).sum(axis=1)) + 0.5 * self.wind[:, 0]
+        self.begin_episode(self.seats)
+
+    def expert(self, seats):
+        return ActionTuple(self.cue[seats])
+
+
 class GroupCue(Cue):
     """Pairs, each paid its members' mean: at most 10 an episode."""
 

@@ -14,6 +14,7 @@ from stable_baselines3.common.utils import check_for_correct_spaces, get_system_
 from unity_gym_ppo._arguments import check_choice
 from unity_gym_ppo._logging import log
 from unity_gym_ppo.algorithms.building import ConfiguredAlgorithm
+from unity_gym_ppo.algorithms.opening import open_to_take_from
 from unity_gym_ppo.checkpoints import mlagents_import
 from unity_gym_ppo.checkpoints.archive import Location
 from unity_gym_ppo.checkpoints.encoding import is_plain
@@ -21,7 +22,8 @@ from unity_gym_ppo.checkpoints.mlagents import Checkpoint
 from unity_gym_ppo.checkpoints.mlagents_adam import take_moments
 from unity_gym_ppo.checkpoints.mlagents_weights import copy_weights
 from unity_gym_ppo.checkpoints.model_file import STATE_KEYS, ModelFile, write_model
-from unity_gym_ppo.checkpoints.transfer import take_progress, take_weights
+from unity_gym_ppo.checkpoints.results import find_model
+from unity_gym_ppo.checkpoints.transfer import Transfer, take_progress, take_weights
 from unity_gym_ppo.config.run_config import load_config
 from unity_gym_ppo.demos.demonstrations import Demonstrations
 from unity_gym_ppo.demos.loading import recorded_spec
@@ -216,7 +218,7 @@ class UnityAlgorithm(ConfiguredAlgorithm):
             # Value heads and signals go by their names, and the new settings may have other ones.
             others = {name: value for name, value in custom_objects.items() if name != "reward_signals"}
             source = cls.load(file, None, "cpu", others)  # type: ignore[arg-type]
-            if fresh := take_weights(model.training_state, source.training_state):
+            if fresh := take_weights(model.training_state, source.training_state).fresh:
                 warnings.warn(f"With these reward_signals, some parts start fresh: {', '.join(fresh)}.", stacklevel=2)
             take_progress(model.training_state, source.training_state, with_generators=False)
         else:
@@ -225,11 +227,36 @@ class UnityAlgorithm(ConfiguredAlgorithm):
         model._fit_sensors_to_env()
         return model  # type: ignore[return-value]
 
-    def take_weights_from(self, source: "UnityAlgorithm") -> list[str]:
-        """Internal: copy each layer that fits. Returns the names of those that stay fresh."""
-        fresh = take_weights(self.training_state, source.training_state)
+    def initialize_from(self: SelfModel, source: "str | os.PathLike[str] | UnityAlgorithm") -> SelfModel:
+        """Start from what another model has learned, even if the game's sensors or actions, or the sizes, have changed.
+
+        It logs what was kept and what was assumed. The settings and the step count stay this model's own.
+
+        Args:
+            source: A model, its ``.zip``, a ``.pt`` of mlagents-learn, or the folder of a run of either.
+        """
+        title, unity = "another model", unity_env_in(self.env)
+        if not isinstance(source, UnityAlgorithm):
+            path = find_model(source, without_team(unity.behavior) if unity else None)
+            title, source = str(path), open_to_take_from(path, self)
+        log.info(f"Initialized from {title}.{self.take_weights_from(source).describe()}")
+        self._forget_open_episodes()  # What is in the buffer came from another policy.
+        return self
+
+    def take_weights_from(self, source: "UnityAlgorithm") -> Transfer:
+        """Internal: as `initialize_from`, without a word."""
+        transfer = take_weights(self.training_state, source.training_state)
         self._fit_sensors_to_env()
-        return fresh
+        if bool(source.policy.inputs.normalizers) != bool(self.policy.inputs.normalizers) and (
+            source.policy.settings.normalize != self.policy.settings.normalize
+        ):
+            warnings.warn(
+                "The model will see its vector sensors on another scale than it has learned, and may forget how to "
+                f"play. Set normalize: {str(source.policy.settings.normalize).lower()} in its network_settings. With "
+                "the preset, write preset: auto in the file beside that, since the flag would replace it.",
+                stacklevel=3,
+            )
+        return transfer
 
     def _load_parameters(self, file: ModelFile) -> None:
         # An optimizer may have been left out in saving, and cloning may have been turned on or off since.

@@ -1,20 +1,39 @@
 """Opening a model file without knowing which algorithm trained it."""
 
 import os
+import warnings
 from pathlib import Path
 from typing import Any
 
 from unity_gym_ppo._arguments import check_choice
-from unity_gym_ppo.algorithms.base import UnityAlgorithm
 from unity_gym_ppo.checkpoints.mlagents import Checkpoint
 from unity_gym_ppo.checkpoints.model_file import ModelFile
 from unity_gym_ppo.config.registry import TRAINER_TYPES, model_class
+from unity_gym_ppo.rewards.extrinsic import ExtrinsicSignal
 
 
-def open_model(path: str | os.PathLike[str], env: Any = None) -> UnityAlgorithm:
+def open_model(path: str | os.PathLike[str], env: Any = None) -> Any:
     """A zip, or a checkpoint of mlagents-learn, on the CPU."""
     if Path(path).suffix.lower() in (".pt", ".onnx"):  # The latter, to be told what to pass instead.
         return model_class(Checkpoint(path).trainer_type).from_mlagents(path, env, device="cpu")
     file = ModelFile(path)
     check_choice(f"algorithm in {path}:", file.algorithm, TRAINER_TYPES)
     return model_class(file.algorithm).load(file, env, "cpu")
+
+
+def open_to_take_from(path: Path, model: Any) -> Any:
+    """As `open_model`, for ``model`` to start from. The game may have changed since."""
+    if path.suffix.lower() != ".pt":
+        return open_model(path)
+    checkpoint = Checkpoint(path)
+    # Its own export tells its sensors, which may not be the game's any more.
+    env = None if checkpoint.exported_spec(whole_run=True) else model.env
+    # Only the value heads come from it, so any stream of the game stands in for each of its own.
+    streams = {name: {"signal_class": ExtrinsicSignal} for name in checkpoint.streams} or None
+    # A run of POCA may go on with PPO, which has the same actor.
+    trainer_type = (
+        "ppo" if (checkpoint.trainer_type, model.trainer_type) == ("poca", "ppo") else checkpoint.trainer_type
+    )
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # What starts fresh is listed afterwards.
+        return model_class(trainer_type).from_mlagents(path, env, reward_signals=streams, device="cpu", seed=model.seed)

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import nn
 
+from unity_gym_ppo.checkpoints.growth import Growth
+from unity_gym_ppo.checkpoints.matching import SensorMatch
 from unity_gym_ppo.training.state import TrainingState
 
 
@@ -21,8 +23,37 @@ def _layer(module: str, key: str) -> str:
     return f"{module}.{key}".rpartition(".")[0]
 
 
-def take_weights(state: TrainingState, source: TrainingState) -> list[str]:
-    """Copy each layer whose name and shapes agree. Returns the names of those that stay fresh."""
+class Transfer(NamedTuple):
+    fresh: list[str]  # The names of the layers that have taken nothing.
+    notes: list[str]  # Sentences on what has changed, and on what was assumed about it.
+
+    def describe(self) -> str:
+        """To follow a sentence that names the source."""
+        fresh = f" These start fresh: {', '.join(self.fresh)}." if self.fresh else ""
+        notes = [*self.notes, "All other weights are kept."] if self.notes else []
+        return fresh + "".join(f"\n  {note}" for note in notes)
+
+
+def take_weights(state: TrainingState, source: TrainingState) -> Transfer:
+    """Copy each layer that fits, and grow or shrink the library's own where the game or their sizes have changed."""
+    policy, earlier = state.policy, source.policy
+    fresh, sensors = _copy_what_fits(state, source), SensorMatch(policy.inputs, earlier.inputs)
+    growth = Growth(policy, earlier, sensors)
+    is_same = sensors.is_unchanged and policy.action_spec == earlier.action_spec
+    if fresh or not is_same or policy.inputs.critic_only != earlier.inputs.critic_only:
+        filled = growth.fit(_modules(state), _modules(source))
+        fresh = [name for name in fresh if name.partition(".")[0] not in filled]
+    if policy.inputs.has_statistics:
+        state.progress.normalizer_stage = source.progress.normalizer_stage
+    kept = {key: old for key, old in sensors.earlier.items() if earlier.inputs.shapes[old] == policy.inputs.shapes[key]}
+    state.float_orders = {key: source.float_orders[old] for key, old in kept.items() if old in source.float_orders}
+    for key in (key for key, old in kept.items() if old in earlier.settings.scrambled_sensors):
+        policy.scramble_sensor(key)
+    return Transfer(fresh, [*sensors.describe(), *growth.describe()])
+
+
+def _copy_what_fits(state: TrainingState, source: TrainingState) -> list[str]:
+    """By name and shape. Returns the names of the layers that stay fresh."""
     sources = _modules(source)
     fresh: list[str] = []
     for name, module in _modules(state).items():
@@ -39,12 +70,6 @@ def take_weights(state: TrainingState, source: TrainingState) -> list[str]:
             {key: value if _layer(name, key) in misfits else other[key] for key, value in own.items()}
         )
         fresh += [name] if own and name not in sources else sorted(misfits)
-    if state.policy.inputs.has_statistics:
-        state.progress.normalizer_stage = source.progress.normalizer_stage
-    state.float_orders = dict(source.float_orders)
-    for key in source.policy.settings.scrambled_sensors:
-        if source.policy.inputs.shapes[key] == state.policy.inputs.shapes.get(key):
-            state.policy.scramble_sensor(key)
     return fresh
 
 

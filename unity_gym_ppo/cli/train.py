@@ -16,7 +16,7 @@ _FLAGS: dict[str, tuple[str, dict[str, Any]]] = {
     "--results-dir": ("where runs go (default: results)", {"metavar": "FOLDER"}),
     "--resume": ("go on with this run, which may be one of mlagents-learn", _SWITCH),
     "--force": ("replace an earlier run with this id", _SWITCH),
-    "--initialize-from": ("start from the weights of this other run", {"metavar": "ID"}),
+    "--initialize-from": ("start from another run's id or folder, or a model file", {"metavar": "RUN"}),
     "--inference": ("play until Ctrl-C without training; add --resume", _SWITCH),
     "--deterministic": ("always take the likeliest action", _SWITCH),
     "--seed": ("fixes the whole run (default: a random one)", _NUMBER),

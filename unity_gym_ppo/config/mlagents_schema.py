@@ -13,12 +13,15 @@ from unity_gym_ppo.config.registry import TRAINER_TYPES, hyperparameters_class
 from unity_gym_ppo.config.section import Section, imported_class, written, written_fields
 from unity_gym_ppo.config.settings import (
     EXTRINSIC,
+    Activation,
     CloningSettings,
     DemoSource,
     ExtrinsicSettings,
     GoalConditioning,
     Layers,
     MemorySize,
+    Names,
+    NetArch,
     VisualEncoder,
 )
 from unity_gym_ppo.config.validation import (
@@ -52,6 +55,14 @@ class Network(Section):
     goal_conditioning_type: GoalConditioning = "hyper"
     memory: Memory | None = None
     deterministic: bool = False
+
+
+class PolicyNetwork(Network):
+    own_keys = ("net_arch", "activation_fn", "critic_only_sensors")
+
+    net_arch: NetArch | None = None
+    activation_fn: Activation = "swish"
+    critic_only_sensors: Names = ()
 
 
 class _Signal(Section):
@@ -181,7 +192,7 @@ class Behavior(Section):
 
     trainer_type: Annotated[str, AfterValidator(_known_trainer), AnyCase] = "ppo"
     hyperparameters: Hyperparameters = Field(default={}, validate_default=True)
-    network_settings: Network = Field(default_factory=Network)
+    network_settings: PolicyNetwork = Field(default_factory=PolicyNetwork)
     reward_signals: RewardSignals = Field(default_factory=RewardSignals)
     behavioral_cloning: Cloning | None = None
     self_play: SelfPlay | None = None
@@ -246,7 +257,7 @@ class Behavior(Section):
             "max_steps": self.max_steps,
             "summary_freq": self.summary_freq,
             "policy_kwargs": {
-                **network.model_dump(exclude={"memory", "deterministic"}),
+                **{key: one for key, one in written(network).items() if key not in ("memory", "deterministic")},
                 **dict(network.memory or {}),
                 "shared_critic": False,
                 **{key: value for key, value in given.items() if key in NETWORK_KEYS},

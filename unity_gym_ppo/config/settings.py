@@ -1,7 +1,7 @@
 """The settings of the network and the algorithm, under their Python names and with ML-Agents' defaults."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, WrapValidator, model_validator
@@ -38,6 +38,21 @@ LogStd = Annotated[Number, Field(ge=-20, le=2)]
 MemorySize = Annotated[Count, AfterValidator(_even)]
 VisualEncoder = Annotated[Literal["simple", "nature_cnn", "resnet", "match3", "fully_connected"], AnyCase]
 GoalConditioning = Annotated[Literal["hyper", "none"], AnyCase]
+Activation = Annotated[Literal["swish", "relu", "leaky_relu", "elu", "tanh"], AnyCase]
+Widths = Annotated[tuple[Count, ...], Field(min_length=1, max_length=1000)]
+
+
+def _by_network(net_arch: Any) -> Any:
+    """A list is for both, and SB3's SAC calls the critics ``qf``."""
+    if isinstance(net_arch, Mapping):
+        return {"vf" if key == "qf" else key: widths for key, widths in net_arch.items()}
+    if not isinstance(net_arch, list | tuple):
+        raise ValueError("should be a list of sizes such as [256, 128], or a list for each of pi and vf")
+    return {"pi": net_arch, "vf": net_arch}
+
+
+NetArch = Annotated[dict[Literal["pi", "vf"], Widths], BeforeValidator(_by_network)]
+Names = Annotated[tuple[str, ...], BeforeValidator(lambda names: (names,) if isinstance(names, str) else names)]
 
 
 class SignalNetwork(Settings):
@@ -49,6 +64,11 @@ class SignalNetwork(Settings):
 
 
 class NetworkSettings(SignalNetwork):
+    net_arch: NetArch | None = None
+    # A name, or as in SB3 a module's class.
+    activation_fn: Annotated[
+        Activation, WrapValidator(lambda one, check: one if isinstance(one, type) else check(one))
+    ] = "swish"
     shared_critic: bool = False
     memory_size: MemorySize | None = None
     sequence_length: Count = 64
@@ -65,6 +85,12 @@ class NetworkSettings(SignalNetwork):
     scrambled_sensors: tuple[str, ...] = ()
     # (key, column) pairs. `UnityPPO` adds those that a reward stream reads.
     hidden_columns: tuple[tuple[str, int], ...] = ()
+    sensor_names: tuple[str, ...] = ()  # Unity's, in order. They come from the behavior's spec too.
+    critic_only_sensors: Names = ()  # Keys, or Unity's names.
+
+    def widths(self, for_critic: bool = False) -> tuple[int, ...]:
+        """Of the actor's hidden layers, or the critic's."""
+        return (self.net_arch or {}).get("vf" if for_critic else "pi", (self.hidden_units,) * self.num_layers)
 
 
 class StreamSettings(Settings):

@@ -8,10 +8,10 @@ from urllib.parse import unquote
 
 import numpy as np
 
+from unity_gym_ppo.checkpoints.results import LOGS, ResultsFolder, newest_copy
 from unity_gym_ppo.config.parameter_schema import Lesson
 from unity_gym_ppo.config.run_config import load_config
 from unity_gym_ppo.run.evaluation import read_model
-from unity_gym_ppo.run.results import LOGS, ResultsFolder, newest_copy
 from unity_gym_ppo.run.self_play import playing_copy
 from unity_gym_ppo.run.status import TrainingStatus
 
@@ -53,7 +53,7 @@ def latest_lessons(contestants: Sequence[Contestant]) -> dict[str, Lesson]:
 def _files_in(path: Path, only_latest: bool) -> list[tuple[str, dict[str | None, Path]]]:
     if not path.is_dir():
         return [(str(path), {None: path})]
-    results = _run_of(path / LOGS) or _as_run(path.resolve())
+    results = ResultsFolder.around(path.resolve())
     folders = [path] if path.resolve() != results.path else sorted(results.path.iterdir())
     files = {}
     for behavior in (unquote(folder.resolve().name) for folder in folders):
@@ -69,11 +69,9 @@ def _files_in(path: Path, only_latest: bool) -> list[tuple[str, dict[str | None,
 
 def _run_of(path: Path) -> ResultsFolder | None:
     """The run whose folder holds this file, beside its behaviors' folders or in one."""
-    return next((_as_run(folder) for folder in path.resolve().parents[:2] if (folder / LOGS).is_dir()), None)
-
-
-def _as_run(folder: Path) -> ResultsFolder:
-    return ResultsFolder(str(folder.parent), unquote(folder.name))
+    return next(
+        (ResultsFolder.around(folder) for folder in path.resolve().parents[:2] if (folder / LOGS).is_dir()), None
+    )
 
 
 def _extras(model: Any) -> dict[str, Any]:

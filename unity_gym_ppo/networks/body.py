@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from unity_gym_ppo.config.settings import NetworkSettings
 from unity_gym_ppo.networks import attention
-from unity_gym_ppo.networks.layers import dense, side_by_side, swish_layers
+from unity_gym_ppo.networks.layers import dense, hidden_layers, side_by_side, swish_layers
 from unity_gym_ppo.networks.visual import laid_out_for, visual_encoder
 
 
@@ -30,24 +30,33 @@ class HyperLayer(nn.Module):
 
 
 class Body(nn.Module):
-    """Encodes each sensor, joins them in order with the entities last, and passes that through Swish layers.
+    """Encodes each sensor, joins them in order with the entities last, and passes that through hidden layers.
 
     With goal sensors and ``hyper`` conditioning, the last of those layers is a `HyperLayer`. ``n_extra`` further
     values, such as an action, may join the encoded sensors.
+
+    Attributes:
+        sizes: By key, what each sensor but the entities adds to the first layer's inputs.
+        goal_keys: The sensors that the `HyperLayer` reads.
     """
 
-    def __init__(self, shapes: Mapping[str, tuple[int, ...]], settings: NetworkSettings, n_extra: int = 0) -> None:
+    def __init__(
+        self,
+        shapes: Mapping[str, tuple[int, ...]],
+        settings: NetworkSettings,
+        n_extra: int = 0,
+        for_critic: bool = False,
+    ) -> None:
         super().__init__()
-        width = settings.hidden_units
+        width, widths = settings.hidden_units, settings.widths(for_critic)
         self.entity_keys = [key for key in shapes if key in settings.entity_sensors]
         self.image_keys = [key for key, shape in shapes.items() if len(shape) == 3]
-        sizes = {
+        self.sizes = sizes = {
             key: width if key in self.image_keys else math.prod(shape)
             for key, shape in shapes.items()
             if key not in self.entity_keys
         }
-        self._own_keys = list(sizes)
-        self._goal_keys = [
+        self.goal_keys = [
             key for key in sizes if key in settings.goal_sensors and settings.goal_conditioning_type == "hyper"
         ]
 
@@ -59,25 +68,26 @@ class Body(nn.Module):
             self.attention = attention.EntityAttention([shapes[key][1] for key in self.entity_keys], n_encoded)
             n_encoded += attention.WIDTH
         n_encoded += n_extra
-        goal_size = sum(sizes[key] for key in self._goal_keys)
-        n_plain = settings.num_layers - bool(goal_size)
-        self.features_dim = width if settings.num_layers else n_encoded
-        self.layers = swish_layers(n_encoded, width, n_plain)
-        self.hyper_layer = HyperLayer(width if n_plain else n_encoded, width, goal_size) if goal_size else None
+        goal_size = sum(sizes[key] for key in self.goal_keys)
+        *inner, self.features_dim = n_encoded, *widths
+        self.layers = hidden_layers(n_encoded, widths[:-1] if goal_size else widths, settings.activation_fn)
+        self.hyper_layer = HyperLayer(inner[-1], widths[-1], goal_size) if goal_size else None
 
     def forward(self, inputs: Mapping[str, Tensor], extra: Tensor | None = None) -> Tensor:
         encoders = zip(self.image_keys, self.image_encoders, strict=True)
         encoded = {key: encoder(laid_out_for(encoder, inputs[key])) for key, encoder in encoders}
-        encoded |= {key: inputs[key].flatten(1) for key in self._own_keys if key not in encoded}
-        parts = [side_by_side([encoded[key] for key in self._own_keys])] if encoded else []
+        encoded |= {key: inputs[key].flatten(1) for key in self.sizes if key not in encoded}
+        parts = [side_by_side([encoded[key] for key in self.sizes])] if encoded else []
         if self.attention is not None:
             parts.append(self.attention([inputs[key] for key in self.entity_keys], parts[0] if parts else None))
         features = self.layers(side_by_side(parts if extra is None else [*parts, extra]))
         if self.hyper_layer is None:
             return features
-        return self.hyper_layer(features, side_by_side([encoded[key] for key in self._goal_keys]))
+        return self.hyper_layer(features, side_by_side([encoded[key] for key in self.goal_keys]))
 
 
 def sensor_encoder(shapes: Mapping[str, tuple[int, ...]], settings: NetworkSettings) -> Body:
     """A body that ends where its sensors are joined."""
-    return Body(shapes, settings.model_copy(update={"num_layers": 0, "goal_conditioning_type": "none"}))
+    return Body(
+        shapes, settings.model_copy(update={"num_layers": 0, "net_arch": None, "goal_conditioning_type": "none"})
+    )

@@ -8,14 +8,14 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, Combine
 from torch import Tensor, nn
 
 from unity_gym_ppo.config.settings import NetworkSettings
-from unity_gym_ppo.networks.layers import swish_layers
+from unity_gym_ppo.networks.layers import hidden_layers
 from unity_gym_ppo.players.spaces import sensor_spaces
 
 
 class ExtractorBody(nn.Module):
-    """The extractor sees the sensors as SB3 would show them, without the mask and ``deciding``. Swish layers follow."""
+    """The extractor sees the sensors as SB3 would show them, without the mask and ``deciding``. The layers follow."""
 
-    def __init__(self, observation_space: spaces.Space[Any], settings: NetworkSettings) -> None:
+    def __init__(self, observation_space: spaces.Space[Any], settings: NetworkSettings, for_critic: bool) -> None:
         super().__init__()
         extractor_class, arguments = settings.features_extractor_class, dict(settings.features_extractor_kwargs or {})
         if extractor_class is None or not issubclass(extractor_class, BaseFeaturesExtractor):
@@ -32,8 +32,8 @@ class ExtractorBody(nn.Module):
         self.extractor = extractor_class(
             spaces.Dict(list(sensors.items())) if self._takes_dict else sensors[self._key], **arguments
         )
-        self.layers = swish_layers(self.extractor.features_dim, settings.hidden_units, settings.num_layers)
-        self.features_dim = settings.hidden_units
+        self.layers = hidden_layers(self.extractor.features_dim, settings.widths(for_critic), settings.activation_fn)
+        self.features_dim = settings.widths(for_critic)[-1]
 
     def forward(self, inputs: Mapping[str, Tensor]) -> Tensor:
         return self.layers(self.extractor(inputs if self._takes_dict else inputs[self._key]))

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from unity_gym_ppo.config.settings import NetworkSettings
-from unity_gym_ppo.networks.layers import dense, swish_layers
+from unity_gym_ppo.networks.layers import dense, hidden_layers, swish_layers
 
 HEADS = 4
 
@@ -41,7 +41,8 @@ class GroupCritic(nn.Module):
 
     def __init__(self, encoder: Any, actions: ActionSpec, settings: NetworkSettings) -> None:
         super().__init__()
-        self.features_dim = width = settings.hidden_units
+        width, widths = settings.hidden_units, settings.widths(for_critic=True)
+        self.features_dim = widths[-1]
         if width % HEADS:
             raise ValueError(
                 f"POCA's attention has {HEADS} heads, so hidden_units must be a multiple of that, not {width}."
@@ -51,7 +52,7 @@ class GroupCritic(nn.Module):
         self.observing = swish_layers(encoder.features_dim, width, 1, std)
         self.acting = swish_layers(encoder.features_dim + n_actions, width, 1, std)
         self.query, self.key, self.value, self.out = (dense(width, width, std=std) for _ in range(4))
-        self.layers = swish_layers(width, width, settings.num_layers, std / math.sqrt(width))
+        self.layers = hidden_layers(width, widths, settings.activation_fn, std / math.sqrt(width))
         self.register_buffer("usual_size", torch.ones(()))
 
     def forward(self, inputs: Mapping[str, Tensor], groups: Groups | None = None) -> Tensor:
@@ -80,7 +81,7 @@ class GroupCritic(nn.Module):
         return [actions[:, :size], *map(functional.one_hot, choices, branches)]
 
     def _attend(self, embedded: Tensor, members: Tensor, present: Tensor) -> Tensor:
-        width, (count, size) = self.features_dim, members.shape
+        width, (count, size) = embedded.shape[1], members.shape
         embedded, places = functional.layer_norm(embedded, [width]), members.flatten()
         query, key, value = (
             layer(embedded).index_select(0, places).view(count, size, HEADS, -1).transpose(1, 2)

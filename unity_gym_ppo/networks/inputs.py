@@ -1,7 +1,7 @@
 """From observations, as envs and storage hold them, to the float tensors that a body takes."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -49,6 +49,12 @@ class SensorInputs(nn.Module):
             if settings.normalize and isinstance(space, spaces.Box) and len(self.shapes[key]) == 1
         ]
         self._check_keys(settings)
+        #: By key, Unity's name for each sensor that has one.
+        self.names = {
+            key: name for key, name in zip(self.shapes, settings.sensor_names, strict=False) if name not in ("", key)
+        }
+        #: The keys of the sensors that the actor does not see.
+        self.critic_only = self._keys_of(settings.critic_only_sensors)
         #: Images that the network knows only as ML-Agents misread them: H,W,C floats taken for C,H,W.
         self.scrambled = settings.scrambled_sensors
         # A list, since a sensor's key need not be a valid module name.
@@ -62,6 +68,9 @@ class SensorInputs(nn.Module):
     def forward(self, observations: Mapping[str, Tensor]) -> dict[str, Tensor]:
         return self.prepare(self.as_floats(observations))
 
+    def shapes_for(self, critic: bool) -> dict[str, tuple[int, ...]]:
+        return {key: shape for key, shape in self.shapes.items() if critic or key not in self.critic_only}
+
     def prepare(self, floats: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """Everything that follows `as_floats`."""
         inputs = dict(floats)
@@ -72,6 +81,10 @@ class SensorInputs(nn.Module):
         for key in self.scrambled:
             inputs[key] = inputs[key].permute(0, 2, 3, 1).reshape(-1, *self.shapes[key])
         return inputs
+
+    @property
+    def normalizers_by_key(self) -> dict[str, Any]:
+        return dict(zip(self._normalized, self.normalizers, strict=True))
 
     @property
     def has_statistics(self) -> bool:
@@ -108,6 +121,14 @@ class SensorInputs(nn.Module):
         for setting, keys in fitting.items():
             for key in getattr(settings, setting):
                 check_choice(f"or unsuitable key in {setting}:", key, keys)
+
+    def _keys_of(self, names: Collection[str]) -> list[str]:
+        for name in names:
+            check_choice("sensor in critic_only_sensors:", name, [*self.names.values(), *self.shapes])
+        keys = [key for key in self.shapes if key in names or self.names.get(key) in names]
+        if len(keys) == len(self.shapes):
+            raise ValueError("critic_only_sensors names every sensor, so the actor would see nothing.")
+        return keys
 
     def _as_floats(self, key: str, values: Tensor) -> Tensor:
         if key in self._categories:

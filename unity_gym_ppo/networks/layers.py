@@ -1,8 +1,9 @@
 """Layers with ML-Agents' initial weights."""
 
+import itertools
 import math
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 import numpy as np
@@ -11,6 +12,7 @@ from torch import Tensor, nn
 
 from unity_gym_ppo._memory import require_room_for_weights
 
+_ACTIVATIONS = {"swish": nn.SiLU, "relu": nn.ReLU, "leaky_relu": nn.LeakyReLU, "elu": nn.ELU, "tanh": nn.Tanh}
 _initializing = threading.RLock()
 
 
@@ -55,19 +57,27 @@ def xavier(n_in: int, n_out: int, gain: float = 1.0) -> nn.Linear:
     return layer
 
 
+def hidden_layers(
+    n_in: int, widths: Sequence[int], activation: str | type = "swish", std: float | None = None
+) -> nn.Sequential:
+    n_weights = sum(map(math.prod, itertools.pairwise(widths)))
+    require_room_for_weights(2 * n_weights, "hidden_units or num_layers")  # With a critic.
+    make = _ACTIVATIONS[activation] if isinstance(activation, str) else activation
+    if not issubclass(make, nn.Module):
+        raise TypeError(f"activation_fn must be a subclass of nn.Module or one of {list(_ACTIVATIONS)}, not {make!r}.")
+    sizes = itertools.pairwise([n_in, *widths])
+    return nn.Sequential(*(layer for pair in sizes for layer in (dense(*pair, std=std), make())))
+
+
 def swish_layers(n_in: int, width: int, depth: int, std: float | None = None) -> nn.Sequential:
-    require_room_for_weights(2 * width * width * (depth - 1), "hidden_units or num_layers")  # With a critic.
-    layers: list[nn.Module] = []
-    for index in range(depth):
-        layers += [dense(width if index else n_in, width, std=std), nn.SiLU()]
-    return nn.Sequential(*layers)
+    return hidden_layers(n_in, [width] * depth, std=std)
 
 
-def normalize_sums(layers: nn.Sequential, width: int) -> None:
-    """Standardize each Swish layer's sums. That takes no weights, and the others keep their names."""
-    for place, layer in enumerate(layers):
-        if isinstance(layer, nn.SiLU):
-            layers[place] = nn.Sequential(nn.LayerNorm(width, elementwise_affine=False), layer)
+def normalize_sums(layers: nn.Sequential) -> None:
+    """Standardize the sums of each of the `hidden_layers`. That takes no weights, and the others keep their names."""
+    for place, (linear, activation) in list(enumerate(itertools.pairwise(layers), 1)):
+        if isinstance(linear, nn.Linear):
+            layers[place] = nn.Sequential(nn.LayerNorm(linear.out_features, elementwise_affine=False), activation)
 
 
 def side_by_side(parts: list[torch.Tensor]) -> torch.Tensor:

@@ -47,6 +47,8 @@ class UnityPolicy(BasePolicy):
         network: The fields of `NetworkSettings`.
     """
 
+    _is_making_critic = False  # `make_body` has no argument to tell it, since users override it.
+
     def __init__(
         self,
         observation_space: spaces.Space[Any],
@@ -75,13 +77,15 @@ class UnityPolicy(BasePolicy):
             self.inputs = SensorInputs(observation_space, self.settings)
             self.actor_body, self.actor_memory, n_features = self._with_memory(self._checked_body())
             self.action_head = self.make_action_head(n_features)
+            self._check_critic_only_sensors()
+            self._is_making_critic = True
             self.critic_body: nn.Module | None
             self.critic_memory: Memory | None
             self.critic_body, self.critic_memory, n_features = (
                 (None, None, n_features) if self.settings.shared_critic else self._with_memory(self._make_critic_body())
             )
             if self.settings.critic_layer_norm and isinstance(self.critic_body, Body | GroupCritic):
-                normalize_sums(self.critic_body.layers, self.critic_body.features_dim)
+                normalize_sums(self.critic_body.layers)
             self.value_head = self.make_value_head(n_features)
             #: With a group critic, what the group's size adds to each stream's value.
             self.critic_size_head = size_head(n_features, len(self.streams)) if self.settings.group_critic else None
@@ -105,8 +109,8 @@ class UnityPolicy(BasePolicy):
         It is called for the actor, and again for the critic unless that is shared. Any memory comes behind it.
         """
         if self.settings.features_extractor_class is not None:
-            return ExtractorBody(self.observation_space, self.settings)
-        return Body(self.inputs.shapes, self.settings)
+            return ExtractorBody(self.observation_space, self.settings, self._is_making_critic)
+        return Body(self.inputs.shapes_for(self._is_making_critic), self.settings, for_critic=self._is_making_critic)
 
     def make_action_head(self, n_features: int) -> nn.Module:
         """A module from features to a ``(mean, log_std, logits)`` tuple, with None for what the behavior lacks."""
@@ -285,6 +289,12 @@ class UnityPolicy(BasePolicy):
             return actions
         actions = actions.reshape(-1, *(self.action_space.shape or ()))
         return actions if self.action_spec.continuous_size else actions.long()
+
+    def _check_critic_only_sensors(self) -> None:
+        if self.inputs.critic_only and (self.settings.shared_critic or type(self.actor_body) is not Body):
+            raise ValueError(
+                "critic_only_sensors cannot be used with shared_critic, an extractor or a body of your own."
+            )
 
     def _check_mask_space(self) -> None:
         space, size = self.observation_space, sum(self.action_spec.discrete_branches)

@@ -63,6 +63,7 @@ def sensor_roles(spec: BehaviorSpec) -> dict[str, tuple[str, ...]]:
     """What a space cannot tell about a behavior's sensors, as a policy's arguments."""
     sensors = {sensor_key(index): sensor for index, sensor in enumerate(spec.observation_specs)}
     return {
+        "sensor_names": tuple(sensor.name for sensor in sensors.values()),
         "goal_sensors": tuple(
             key for key, sensor in sensors.items() if sensor.observation_type == ObservationType.GOAL_SIGNAL
         ),

@@ -10,9 +10,9 @@ from typing import Any
 from unity_gym_ppo.algorithms.base import UnityAlgorithm
 from unity_gym_ppo.algorithms.opening import open_model
 from unity_gym_ppo.checkpoints.model_file import ModelFile
+from unity_gym_ppo.checkpoints.results import ResultsFolder, newest_copy, write_bytes, written_to
 from unity_gym_ppo.run.hooks import LEAST_EPISODES, BehaviorRun
 from unity_gym_ppo.run.numbered import NumberedCheckpoints
-from unity_gym_ppo.run.results import ResultsFolder, newest_copy, write_bytes, written_to
 
 
 class CheckpointManager:

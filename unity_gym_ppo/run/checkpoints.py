@@ -7,10 +7,10 @@ from functools import partial
 from typing import Any
 
 from unity_gym_ppo._signals import holding_signals
+from unity_gym_ppo.checkpoints.results import ResultsFolder
 from unity_gym_ppo.run.checkpoint_manager import CheckpointManager
 from unity_gym_ppo.run.curriculum import Curriculum
 from unity_gym_ppo.run.hooks import BehaviorRun, Request, RunHook
-from unity_gym_ppo.run.results import ResultsFolder
 from unity_gym_ppo.run.status import TrainingStatus
 from unity_gym_ppo.run.summaries import Timers
 

@@ -16,8 +16,8 @@ import filelock
 from unity_gym_ppo import __version__
 from unity_gym_ppo._files import INSTEAD, remove_scratch_files
 from unity_gym_ppo._launch import launcher_identity
+from unity_gym_ppo.checkpoints.results import FORMAT_VERSION, LOGS, ResultsFolder, file_name, newest_copy, write_bytes
 from unity_gym_ppo.config.run_config import CheckpointSettings
-from unity_gym_ppo.run.results import FORMAT_VERSION, LOGS, ResultsFolder, file_name, newest_copy, write_bytes
 
 # The names that this trainer and mlagents-learn write, each with the number that it gets if a file is held open.
 _COPY = f"({INSTEAD})?"

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 
 from unity_gym_ppo._logging import log
+from unity_gym_ppo.checkpoints.results import newest_copy, write_bytes
 from unity_gym_ppo.config.run_config import RunConfig, load_config
 from unity_gym_ppo.config.yaml_file import dump_yaml
 from unity_gym_ppo.run.claimed_folder import ClaimedFolder
 from unity_gym_ppo.run.configuration import describe_changes, read_quietly
 from unity_gym_ppo.run.hooks import RunHook
-from unity_gym_ppo.run.results import newest_copy, write_bytes
 
 
 class ConfigurationHook(RunHook):

@@ -10,18 +10,17 @@ from typing import Any
 
 from unity_gym_ppo._logging import log
 from unity_gym_ppo.algorithms.base import UnityAlgorithm
-from unity_gym_ppo.algorithms.opening import open_model
+from unity_gym_ppo.algorithms.opening import open_to_take_from
 from unity_gym_ppo.checkpoints.mlagents import Checkpoint
 from unity_gym_ppo.checkpoints.model_file import ModelFile
-from unity_gym_ppo.checkpoints.transfer import take_progress
+from unity_gym_ppo.checkpoints.results import ResultsFolder, newest_copy
+from unity_gym_ppo.checkpoints.transfer import Transfer, take_progress
 from unity_gym_ppo.config.registry import model_class
 from unity_gym_ppo.config.run_config import RunConfig
 from unity_gym_ppo.envs.behavior_env import RunEnv
 from unity_gym_ppo.players.behaviors import without_team
 from unity_gym_ppo.players.fixed_policy import describe_spaces
 from unity_gym_ppo.players.pool import PlayerPool
-from unity_gym_ppo.rewards.extrinsic import ExtrinsicSignal
-from unity_gym_ppo.run.results import ResultsFolder, newest_copy
 from unity_gym_ppo.run.starting_point import StartingPoint
 from unity_gym_ppo.training.replay import require_room_for_all
 from unity_gym_ppo.unity.reports import Reports
@@ -35,6 +34,7 @@ _FREE_SETTINGS = {
     "entity_sensors",
     "scrambled_sensors",
     "hidden_columns",
+    "sensor_names",
 }
 
 
@@ -42,6 +42,7 @@ class ModelFactory:
     def __init__(self, config: RunConfig, start: StartingPoint) -> None:
         self._config, self._results, self._is_leader = config, start.results, start.is_leader
         self._where, self._resumes, self._earlier_run = start.where, start.resumes, start.earlier_run
+        self._earlier_file = start.earlier_file
         self._replay_buffers: list[Any] = []
 
     def build(self, pool: PlayerPool, reports: Mapping[str, Reports]) -> dict[str, UnityAlgorithm]:
@@ -92,8 +93,9 @@ class ModelFactory:
             if settings.saves_replay_buffer and not where.inference:
                 _resume_replay(model, behavior, self._results)
         elif self._is_leader:
-            _initialize(model, behavior, settings.init_path, self._earlier_run)
-            if where.inference and not (self._earlier_run or settings.init_path):
+            init_path = settings.init_path or self._earlier_file
+            _initialize(model, behavior, init_path, self._earlier_run)
+            if where.inference and not (self._earlier_run or init_path):
                 warnings.warn(
                     f"{behavior} plays untrained. Add --resume to play what the run has learned.", stacklevel=2
                 )
@@ -110,21 +112,21 @@ def _resume(model: UnityAlgorithm, behavior: str, results: ResultsFolder) -> Non
             differences.insert(0, "it was trained with --preset auto")
         raise ValueError(
             f"Cannot resume from {path}, since the network has changed: {'; '.join(differences)}. Change it back, or "
-            "start a new run with --initialize-from, which loads what fits."
+            "start a new run with --initialize-from, which keeps what it has learned."
         )
-    fresh = _take_weights(model, path, source)
+    transfer = _take_weights(model, path, source)
     take_progress(model.training_state, source.training_state)
     if path.suffix == ".pt":
-        fresh += ["the optimizer"] * (not model.policy.optimizer.state)
-        fresh += ["the entropy coefficients"] * (model.trainer_type == "sac")
-    log.info(f"Resuming {behavior} at step {model.num_timesteps} from {path}.{_listed(fresh)}")
+        transfer.fresh.extend(["the optimizer"] * (not model.policy.optimizer.state))
+        transfer.fresh.extend(["the entropy coefficients"] * (model.trainer_type == "sac"))
+    log.info(f"Resuming {behavior} at step {model.num_timesteps} from {path}.{transfer.describe()}")
 
 
-def _take_weights(model: UnityAlgorithm, path: Path, source: UnityAlgorithm) -> list[str]:
-    """Returns what starts fresh."""
-    file = Checkpoint(path) if path.suffix == ".pt" else None
-    lacks_critic = file is not None and (file.trainer_type != source.trainer_type or not file.streams)
-    return model.take_weights_from(source) + ["the critic (the file's is another trainer's)"] * lacks_critic
+def _take_weights(model: UnityAlgorithm, path: Path, source: UnityAlgorithm) -> Transfer:
+    file, transfer = Checkpoint(path) if path.suffix == ".pt" else None, model.take_weights_from(source)
+    if file is not None and (file.trainer_type != source.trainer_type or not file.streams):
+        transfer.fresh.append("the critic (the file's is another trainer's)")
+    return transfer
 
 
 def _resume_replay(model: Any, behavior: str, results: ResultsFolder) -> None:
@@ -149,16 +151,8 @@ def _initialize(model: UnityAlgorithm, behavior: str, init_path: str | None, ear
     else:
         return
     if (found := _first_readable(candidates, model)) is not None:
-        fresh = _take_weights(model, *found)
         changes = "".join(f" Changed: {difference}." for difference in _network_differences(found[1], model))
-        log.info(f"Initialized {behavior} from {found[0]}.{changes}{_listed(fresh)}")
-        if bool(found[1].policy.inputs.normalizers) != bool(model.policy.inputs.normalizers):
-            warnings.warn(
-                f"{behavior} will see its vector sensors on another scale than it has learned, and may forget how to "
-                f"play. Set normalize: {str(found[1].policy.settings.normalize).lower()} in its network_settings. With "
-                "the preset, write preset: auto in the file beside that, since the flag would replace it.",
-                stacklevel=2,
-            )
+        log.info(f"Initialized {behavior} from {found[0]}.{changes}{_take_weights(model, *found).describe()}")
 
 
 def find_checkpoint(init_path: str, folder: Path | None) -> Path:
@@ -176,7 +170,7 @@ def _first_readable(candidates: list[Path], model: UnityAlgorithm) -> tuple[Path
     errors = []
     for path in candidates:
         try:
-            source = _read(path, model)
+            source = open_to_take_from(path, model)
         except (ValueError, FloatingPointError) as error:
             errors.append(error)
             continue
@@ -186,23 +180,6 @@ def _first_readable(candidates: list[Path], model: UnityAlgorithm) -> tuple[Path
     if errors:
         raise errors[0]
     return None
-
-
-def _read(path: Path, model: UnityAlgorithm) -> UnityAlgorithm:
-    if path.suffix != ".pt":
-        return open_model(path)
-    checkpoint = Checkpoint(path)
-    # Its own export tells its sensors, which may not be the game's any more.
-    env = None if checkpoint.exported_spec(whole_run=True) else model.env
-    # Only the value heads come from it, so any stream of the game stands in for each of its own.
-    streams = {name: {"signal_class": ExtrinsicSignal} for name in checkpoint.streams} or None
-    # A run of POCA may go on with PPO, which has the same actor.
-    trainer_type = (
-        "ppo" if (checkpoint.trainer_type, model.trainer_type) == ("poca", "ppo") else checkpoint.trainer_type
-    )
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # What starts fresh is listed afterwards.
-        return model_class(trainer_type).from_mlagents(path, env, reward_signals=streams, device="cpu", seed=model.seed)
 
 
 def _network_differences(source: UnityAlgorithm, model: UnityAlgorithm) -> Iterator[str]:
@@ -225,7 +202,3 @@ def _network_differences(source: UnityAlgorithm, model: UnityAlgorithm) -> Itera
             yield f"{name} was {old}, and is {value}"
     if type(source.policy) is not type(model.policy):
         yield f"the policy was a {type(source.policy).__name__}, and is a {type(model.policy).__name__}"
-
-
-def _listed(fresh: list[str]) -> str:
-    return f" These start fresh: {', '.join(fresh)}." if fresh else ""

@@ -6,7 +6,7 @@ from itertools import count, islice
 from pathlib import Path
 from typing import Any
 
-from unity_gym_ppo.run.results import ResultsFolder, file_name
+from unity_gym_ppo.checkpoints.results import ResultsFolder, file_name
 
 
 class NumberedCheckpoints:

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
+from unity_gym_ppo.checkpoints.results import ResultsFolder
 from unity_gym_ppo.config.run_config import CheckpointSettings, RunConfig
-from unity_gym_ppo.run.results import ResultsFolder
 
 
 class StartingPoint:
@@ -13,6 +13,7 @@ class StartingPoint:
         results: The run's own folder.
         where: The run's checkpoint settings, or for the other ranks the defaults.
         earlier_run: The one to initialize from.
+        earlier_file: Or the model to initialize from.
     """
 
     def __init__(self, config: RunConfig, results: ResultsFolder, is_leader: bool, may_delete: bool) -> None:
@@ -20,14 +21,27 @@ class StartingPoint:
         self.where = where = config.checkpoint_settings if is_leader else CheckpointSettings()
         self.resumes = where.resume or results.is_restart
         self.earlier_run: ResultsFolder | None = None
+        self.earlier_file: str | None = None
         if where.initialize_from:
-            self.earlier_run = ResultsFolder(where.results_dir, where.initialize_from, must_exist=True)
-            if self.earlier_run.path.resolve() == results.path.resolve():
-                raise ValueError("A run cannot be initialized from itself. Use --resume, or choose another --run-id.")
-            if not self.earlier_run.has_checkpoints():
-                raise FileNotFoundError(f"{self.earlier_run.path} has no checkpoint to initialize from.")
+            self._find_earlier(where.results_dir, where.initialize_from)
         if is_leader and may_delete and not self.resumes:
             _refuse_init_from_inside(results, config)
+
+    def _find_earlier(self, results_dir: str, name: str) -> None:
+        """A run id comes before a path."""
+        path = Path(name).expanduser()
+        if ResultsFolder(results_dir, name).path.is_dir() or not (path.exists() or path.suffix in (".zip", ".pt")):
+            self.earlier_run = ResultsFolder(results_dir, name, must_exist=True)
+        elif path.is_dir():
+            self.earlier_run = ResultsFolder.around(path)
+        elif path.is_file():
+            self.earlier_file = str(path)
+        else:
+            raise FileNotFoundError(f"There is no {path} to initialize from (looked from {Path.cwd()}).")
+        if (self.earlier_run.path if self.earlier_run else path).resolve().is_relative_to(self.results.path.resolve()):
+            raise ValueError("A run cannot be initialized from itself. Use --resume, or choose another --run-id.")
+        if self.earlier_run and not self.earlier_run.behaviors():
+            raise FileNotFoundError(f"{self.earlier_run.path} has no checkpoint to initialize from.")
 
 
 def _refuse_init_from_inside(results: ResultsFolder, config: RunConfig) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from unity_gym_ppo import __version__
-from unity_gym_ppo.run.results import ResultsFolder, write_bytes
+from unity_gym_ppo.checkpoints.results import ResultsFolder, write_bytes
 
 
 class TrainingStatus:

@@ -14,8 +14,8 @@ from stable_baselines3.common.logger import Logger
 
 from unity_gym_ppo import __version__
 from unity_gym_ppo._logging import log
+from unity_gym_ppo.checkpoints.results import ResultsFolder, write_bytes
 from unity_gym_ppo.run.hooks import BehaviorRun, RunHook
-from unity_gym_ppo.run.results import ResultsFolder, write_bytes
 from unity_gym_ppo.run.tensorboard import board_logger
 
 

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 from unity_gym_ppo._launch import launch
 from unity_gym_ppo._memory import without_garbage_collection
 from unity_gym_ppo._signals import unwinding_on_signals
+from unity_gym_ppo.checkpoints.results import ResultsFolder
 from unity_gym_ppo.config.run_config import ConfigSource, RunConfig, load_config
 from unity_gym_ppo.players.behaviors import set_other_policies
 from unity_gym_ppo.players.fixed_policy import Predictor
@@ -20,7 +21,6 @@ from unity_gym_ppo.players.pool import PlayerPool
 from unity_gym_ppo.players.sources import Source
 from unity_gym_ppo.run.claimed_folder import ClaimedFolder
 from unity_gym_ppo.run.configuration import choose_seed, settings_of_run
-from unity_gym_ppo.run.results import ResultsFolder
 from unity_gym_ppo.run.starting_point import StartingPoint
 from unity_gym_ppo.run.status import TrainingStatus
 from unity_gym_ppo.unity.builtin_channels import EngineChannel

@@ -19,7 +19,7 @@ from unity_gym_ppo.training.tracing import TracedFunction
 LossFunction = Callable[[Any, Mapping[str, Any]], tuple[Tensor, dict[str, Tensor]]]
 
 _REPLAYED_LAYERS = (nn.ModuleList, nn.Sequential, nn.ParameterDict, nn.Linear, nn.SiLU, nn.LayerNorm, nn.LSTM)
-_TORCH_LAYERS = (*_REPLAYED_LAYERS, nn.Conv2d, nn.MaxPool2d, nn.Flatten, nn.ReLU, nn.LeakyReLU)
+_TORCH_LAYERS = (*_REPLAYED_LAYERS, nn.Conv2d, nn.MaxPool2d, nn.Flatten, nn.ReLU, nn.LeakyReLU, nn.ELU, nn.Tanh)
 # Torch has no public way to ask for a module's hooks and children without building lists, or for a weight's hooks.
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 _MEMBERS = ("_modules", "_parameters", "_buffers")

@@ -51,7 +51,7 @@ class SoftCritics(nn.Module):
         is_stock = type(policy).make_body is UnityPolicy.make_body and settings.features_extractor_class is None
         for name in ("q1", "q2"):
             body = (
-                Body(policy.inputs.shapes, settings, size)
+                Body(policy.inputs.shapes, settings, size, for_critic=True)
                 if is_stock
                 else _BodyThenActions(policy.make_body(), size, settings.hidden_units)
             )

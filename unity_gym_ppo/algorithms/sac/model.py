@@ -18,6 +18,7 @@ from unity_gym_ppo.algorithms.sac.trainer import SACTrainer
 from unity_gym_ppo.checkpoints.mlagents import Checkpoint
 from unity_gym_ppo.checkpoints.mlagents_weights import copy_critic
 from unity_gym_ppo.checkpoints.replay_file import read_replay, write_replay
+from unity_gym_ppo.checkpoints.transfer import Transfer
 from unity_gym_ppo.config.settings import Schedule
 from unity_gym_ppo.networks.layers import drawing_from
 from unity_gym_ppo.networks.policy import UnityPolicy
@@ -140,11 +141,11 @@ class UnitySAC(UnityAlgorithm):
         self.replay_buffer = buffer
         self._forget_open_episodes()
 
-    def take_weights_from(self, source: UnityAlgorithm) -> list[str]:
-        fresh = super().take_weights_from(source)
+    def take_weights_from(self, source: UnityAlgorithm) -> Transfer:
+        transfer = super().take_weights_from(source)
         if not isinstance(source, UnitySAC):
             self.critics.follow(self.policy, 1)
-        return fresh
+        return transfer
 
     def _make_collector(self, stream: Stream, stats_reader: str) -> OffPolicyCollector:
         self._buffer.forget_agents()

@@ -1,6 +1,7 @@
 """The results folder, laid out as ``mlagents-learn`` does it."""
 
 import json
+import os
 import re
 import warnings
 from collections.abc import Callable, Iterable
@@ -61,11 +62,11 @@ class ResultsFolder:
     #: Whether torchrun has started this very run again, after a process died. It then resumes, whatever its flags say.
     is_restart = False
 
-    def __init__(self, results_dir: str, run_id: str, must_exist: bool = False) -> None:
+    def __init__(self, results_dir: str, run_id: str, must_exist: bool = False, path: Path | None = None) -> None:
         if not run_id.strip():
             raise ValueError(f"The run id must not be blank, as {run_id!r} is.")
         root = Path(results_dir).expanduser()
-        self.path = root / file_name(run_id)
+        self.path = path or root / file_name(run_id)
         # ML-Agents takes an id with a slash for nested folders.
         if must_exist and not self.path.exists() and (nested := root / run_id.replace("\\", "/")).is_dir():
             self.path = nested
@@ -78,6 +79,14 @@ class ResultsFolder:
             raise ValueError(
                 f"{self.path} has format {version}, but this is {__version__}, which reads up to {FORMAT_VERSION}."
             )
+
+    @classmethod
+    def around(cls, folder: Path) -> "ResultsFolder":
+        """From a run's folder, or a behavior's folder in it."""
+        folder = Path(os.path.abspath(folder)) if folder.name in ("", "..") else folder
+        is_inside = not (folder / LOGS).is_dir() and (folder.absolute().parent / LOGS).is_dir()
+        folder = folder.absolute().parent if is_inside else folder
+        return cls(str(folder.parent), unquote(folder.name), path=folder)
 
     def behavior_folder(self, behavior: str) -> Path:
         """Holds the behavior's checkpoints and TensorBoard files."""
@@ -96,8 +105,9 @@ class ResultsFolder:
         is_taken = name.casefold() in map(str.casefold, others) or self.behavior_folder(name).is_dir()
         return self.behavior_folder(behavior) / "best.onnx" if is_taken else self.beside(behavior, "-best.onnx")
 
-    def has_checkpoints(self) -> bool:
-        return any(self.checkpoints(unquote(entry.name)) for entry in self.path.iterdir())
+    def behaviors(self) -> list[str]:
+        """Those that have a checkpoint."""
+        return list(filter(self.checkpoints, (unquote(entry.name) for entry in sorted(self.path.iterdir()))))
 
     def numbered(self, behavior: str, suffix: str) -> dict[int, Path]:
         """By rising step, the checkpoints such as ``Behavior-500.zip``."""
@@ -124,3 +134,20 @@ class ResultsFolder:
         if not isinstance(content, dict):
             raise ValueError(f"{path} is damaged ({content}). Repair it, or delete it to go on without it.")
         return content
+
+
+def find_model(model: str | os.PathLike[str], behavior: str | None = None) -> Path:
+    """A file as it is, or the latest checkpoint in a run's folder. Of several behaviors there, one must be named."""
+    if not (path := Path(model).expanduser()).is_dir():
+        return path
+    results = ResultsFolder.around(path)
+    names = [
+        name
+        for name in results.behaviors()
+        if path.samefile(results.path) or path.samefile(results.behavior_folder(name))
+    ]
+    if not names:
+        raise ValueError(f"{path} has no checkpoint. Name a model's file, or results/RUN_ID.")
+    if len(names) > 1 and behavior not in names:
+        raise ValueError(f"{path} has several behaviors. Name one, or its folder. {describe_choices(behavior, names)}")
+    return results.checkpoints(behavior if behavior in names else names[0])[0]
