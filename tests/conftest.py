@@ -8,14 +8,15 @@ import psutil
 import pytest
 import torch
 
-from tests import toy_scenes
+from tests import broken_games, toy_scenes
 from unity_gym_ppo.scenes import catalog
 
 ROOT = Path(__file__).parents[1]
 # Player processes import the toy scenes too.
 os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
 os.environ["TEST_PROCESS"] = str(os.getpid())
-catalog.SCENES.update({name: f"tests.toy_scenes:{attribute}" for name, attribute in toy_scenes.NAMES.items()})
+for module in (toy_scenes, broken_games):
+    catalog.SCENES.update({name: f"{module.__name__}:{attribute}" for name, attribute in module.NAMES.items()})
 # A shell starts background jobs with Ctrl-C ignored, which the tests' own processes would inherit.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 torch.set_num_threads(1)  # The tests run in parallel processes.

@@ -141,8 +141,10 @@ def test_any_pair_of_networks_gives_one_that_trains(game):
 
     for _ in range(60):
         new = some_model(1).initialize_from(some_model(0))
-        distribution, values = new.policy.run_actor_and_critic(draw(new))
-        (distribution.log_prob(distribution.sample().detach()).sum() + values.sum()).backward()
+        for _ in range(2):  # New actions start with zero weights, which pass no gradient back until they have moved.
+            distribution, values = new.policy.run_actor_and_critic(draw(new))
+            (distribution.log_prob(distribution.sample().detach()).sum() + values.sum()).backward()
+            torch.optim.SGD(new.policy.action_head.parameters(), lr=1e-3).step()
         assert weights(new).isfinite().all()
         assert any(weight.grad is not None and weight.grad.any() for weight in new.policy.actor_body.parameters())
 

@@ -39,8 +39,7 @@ def test_each_kind_of_critic_follows_net_arch():
 @pytest.mark.parametrize("trainer", ["ppo", "poca", "sac"])
 def test_only_the_critic_sees_its_sensor_and_the_export_still_has_that_input(trainer, tmp_path):
     network = {"net_arch": [8, 4], "activation_fn": "tanh", "critic_only_sensors": ["Secret"], "normalize": True}
-    config = quick_config(trainer_type=trainer, network_settings=network, max_steps=100)
-    config["default_settings"]["hyperparameters"]["batch_size"] = 16
+    config = quick_config(trainer_type=trainer, network_settings=network, hyperparameters={"buffer_size": 128})
     result = train(config, "scene:windy", results_dir=tmp_path)
     recorded = load_config(result.folder / "configuration.yaml")
     assert recorded.behavior(None).network_settings == load_config(config).behavior(None).network_settings

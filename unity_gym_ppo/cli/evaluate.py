@@ -16,7 +16,7 @@ _GIF_FRAMES, _GIF_MILLISECONDS = 200, 80
 
 def add_command(commands: Any) -> None:
     parser = commands.add_parser("eval", help="score a model in a game", allow_abbrev=False)
-    parser.add_argument("model", type=Path, help="a .zip, a .pt of mlagents-learn, or an .onnx")
+    parser.add_argument("model", type=Path, help="a run's folder, a .zip, a .pt of mlagents-learn, or an .onnx")
     parser.add_argument("--episodes", type=int, default=100, metavar="N", help="how many to score (default: 100)")
     parser.add_argument("--behavior", metavar="NAME", help="the one that the model plays, if the game has several")
     parser.add_argument(
@@ -36,20 +36,28 @@ def run(options: argparse.Namespace) -> None:
     check_integer("--episodes", options.episodes, 1)
     import_modules(options.modules)
 
+    from unity_gym_ppo.checkpoints.results import find_model
     from unity_gym_ppo.envs.vec_env import UnityVecEnv
+    from unity_gym_ppo.match.contestants import lessons_of
+    from unity_gym_ppo.players.behaviors import without_team
     from unity_gym_ppo.run.evaluation import play_episodes, read_model
 
     warnings.filterwarnings("ignore", ".*[fF]urther training")
+    is_run = options.model.is_dir()
+    options.model = find_model(options.model, options.behavior and without_team(options.behavior))
     # A .pt may need the game to tell its sensors. Anything else is read first, so that a wrong file is told at once.
     policy = None if options.model.suffix.lower() == ".pt" and options.model.is_file() else read_model(options.model)
-    rng = rng_of(options)
+    rng, lessons = rng_of(options), lessons_of(options.model, policy) if is_run else {}
+    parameters = {name: lesson.value.for_env() for name, (_, lesson) in lessons.items()} | read_parameters(options)
     with UnityVecEnv(
         options.env,
         behavior=options.behavior,
         n_players=options.num_envs,
         seed=options.seed,
-        other_policies={name: read_model(path, rng=rng) for name, path in options.other},
-        environment_parameters=read_parameters(options),
+        other_policies={
+            name: read_model(find_model(path, without_team(name)), rng=rng) for name, path in options.other
+        },
+        environment_parameters=parameters,
         base_port=None if options.env else options.editor_port,
         transport=options.transport,
         time_scale=options.time_scale,

@@ -3,12 +3,12 @@
 import argparse
 import warnings
 from collections.abc import Iterator
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 from unity_gym_ppo.cli.options import add_common, add_transport, import_modules
 
-_EXCHANGES_TO_WATCH = 200
 _OTHER_FILES = {
     ".nn": "a model in Barracuda's own format, which only Unity reads",
     ".sentis": "a model in Sentis' own format, which only Unity reads",
@@ -20,7 +20,13 @@ def add_command(commands: Any) -> None:
     parser = commands.add_parser(
         "inspect", help="describe a build or a file, and check that it is usable", allow_abbrev=False
     )
-    parser.add_argument("thing", help="a build, scene:NAME, .yaml, .demo or folder of them, .onnx, .zip or .pt")
+    parser.add_argument(
+        "thing", help="a build, scene:NAME, run's folder, .yaml, .demo or folder of them, .onnx, .zip or .pt"
+    )
+    parser.add_argument("--config", metavar="FILE", help="the YAML that a build will train with, to judge it by")
+    parser.add_argument(
+        "--seconds", type=float, default=30, metavar="N", help="the longest to play a build (default: 30)"
+    )
     parser.add_argument("--no-graphics", action="store_true", help="run a build without rendering")
     parser.add_argument("--timeout-wait", type=float, default=60, metavar="N", help="seconds to wait for a build")
     add_transport(parser)
@@ -33,7 +39,8 @@ def run(options: argparse.Namespace) -> None:
     path = Path(options.thing)
     by_suffix = {".yaml": _config, ".yml": _config, ".demo": _demo, ".onnx": _onnx, ".zip": _model, ".pt": _checkpoint}
     has_demos = path.is_dir() and any(file.suffix.lower() == ".demo" for file in path.iterdir())
-    describe = _demo if has_demos else by_suffix.get(path.suffix.lower())
+    is_run = path.is_dir() and any((folder / "run_logs").is_dir() for folder in (path, path.absolute().parent))
+    describe = _run if is_run else _demo if has_demos else by_suffix.get(path.suffix.lower())
     if describe is None and path.is_file() and path.suffix.lower() in _OTHER_FILES:
         raise ValueError(
             f"{path} is {_OTHER_FILES[path.suffix.lower()]}. inspect takes a build, or {', '.join(by_suffix)}."
@@ -41,36 +48,55 @@ def run(options: argparse.Namespace) -> None:
     print("\n".join(_game(options) if describe is None else describe(path)))
 
 
-def _spec(spec: Any) -> Iterator[str]:
+def _spec(spec: Any, statistics: Any = None) -> Iterator[str]:
     for index, sensor in enumerate(spec.observation_specs):
         goal = ", a goal" if sensor.observation_type.name == "GOAL_SIGNAL" else ""
         name = "" if sensor.name in ("", f"obs_{index}") else f" {sensor.name}"
         yield f"  obs_{index}: {list(sensor.shape)}{name}{goal}"
+        if statistics is not None:
+            yield from statistics.sensors[index].describe()
     yield (
         f"  actions: {spec.action_spec.continuous_size} continuous, branches {list(spec.action_spec.discrete_branches)}"
     )
 
 
 def _game(options: argparse.Namespace) -> Iterator[str]:
-    from unity_gym_ppo.players.pool import PlayerPool
-    from unity_gym_ppo.unity.builtin_channels import EngineChannel
-    from unity_gym_ppo.unity.launch_options import LaunchOptions
+    from unity_gym_ppo.config.run_config import load_config
+    from unity_gym_ppo.diagnosis.random_play import describe, play_randomly
+    from unity_gym_ppo.players.behaviors import without_team
+    from unity_gym_ppo.run.game import open_game
+    from unity_gym_ppo.scenes.catalog import scene_name, settings_file
 
-    engine = EngineChannel()
-    engine.configure(width=84, height=84, quality_level=5, time_scale=20, target_frame_rate=-1, capture_frame_rate=60)
-    launch = LaunchOptions(options.no_graphics, timeout=options.timeout_wait, transport=options.transport)
-    pool = PlayerPool(options.thing, 1, 0, [engine], launch)
-    asking: dict[str, list[int]] = {}
-    try:
-        for step in range(_EXCHANGES_TO_WATCH):
-            for name, reports in (pool.step({}) if step else pool.reset()).items():
-                asking.setdefault(name, []).extend(filter(None, [reports.n_deciding]))
-    finally:
-        pool.close()
-    yield f"A game. In {_EXCHANGES_TO_WATCH} steps with zero actions, it showed:"
-    for name, counts in asking.items():
-        yield f"{name}: {min(counts, default=0)} to {max(counts, default=0)} agents ask at once"
-        yield from _spec(pool.specs[name])
+    scene, keys = scene_name(options.thing), ("no_graphics", "timeout_wait", "transport")
+    flags = {key: getattr(options, key) for key in keys if getattr(options, key)}
+    config = load_config(options.config or (scene and settings_file(scene)), num_envs=1, **flags)
+    with closing(open_game(config, options.thing, seed=0)) as pool:
+        if config.environment_parameters:
+            parameters = config.environment_parameters.items()
+            pool.set_parameters({name: one.curriculum[0].value.for_env() for name, one in parameters})
+        statistics, asking = play_randomly(pool, options.seconds)
+    yield "A game. With random actions, it showed:"
+    for name, own in statistics.items():
+        yield f"{name}: {min(asking[name], default=0)} to {max(asking[name], default=0)} agents ask at once"
+        yield from _spec(own.spec, own)
+        yield from describe(own, config.behavior(without_team(name)))
+
+
+def _run(path: Path) -> Iterator[str]:
+    from unity_gym_ppo.checkpoints.results import ResultsFolder
+    from unity_gym_ppo.run.status import TrainingStatus
+
+    results = ResultsFolder.around(path)
+    if not (behaviors := results.behaviors()):
+        raise ValueError(f"{path} is the folder of a run, but has no checkpoint.")
+    status = TrainingStatus(results, resumes=True)
+    yield f"A run, with the behaviors {', '.join(behaviors)}"
+    yield from (f"{name} is in lesson {number}" for name, number in status.lessons().items())
+    for name in behaviors:
+        yield f"{name}: {(latest := results.checkpoints(name)[0])}"
+        yield from (f"  {line}" for line in (_model if latest.suffix == ".zip" else _checkpoint)(latest))
+        if best := status.entry(name).get("best"):
+            yield f"  The best model's {best['measure']} is {best['score']:.3f}"
 
 
 def _config(path: Path) -> Iterator[str]:

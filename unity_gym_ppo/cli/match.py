@@ -72,18 +72,11 @@ def run(options: argparse.Namespace) -> None:
 
 
 def _open_pool(options: argparse.Namespace) -> Any:
-    from unity_gym_ppo.players.pool import PlayerPool
-    from unity_gym_ppo.unity.builtin_channels import EngineChannel
-    from unity_gym_ppo.unity.launch_options import LaunchOptions
+    from unity_gym_ppo.config.run_config import load_config
+    from unity_gym_ppo.run.game import open_game
 
-    engine, port = EngineChannel(), None if options.env else options.editor_port
-    engine.configure(
-        width=84, height=84, quality_level=5, time_scale=options.time_scale, target_frame_rate=-1, capture_frame_rate=60
-    )
-    launch = LaunchOptions(
-        no_graphics=options.no_graphics, base_port=port, env_args=options.env_args, transport=options.transport
-    )
-    return PlayerPool(options.env, options.num_envs, options.seed, [engine], launch)
+    keys = ("editor_port", "time_scale", "no_graphics", "env_args", "transport", "num_envs")
+    return open_game(load_config(None, **{key: getattr(options, key) for key in keys}), options.env, options.seed)
 
 
 def _standings(names: list[str], records: dict[Any, Any], ratings: list[float]) -> list[dict[str, Any]]:

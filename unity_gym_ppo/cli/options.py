@@ -3,6 +3,8 @@
 import argparse
 import importlib
 import os
+import shlex
+import subprocess
 import sys
 from collections.abc import Iterable
 from typing import Any
@@ -81,3 +83,8 @@ def import_modules(names: Iterable[str]) -> None:
         if (folder := os.path.abspath(folder)) not in sys.path:
             sys.path.append(folder)
         importlib.import_module(module)
+
+
+def command_line(arguments: list[str]) -> str:
+    """This program with these arguments, for a user to paste."""
+    return (subprocess.list2cmdline if os.name == "nt" else shlex.join)(["unity-gym-ppo", *arguments])

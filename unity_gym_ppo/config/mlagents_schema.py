@@ -188,7 +188,7 @@ def _known_trainer(trainer_type: str) -> str:
 
 
 class Behavior(Section):
-    own_keys = ("policy", "preset")
+    own_keys = ("policy", "preset", "stop_at_reward", "stop_after_stall")
 
     trainer_type: Annotated[str, AfterValidator(_known_trainer), AnyCase] = "ppo"
     hyperparameters: Hyperparameters = Field(default={}, validate_default=True)
@@ -206,6 +206,8 @@ class Behavior(Section):
     threaded: bool = False
     policy: str | None = None  # A subclass of UnityPolicy, as module.Class.
     preset: Preset | None = None  # Reading a file fills in its settings.
+    stop_at_reward: Number | None = None
+    stop_after_stall: Count | None = None  # Steps.
 
     @model_validator(mode="before")
     @classmethod
@@ -216,6 +218,14 @@ class Behavior(Section):
         if isinstance(data, Mapping) and "framework" in data:
             raise StrayKey("framework", "is ignored, as in ML-Agents: there is only PyTorch.")
         return data
+
+    @model_validator(mode="after")
+    def _check_stopping(self) -> "Behavior":
+        if self.self_play and self.stop_at_reward is not None:
+            raise KeyProblem(
+                "stop_at_reward", "cannot be used with self_play, whose reward stays near 0. Use stop_after_stall."
+            )
+        return self
 
     @field_validator("hyperparameters", mode="plain")
     @classmethod

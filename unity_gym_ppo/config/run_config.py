@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, TypeAlias
 from pydantic import Field
 
 from unity_gym_ppo._arguments import check_choice, describe_choices
+from unity_gym_ppo.config.changes import changed
 from unity_gym_ppo.config.mlagents_schema import Behavior
 from unity_gym_ppo.config.parameter_schema import Lesson, Parameter, Sampler
 from unity_gym_ppo.config.presets import AUTO, for_gamma
@@ -68,6 +69,8 @@ class TorchSettings(Section):
 class _Outline(Section):
     """The file, before its behaviors and parameters are looked into."""
 
+    own_keys = ("search_space",)
+
     default_settings: dict[str, Any] | None = None
     behaviors: dict[str, dict[str, Any] | None] = Field(default_factory=dict)
     environment_parameters: dict[str, Any] = Field(default_factory=dict)
@@ -76,6 +79,7 @@ class _Outline(Section):
     checkpoint_settings: CheckpointSettings = Field(default_factory=CheckpointSettings)
     torch_settings: TorchSettings = Field(default_factory=TorchSettings)
     debug: bool = False
+    search_space: dict[str, Any] = Field(default_factory=dict)  # Only `tune` reads it.
 
 
 class RunConfig(_Outline):
@@ -120,24 +124,36 @@ def load_config(source: ConfigSource, **overrides: Any) -> RunConfig:
     Args:
         source: The file, its content as a dict, a result of this function, or None for ML-Agents' defaults.
         overrides: Keys of the env, engine, checkpoint and torch settings, such as ``num_envs=4``, which win over the
-            file as flags do. ``deterministic=True`` and ``preset="auto"`` reach every behavior.
+            file as flags do. ``deterministic=True`` and ``preset="auto"`` reach every behavior. ``set`` is a
+            dict that changes any setting, as ``--set`` does: ``set={"learning_rate": 1e-4}``.
     """
+    changes = with_exponents(dict(overrides.pop("set", None) or {}))
     if isinstance(source, RunConfig):
-        config = source
+        config = _with_changes(source, changes)
     elif source is None or isinstance(source, Mapping):
-        config = _read(with_exponents(dict(source or {})), lambda _: "")
+        config = _read(with_exponents(dict(source or {})), lambda _: "", changes)
     else:
         file = YamlFile(source)
-        config = _read(file.content, file.locate)
+        config = _read(file.content, file.locate, changes)
         config._origin = os.fspath(source)  # noqa: SLF001  # To pydantic, a public name would be a key of the file.
-    return _overridden(config, overrides)
+    config = _overridden(config, overrides)
+    return _with_changes(config, changes) if overrides.get("preset") else config  # They win over the preset too.
 
 
-def _read(content: Any, locate: _Locate) -> RunConfig:
+def _with_changes(config: RunConfig, changes: Mapping[str, Any]) -> RunConfig:
+    return config.model_copy(update=dict(_read(config.as_dict(), lambda _: "", changes))) if changes else config
+
+
+def _read(content: Any, in_file: _Locate, changes: Mapping[str, Any]) -> RunConfig:
     if not isinstance(content, dict):
         raise ValueError(
-            f"{locate(())}this is not an ML-Agents configuration, which starts with a key such as behaviors."
+            f"{in_file(())}this is not an ML-Agents configuration, which starts with a key such as behaviors."
         )
+    content, places = changed(content, changes, _Outline.model_fields, SECTION_OF) if changes else (content, [])
+
+    def locate(path: KeyPath) -> str:
+        return "--set: " if any(path[: len(place)] == place for place in places) else in_file(path)
+
     sections = [value for key, value in content.items() if key not in _Outline.model_fields]
     if any(isinstance(value, dict) and {"trainer", "batch_size", "max_steps"} & set(value) for value in sections):
         raise ValueError(
@@ -245,7 +261,7 @@ def _check_criteria(config: RunConfig, locate: _Locate) -> None:
 def _overridden(config: RunConfig, overrides: Mapping[str, Any]) -> RunConfig:
     changes: dict[str, Any] = {}
     for key, value in overrides.items():
-        check_choice("setting", key, [*SECTION_OF, "deterministic", "preset"])
+        check_choice("setting", key, [*SECTION_OF, "deterministic", "preset", "set"])
         if key in SECTION_OF:
             current = changes.get(section := SECTION_OF[key]) or getattr(config, section)
             text = os.fspath(value) if isinstance(value, os.PathLike) else value

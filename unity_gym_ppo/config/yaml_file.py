@@ -53,6 +53,15 @@ def with_exponents(content: Any) -> Any:
     return _changed(content, lambda text: _Unquoted(text) if _EXPONENT.fullmatch(text) else text)
 
 
+def read_value(text: str) -> Any:
+    """A value as a command line gives it: a list or keys in brackets, or else one piece of text."""
+    try:
+        value = yaml.load(text, yaml.BaseLoader) if text.startswith(("[", "{")) else text
+    except yaml.YAMLError:
+        raise ValueError(f"{text!r} is neither a list such as [64, 32] nor keys such as {{a: 1, b: 2}}.") from None
+    return _changed(value, lambda part: None if part in ("", "null", "~") else _Unquoted(part))
+
+
 def dump_yaml(content: Any) -> str:
     """Text that looks like a number gets double quotes."""
 

@@ -1,6 +1,6 @@
 """From the paths that a user names to those who play, and the lessons that they trained on."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -27,9 +27,11 @@ class Contestant:
     lessons: dict[str, tuple[int, Lesson]] = field(default_factory=dict)
 
 
-def read_contestants(paths: Sequence[Path], with_snapshots: bool, rng: np.random.Generator) -> list[Contestant]:
+def read_contestants(
+    paths: Sequence[Path], with_snapshots: bool, rng: np.random.Generator, only_latest: bool = False
+) -> list[Contestant]:
     """A file is one contestant, and a run's folder has one for each checkpoint that it has kept."""
-    entries = [entry for path in paths for entry in _files_in(path, with_snapshots)]
+    entries = [entry for path in paths for entry in _files_in(path, with_snapshots or only_latest)]
     if len(entries) > MOST_CONTESTANTS:
         raise ValueError(
             f"That is {len(entries)} models, and a match takes at most {MOST_CONTESTANTS}. Name fewer files."
@@ -37,7 +39,7 @@ def read_contestants(paths: Sequence[Path], with_snapshots: bool, rng: np.random
     contestants = []
     for name, files in entries:
         models = {behavior: read_model(file, rng=rng) for behavior, file in files.items()}
-        own = Contestant(name, models, _lessons_of(next(iter(files.values())), models))
+        own = Contestant(name, models, lessons_of(next(iter(files.values())), next(iter(models.values()))))
         contestants += [*_snapshots_of(own, MOST_CONTESTANTS // len(entries) - 1 if with_snapshots else 0, rng), own]
     if len(contestants) < 2:
         raise ValueError("A match takes two models or more. Name another, or add --snapshots for a self-play run.")
@@ -78,11 +80,12 @@ def _extras(model: Any) -> dict[str, Any]:
     return model.training_state.extras if hasattr(model, "training_state") else {}
 
 
-def _lessons_of(file: Path, models: Mapping[str | None, Any]) -> dict[str, tuple[int, Lesson]]:
+def lessons_of(file: Path, model: Any) -> dict[str, tuple[int, Lesson]]:
+    """By environment parameter, the lesson that a run's model trained on, with its number."""
     if (results := _run_of(file)) is None or not (path := newest_copy(results.configuration)).is_file():
         return {}
     # Only a zip knows its own lesson. Any other file gets the run's latest.
-    numbers = TrainingStatus(results, resumes=True).lessons() | _extras(next(iter(models.values()))).get("lessons", {})
+    numbers = TrainingStatus(results, resumes=True).lessons() | _extras(model).get("lessons", {})
     curricula = {name: parameter.curriculum for name, parameter in load_config(path).environment_parameters.items()}
     reached = {name: min(numbers.get(name, 0), len(lessons) - 1) for name, lessons in curricula.items()}
     return {name: (number, curricula[name][number]) for name, number in reached.items()}

@@ -37,13 +37,17 @@ class CheckpointManager:
         self.numbered = NumberedCheckpoints(results, behavior.name, behavior.step, recorded)
         self._best_file = newest_copy(self._folder / "best.zip")
         self._best: dict[str, Any] | None = None
-        self._best_export: Path | None = None  # Where the best model has been exported to.
+        self.best_export: Path | None = None  # Where the best model has been exported to.
         self._best_step = behavior.step
         #: The best models that going back to a good state may need: each one's step, standing and file's content.
         self._earlier_bests: list[tuple[int, dict[str, Any] | None, bytes]] = []
         # From the file itself, since a kill may have come between it and the latest checkpoint.
         with contextlib.suppress(OSError, ValueError):
             self._best = ModelFile(self._best_file).extras.get("standing")
+
+    @property
+    def best_score(self) -> float | None:
+        return None if self._best is None else self._best["score"]
 
     def save_latest(self) -> None:
         self.checkpoint = written_to(self._folder / "checkpoint.zip", self._model.save)
@@ -87,7 +91,7 @@ class CheckpointManager:
                 del self._earlier_bests[1:-2]
             standing = self.behavior.extras["standing"] = {"measure": measure, "lesson": lesson, "score": score}
             self._best_file = written_to(self._folder / "best.zip", self._model.save)
-            self._best, self._best_export, self._best_step = standing, None, self.behavior.step
+            self._best, self.best_export, self._best_step = standing, None, self.behavior.step
 
     def take_back_best(self, behaviors: Collection[str]) -> None:
         """After the behavior has gone back to a good state, since ruined weights may have tied or been lucky."""
@@ -99,12 +103,12 @@ class CheckpointManager:
             for path in (self._best_file, self._results.best_export(self._name, behaviors)):
                 path.unlink(missing_ok=True)
         else:
-            self._best_file, self._best_export = write_bytes(self._folder / "best.zip", content), None
+            self._best_file, self.best_export = write_bytes(self._folder / "best.zip", content), None
             self.export_best(behaviors)
 
     def export_best(self, behaviors: Collection[str]) -> None:
-        if self._best is not None and (path := self._results.best_export(self._name, behaviors)) != self._best_export:
-            self._best_export = self._export(open_model(self._best_file), path) and path
+        if self._best is not None and (path := self._results.best_export(self._name, behaviors)) != self.best_export:
+            self.best_export = self._export(open_model(self._best_file), path) and path
 
     def status(self) -> dict[str, Any]:
         """Its entry in ``training_status.json``, with ML-Agents' keys."""

@@ -12,7 +12,7 @@ from unity_gym_ppo.run.checkpoint_manager import CheckpointManager
 from unity_gym_ppo.run.curriculum import Curriculum
 from unity_gym_ppo.run.hooks import BehaviorRun, Request, RunHook
 from unity_gym_ppo.run.status import TrainingStatus
-from unity_gym_ppo.run.summaries import Timers
+from unity_gym_ppo.run.timers import Timers
 
 
 class CheckpointHook(RunHook):
@@ -38,7 +38,7 @@ class CheckpointHook(RunHook):
         if behavior.summary_is_due and behavior.returns.since_summary:
             riding_out_a_full_disk(partial(self._offer_best, manager, is_last=False))
         progress = behavior.model.training_state.progress
-        if progress.has_just_passed(settings.checkpoint_interval) or behavior.step >= settings.max_steps:
+        if progress.has_just_passed(settings.checkpoint_interval) or behavior.is_done:
             self._due[behavior.name] = manager
 
     def before_exchange(self, requests: list[Request]) -> None:

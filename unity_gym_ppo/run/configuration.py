@@ -20,10 +20,12 @@ _HOW_TO_PLAY = ("env_settings", "engine_settings", "torch_settings")
 def settings_of_run(config: ConfigSource, flags: Mapping[str, Any], has_own_source: bool) -> RunConfig:
     """Says which of a configuration's settings the flag ``preset`` replaces."""
     plain = _without_preset(config, {key: value for key, value in flags.items() if key != "preset"}, has_own_source)
-    settings = load_config(plain, preset=flags.get("preset"))
+    if not (preset := flags.get("preset")):
+        return plain
+    settings = load_config(plain, preset=preset, set=flags.get("set"))
     for name, behavior in {"default_settings": plain.default_settings, **plain.behaviors}.items():
         before, after = (
-            dict(_flat(written(one))) for one in (behavior, settings.behaviors.get(name) or settings.default_settings)
+            dict(flat(written(one))) for one in (behavior, settings.behaviors.get(name) or settings.default_settings)
         )
         if replaced := [
             f"{key.rpartition('.')[2]} {old} -> {after[key]}" for key, old in before.items() if old != after[key]
@@ -73,7 +75,7 @@ def read_quietly(path: Path) -> RunConfig | None:
 def describe_changes(earlier: RunConfig, config: RunConfig) -> list[str]:
     """How the settings differ from those that the run had last."""
     sections = (*_WHAT_TO_TRAIN, *_HOW_TO_PLAY)
-    before, after = (dict(_flat({key: one.as_dict()[key] for key in sections})) for one in (earlier, config))
+    before, after = (dict(flat({key: one.as_dict()[key] for key in sections})) for one in (earlier, config))
     changed = [
         key
         for key in {**before, **after}
@@ -82,9 +84,10 @@ def describe_changes(earlier: RunConfig, config: RunConfig) -> list[str]:
     return [f"{key}: {before.get(key, 'unset')} -> {after.get(key, 'unset')}" for key in changed]
 
 
-def _flat(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
+def flat(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
+    """Each value that is set, by its keys with points between them."""
     if isinstance(value, Mapping | list):
         for key, part in value.items() if isinstance(value, Mapping) else enumerate(value):
-            yield from _flat(part, f"{path}.{key}" if path else str(key))
+            yield from flat(part, f"{path}.{key}" if path else str(key))
     elif value is not None:
         yield path, value

@@ -2,7 +2,7 @@
 
 import warnings
 from collections import defaultdict, deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from unity_gym_ppo._logging import log
@@ -79,6 +79,19 @@ class Curriculum:
                 self.advanced.append(name)
                 self.needs_reset |= criteria.require_reset
 
+    def describe_waiting(self, behavior: str, progress: float) -> Iterator[str]:
+        """How far each parameter that this behavior moves on is from its next lesson."""
+        for name, criteria in self.waiting().items():
+            if criteria.behavior == behavior and name not in self.advanced:
+                history, least = self._returns.get(name, ()), _least_episodes(criteria)
+                mean = self._smoothed.get(name, sum(history) / len(history)) if history else None
+                measure = progress if criteria.measure == "progress" else mean
+                episodes = f", after {len(history)} of at least {least} episodes" if len(history) < least else ""
+                yield (
+                    f"The next lesson of {name} needs a {criteria.measure.replace('_', ' ')} above "
+                    f"{criteria.threshold:g}. It is {'unknown' if measure is None else f'{measure:.3f}'}{episodes}."
+                )
+
     def _is_met(self, name: str, criteria: CompletionCriteria, progress: float, returns: Sequence[float]) -> bool:
         history = self._returns.setdefault(name, deque(maxlen=self._windows[criteria.behavior]))
         history.extend(returns)
@@ -118,8 +131,10 @@ class CurriculumHook(RunHook):
     def on_step(self, behavior: BehaviorRun) -> None:
         for name, number in self._curriculum.lessons.items() if behavior.summary_is_due else ():
             behavior.model.logger.record(f"Environment/Lesson Number/{name}", number)
-        own = [episode["r"] - episode.get("group_r", 0) for episode in behavior.episodes]
-        self._curriculum.report(behavior.name, behavior.step / behavior.settings.max_steps, own, behavior.group_returns)
+        progress = behavior.step / behavior.settings.max_steps
+        self._curriculum.report(behavior.name, progress, behavior.own_returns, behavior.group_returns)
+        for line in self._curriculum.describe_waiting(behavior.name, progress) if behavior.summary_is_due else ():
+            log.info(f"  {line}")
 
     def after_exchange(self, exchange: Mapping[str, Reports], lost_players: Sequence[int]) -> list[Request]:
         curriculum = self._curriculum

@@ -79,6 +79,8 @@ class BehaviorRun:
     #: Whether an error has ended the run before this behavior learned anything to keep.
     has_failed_to_start = False
     has_diverged = False
+    #: A hook sets this to end the behavior's training before its ``max_steps``.
+    must_stop = False
 
     def __post_init__(self) -> None:
         self.first_step, self._first_updates = self.step, self.model.training_state.progress.n_updates
@@ -90,7 +92,11 @@ class BehaviorRun:
     @property
     def has_proved_itself(self) -> bool:
         """Whether this part of the run has finished, or has trained for long enough to replace what was there."""
-        return self.last_good.is_past_start or (self.step >= self.settings.max_steps and self.has_updated)
+        return self.last_good.is_past_start or (self.is_done and self.has_updated)
+
+    @property
+    def is_done(self) -> bool:
+        return self.must_stop or self.step >= self.settings.max_steps
 
     @property
     def step(self) -> int:
@@ -104,6 +110,15 @@ class BehaviorRun:
     @property
     def elo(self) -> float | None:
         return self.extras["self_play"]["elo"] if self.settings.self_play else None
+
+    @property
+    def score(self) -> float | None:
+        return self.returns.steady_mean(LEAST_EPISODES) if self.elo is None else self.elo
+
+    @property
+    def own_returns(self) -> list[float]:
+        """Of the latest step's episodes. With POCA, without the group's rewards."""
+        return [episode["r"] - episode.get("group_r", 0) for episode in self.episodes]
 
     @property
     def group_returns(self) -> list[float]:
@@ -154,7 +169,7 @@ class RunHook:
 
 
 class HookCallback(BaseCallback):
-    """Calls the hooks from one behavior's model, and stops that at its ``max_steps``."""
+    """Calls the hooks from one behavior's model, and stops that when it is done."""
 
     def __init__(self, behavior: BehaviorRun, hooks: Sequence[RunHook]) -> None:
         super().__init__()
@@ -168,7 +183,7 @@ class HookCallback(BaseCallback):
             hook.on_step(behavior)
         if behavior.summary_is_due:
             behavior.returns.end_summary()
-        return behavior.step < behavior.settings.max_steps
+        return not behavior.is_done
 
     def _on_rollout_end(self) -> None:
         self._behavior.last_good.before_update()

@@ -1,22 +1,25 @@
 """What a run writes for people: console lines, TensorBoard's summaries, the reward curve, and where the time went."""
 
-import contextlib
 import io
 import json
-import time
+import textwrap
 import warnings
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from datetime import timedelta
 from typing import Any
 
 import numpy as np
 from stable_baselines3.common.logger import Logger
 
-from unity_gym_ppo import __version__
 from unity_gym_ppo._logging import log
 from unity_gym_ppo.checkpoints.results import ResultsFolder, write_bytes
+from unity_gym_ppo.config.section import written
+from unity_gym_ppo.config.yaml_file import dump_yaml
 from unity_gym_ppo.run.hooks import BehaviorRun, RunHook
 from unity_gym_ppo.run.tensorboard import board_logger
+from unity_gym_ppo.run.timers import Timers
+from unity_gym_ppo.training.stats import record_histogram
 
 
 class SummaryHook(RunHook):
@@ -26,13 +29,18 @@ class SummaryHook(RunHook):
         self._results, self._seed, self.timers = results, seed, Timers()
         self._behaviors: list[BehaviorRun] = []
         self._group_returns: dict[str, list[float]] = defaultdict(list)  # Since each behavior's latest summary.
+        self._own_returns: dict[str, list[float]] = defaultdict(list)  # Likewise, without the group's rewards.
         self._update_began: dict[str, float] = {}
+        self._began: dict[str, float] = {}
 
     def on_behavior(self, behavior: BehaviorRun) -> None:
         name, step, max_steps = behavior.name, behavior.step, behavior.settings.max_steps
         self._behaviors.append(behavior)
         results = self._results
         behavior.model.set_logger(board_logger(results.behavior_folder(name), step) if results else Logger(None, []))
+        # Indented, so that TensorBoard shows it as it is, not as Markdown.
+        behavior.model.logger.record("Hyperparameters", textwrap.indent(dump_yaml(written(behavior.settings)), "    "))
+        self._began[name] = self.timers.elapsed
         if step >= max_steps:
             log.info(f"{name} has reached its max_steps of {max_steps}. Raise that to train it further.")
         else:
@@ -49,20 +57,30 @@ class SummaryHook(RunHook):
             warnings.warn(f"{name} acts deterministically, so it explores nothing while it trains.", stacklevel=2)
 
     def on_step(self, behavior: BehaviorRun) -> None:
-        self._group_returns[behavior.name] += behavior.group_returns
+        if behavior.episodes:
+            self._group_returns[behavior.name] += behavior.group_returns
+            self._own_returns[behavior.name] += behavior.own_returns
         if not behavior.summary_is_due:
             return
         returns, elo = behavior.returns.since_summary, behavior.elo
         line = summary_line(behavior.name, behavior.step, self.timers.elapsed, returns)
-        if of_groups := self._group_returns.pop(behavior.name):
+        if of_groups := self._group_returns.pop(behavior.name, None):
             line += f"  group reward {np.mean(of_groups):.3f}"
-        log.info(line if elo is None else f"{line}  ELO {elo:.1f}")
+        log.info(f"{line}{'' if elo is None else f'  ELO {elo:.1f}'}  {self._progress(behavior)}")
+        record_histogram(
+            behavior.model.logger, "Environment/Cumulative Reward", self._own_returns.pop(behavior.name, [])
+        )
         if elo is not None:
             behavior.model.logger.record("Self-play/ELO", elo)
             behavior.extras.setdefault("ratings", []).append([behavior.step, elo])
         if returns:
             point = [behavior.step, float(np.mean(returns)), float(np.std(returns))]
             behavior.extras.setdefault("curve", []).append(point)
+
+    def _progress(self, behavior: BehaviorRun) -> str:
+        total, seconds = behavior.settings.max_steps, self.timers.elapsed - self._began[behavior.name]
+        left = seconds * max(total - behavior.step, 0) / (behavior.step - behavior.first_step)
+        return f"{min(100 * behavior.step // total, 100)}% done, {timedelta(seconds=round(min(left, 1e12)))} left"
 
     def on_update(self, behavior: BehaviorRun, is_over: bool) -> None:
         if not is_over:
@@ -118,41 +136,3 @@ def draw_curve(behavior: str, points: Sequence[Sequence[float]], ratings: Sequen
     panels[0].set_title(behavior, parse_math=False)
     figure.savefig(file, format="png")
     return file.getvalue()
-
-
-class Timers:
-    def __init__(self) -> None:
-        self._started = time.monotonic()
-        self._totals: dict[str, float] = defaultdict(float)
-        self._counts: dict[str, int] = defaultdict(int)
-
-    @property
-    def elapsed(self) -> float:
-        return time.monotonic() - self._started
-
-    def add(self, name: str, since: float) -> None:
-        self._totals[name] += self.elapsed - since
-        self._counts[name] += 1
-
-    @contextlib.contextmanager
-    def timing(self, name: str) -> Iterator[None]:
-        since = self.elapsed
-        try:
-            yield
-        finally:
-            self.add(name, since)
-
-    def tree(self) -> dict[str, Any]:
-        """In the form of ML-Agents' ``timers.json``. The root's own time is playing: the game, the wire and acting."""
-        children = {
-            name: {"total": total, "count": self._counts[name], "self": total} for name, total in self._totals.items()
-        }
-        total, metadata = self.elapsed, {"timer_format_version": "0.1.0", "unity_gym_ppo_version": __version__}
-        return {
-            "name": "root",
-            "metadata": metadata,
-            "total": total,
-            "count": 1,
-            "self": total - sum(self._totals.values()),
-            "children": children,
-        }

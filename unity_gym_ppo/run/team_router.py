@@ -7,6 +7,7 @@ from mlagents_envs.base_env import ActionTuple
 from unity_gym_ppo.players.fixed_policy import FixedPolicy
 from unity_gym_ppo.players.pool import PlayerPool
 from unity_gym_ppo.players.stream import Stream
+from unity_gym_ppo.run.timers import Timers
 from unity_gym_ppo.unity.builtin_channels import Stat
 from unity_gym_ppo.unity.reports import Reports
 
@@ -17,10 +18,14 @@ class TeamRouter(Stream):
     Args:
         pool: The players.
         assign: From an exchange to the role of each full name in it. One without a role is left to the pool.
+        timers: They get the time that the game's steps take.
     """
 
-    def __init__(self, pool: PlayerPool, assign: Callable[[dict[str, Reports]], Mapping[str, str]]) -> None:
+    def __init__(
+        self, pool: PlayerPool, assign: Callable[[dict[str, Reports]], Mapping[str, str]], timers: Timers
+    ) -> None:
         super().__init__()
+        self._timers = timers
         self._pool, self._assign, self._keeps_game = pool, assign, False
         self._members: dict[str, dict[str, Reports]] = {}
 
@@ -40,7 +45,18 @@ class TeamRouter(Stream):
         waits_for_all: bool = True,
         meanwhile: Callable[[], None] = lambda: None,
     ) -> dict[str, Reports]:
-        return self._publish(self._pool.advance(self._by_name(actions), waits_for_all, meanwhile))
+        timers, by_name = self._timers, self._by_name(actions)
+        began = timers.elapsed
+
+        def untimed() -> None:
+            nonlocal began
+            paused = timers.elapsed
+            meanwhile()
+            began += timers.elapsed - paused
+
+        exchange = self._pool.advance(by_name, waits_for_all, untimed)
+        timers.add("game", began)
+        return self._publish(exchange)
 
     def _by_name(self, actions: Mapping[str, ActionTuple]) -> dict[str, ActionTuple]:
         self._advance_clock()

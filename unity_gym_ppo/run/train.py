@@ -17,14 +17,12 @@ from unity_gym_ppo.checkpoints.results import ResultsFolder
 from unity_gym_ppo.config.run_config import ConfigSource, RunConfig, load_config
 from unity_gym_ppo.players.behaviors import set_other_policies
 from unity_gym_ppo.players.fixed_policy import Predictor
-from unity_gym_ppo.players.pool import PlayerPool
 from unity_gym_ppo.players.sources import Source
 from unity_gym_ppo.run.claimed_folder import ClaimedFolder
 from unity_gym_ppo.run.configuration import choose_seed, settings_of_run
+from unity_gym_ppo.run.game import open_game
 from unity_gym_ppo.run.starting_point import StartingPoint
 from unity_gym_ppo.run.status import TrainingStatus
-from unity_gym_ppo.unity.builtin_channels import EngineChannel
-from unity_gym_ppo.unity.launch_options import LaunchOptions
 
 if TYPE_CHECKING:
     from unity_gym_ppo.run.training_run import Callbacks, TrainingResult
@@ -54,7 +52,7 @@ def train(
         side_channels: As for `UnityVecEnv`.
         other_policies: Likewise. These behaviors are not trained.
         float_order: Likewise.
-        flags: `load_config`'s overrides, such as ``run_id="first", resume=True, num_envs=4``.
+        flags: `load_config`'s overrides, such as ``run_id="first", resume=True, num_envs=4, set={"beta": 0.01}``.
     """
     if isinstance(source, str | Path):
         flags, source = {**flags, "env_path": source}, None
@@ -81,22 +79,22 @@ def train(
         shield = stack.enter_context(ExitStack())
         # With its recorded seed, the game would show each part of a run the same episodes.
         game_seed = settings.env_settings.seed + (0 if is_seeded else share(status.latest_step()))
-        pool = _open_pool(
+        pool = open_game(
             settings,
             source,
             game_seed,
-            results.logs / "inference" if where.inference else results.logs,
-            list(side_channels),
-            float_order or {},
-            lambda: run.on_editor_silent(),
+            side_channels,
+            log_folder=results.logs / "inference" if where.inference else results.logs,
+            float_order=float_order or {},
+            on_editor_silent=lambda: run.on_editor_silent(),
         )
         stack.callback(pool.close)
         set_other_policies(pool, dict(other_policies or {}))
         with without_garbage_collection():
             from unity_gym_ppo.run.training_run import TrainingRun
-        run = TrainingRun(settings, start, status, pool, callback, behavior)
+        run: TrainingRun = TrainingRun(settings, start, status, pool, callback, behavior, source)
         stack.callback(run.close)
-        return run.play(source is None, shield)
+        return run.play(shield)
 
 
 def _join_ranks(config: RunConfig) -> tuple[bool, Callable[[Any], Any]]:
@@ -118,33 +116,3 @@ def _refuse_what_needs_one_process(config: RunConfig) -> None:
     }
     for feature in filter(asked.get, asked):
         raise ValueError(f"{feature} cannot be used with several ranks. Run it in one process, with --num-envs.")
-
-
-def _open_pool(
-    config: RunConfig,
-    source: Source,
-    seed: int,
-    logs: Path,
-    side_channels: list[Any],
-    float_order: Mapping[str, str],
-    on_editor_silent: Callable[[], None],
-) -> PlayerPool:
-    env, engine, channel = config.env_settings, dict(config.engine_settings), EngineChannel()
-    options = LaunchOptions(
-        no_graphics=engine.pop("no_graphics"),
-        no_graphics_monitor=engine.pop("no_graphics_monitor"),
-        base_port=env.editor_port if source is None else env.base_port,
-        timeout=env.timeout_wait,
-        num_areas=env.num_areas,
-        env_args=env.env_args,
-        log_folder=logs,
-        float_order=float_order,
-        transport=env.transport,
-        on_editor_silent=on_editor_silent,
-    )
-    channel.configure(**engine)
-    pool = PlayerPool(source, env.num_envs, seed, [channel, *side_channels], options)
-    if side_channels and not pool.players[0].has_side_channels:
-        pool.close()
-        pool.require_side_channels("your side channels")
-    return pool

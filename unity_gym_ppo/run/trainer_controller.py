@@ -21,6 +21,7 @@ from unity_gym_ppo.run.last_good import LastGoodState
 from unity_gym_ppo.run.model_factory import ModelFactory
 from unity_gym_ppo.run.self_play import GhostController
 from unity_gym_ppo.run.team_router import TeamRouter
+from unity_gym_ppo.run.timers import Timers
 from unity_gym_ppo.training.devices import playing
 from unity_gym_ppo.training.distributed import Ranks
 from unity_gym_ppo.training.loop import Learner, TrainingLoop
@@ -64,8 +65,8 @@ class TrainerController:
         self._checked: dict[str, str] = {}  # The sizes of each full name.
         self._n_threads, self._exchanges_without_work = torch.get_num_threads(), 0
 
-    def run(self, pool: PlayerPool) -> None:
-        self._pool, self._router = pool, TeamRouter(pool, self._roles_in)
+    def run(self, pool: PlayerPool, timers: Timers) -> None:
+        self._pool, self._router = pool, TeamRouter(pool, self._roles_in, timers)
         self._loop = TrainingLoop(self._router, self._learners)
         self._sync = RankSync(
             self._ranks, self._collectors, self._describe, self._add_from_another_rank, self._after_synchronizing

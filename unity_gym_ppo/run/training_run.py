@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
@@ -18,14 +18,18 @@ from unity_gym_ppo.run.checkpoints import CheckpointHook
 from unity_gym_ppo.run.claimed_folder import ClaimedFolder
 from unity_gym_ppo.run.configuration_hook import ConfigurationHook
 from unity_gym_ppo.run.curriculum import Curriculum, CurriculumHook
+from unity_gym_ppo.run.diagnosis import DiagnosisHook
 from unity_gym_ppo.run.hooks import RunHook
 from unity_gym_ppo.run.model_factory import ModelFactory
 from unity_gym_ppo.run.restarts import RestartBudget, save_while_editor_is_silent, wait_for_play
 from unity_gym_ppo.run.self_play import GhostController
 from unity_gym_ppo.run.starting_point import StartingPoint
 from unity_gym_ppo.run.status import TrainingStatus
+from unity_gym_ppo.run.stopping import StoppingHook
 from unity_gym_ppo.run.summaries import SummaryHook
+from unity_gym_ppo.run.time_share import TimeShareHook
 from unity_gym_ppo.run.trainer_controller import TrainerController
+from unity_gym_ppo.scenes.academy import Academy
 from unity_gym_ppo.training.distributed import Ranks
 
 Callbacks = BaseCallback | list[BaseCallback]
@@ -42,10 +46,15 @@ class TrainingResult:
     onnx_files: dict[str, Path]
     #: Whether Ctrl-C, or stopping Play, ended the run.
     stopped_early: bool
+    #: The latest episodes' mean reward, or with self-play the ELO. A behavior is missing if no episode has ended.
+    scores: dict[str, float] = field(default_factory=dict)
+    #: Likewise of the best model, and that model's file for Unity.
+    best_scores: dict[str, float] = field(default_factory=dict)
+    best_onnx_files: dict[str, Path] = field(default_factory=dict)
 
 
 class TrainingRun:
-    """``callback`` and ``only`` are `train`'s ``callback`` and ``behavior``."""
+    """``callback`` and ``only`` are `train`'s ``callback`` and ``behavior``. Internally, the first may be a hook."""
 
     def __init__(
         self,
@@ -53,8 +62,9 @@ class TrainingRun:
         start: StartingPoint,
         status: TrainingStatus,
         pool: PlayerPool,
-        callback: Callbacks | Mapping[str, Callbacks] | None,
+        callback: Callbacks | Mapping[str, Callbacks] | RunHook | None,
         only: str | None,
+        source: object,
     ) -> None:
         self._settings, self._results, self._pool = settings, start.results, pool
         ranks, results, factory = Ranks.join(), start.results, ModelFactory(settings, start)
@@ -67,25 +77,35 @@ class TrainingRun:
         writing: list[RunHook] = []
         if isinstance(results, ClaimedFolder) and not settings.checkpoint_settings.inference:
             writing = [ConfigurationHook(results, settings), self._checkpoints]
+        self._in_editor = source is None
+        kind = "editor" if source is None else "scene" if isinstance(pool.players[0], Academy) else "build"
+        watching: list[RunHook] = [
+            StoppingHook(curriculum),
+            TimeShareHook(self._summaries.timers, pool.n_players, kind),
+        ]
+        if ranks.is_leader:
+            watching.append(DiagnosisHook(settings.checkpoint_settings.initialize_from is not None))
+        if isinstance(callback, RunHook):
+            watching, callback = [*watching, callback], None
         # The curriculum is last, so that a step is summarized and judged in the lesson that it was played in.
-        hooks = [ghosts, self._summaries, *writing, CurriculumHook(curriculum, pool.set_parameters)]
+        hooks = [ghosts, self._summaries, *watching, *writing, CurriculumHook(curriculum, pool.set_parameters)]
         self._controller = controller = TrainerController(
             settings, factory, ghosts, hooks, _callbacks_by_behavior(callback), only, ranks
         )
         controller.expected |= {criteria.behavior for criteria in curriculum.waiting().values()}
         controller.expected |= set(map(without_team, callback)) if isinstance(callback, Mapping) else set()
 
-    def play(self, in_editor: bool, shield: ExitStack) -> TrainingResult:
+    def play(self, shield: ExitStack) -> TrainingResult:
         """From its last save on, signals are ignored until ``shield`` ends."""
         controller, pool, stopped_early = self._controller, self._pool, False
         try:
             with self._summaries.timers.timing("start"):
                 pool.reset()
-            if in_editor:
+            if self._in_editor:
                 pool.on_player_lost = partial(wait_for_play, controller, self._results.path)
             elif pool.can_restart:
                 pool.on_player_lost = RestartBudget(self._settings.env_settings).spend
-            controller.run(pool)
+            controller.run(pool, self._summaries.timers)
         except (KeyboardInterrupt, UnityCommunicatorStoppedException):
             if not controller.models:
                 raise
@@ -109,6 +129,9 @@ class TrainingRun:
             {name: manager.checkpoint for name, manager in managers.items() if manager.checkpoint},
             {name: manager.onnx_file for name, manager in managers.items() if manager.onnx_file},
             stopped_early,
+            {name: score for name, one in controller.behaviors.items() if (score := one.score) is not None},
+            {name: score for name, manager in managers.items() if (score := manager.best_score) is not None},
+            {name: manager.best_export for name, manager in managers.items() if manager.best_export},
         )
 
     def on_editor_silent(self) -> None:

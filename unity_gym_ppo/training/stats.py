@@ -94,12 +94,10 @@ class TrainingStats:
             logger.record(tag, float(total / count), exclude=_NOT_ON_CONSOLE)
         for tag, stat in game_stats.items():
             logger.record(tag, stat.value, exclude=_NOT_ON_CONSOLE)
-            finite = (
-                [value for value in stat.recent if np.isfinite(value)]
-                if stat.aggregation == Aggregation.HISTOGRAM
-                else []
-            )
-            if finite:
-                logger.record(
-                    f"{tag}_hist", np.clip(finite, -_LAST_BIN, _LAST_BIN), exclude=(*_NOT_ON_CONSOLE, "csv", "json")
-                )
+            if stat.aggregation == Aggregation.HISTOGRAM:
+                record_histogram(logger, tag, stat.recent)
+
+
+def record_histogram(logger: Logger, tag: str, values: Iterable[float]) -> None:
+    if finite := [value for value in values if np.isfinite(value)]:
+        logger.record(f"{tag}_hist", np.clip(finite, -_LAST_BIN, _LAST_BIN), exclude=(*_NOT_ON_CONSOLE, "csv", "json"))

@@ -1,0 +1,49 @@
+"""``unity-gym-ppo compare``."""
+
+import argparse
+import json
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+from unity_gym_ppo._files import atomic_write
+
+
+def add_command(commands: Any) -> None:
+    parser = commands.add_parser("compare", help="show runs side by side, as a table and as curves", allow_abbrev=False)
+    parser.add_argument("runs", type=Path, nargs="+", metavar="RUN", help="a run's folder, or a folder of runs")
+    parser.add_argument("--tag", help="what to compare, by its name in TensorBoard (default: the reward, or the ELO)")
+    parser.add_argument(
+        "-o", "--output", type=Path, default=Path("compare.png"), metavar="OUT.png", help="(default: compare.png)"
+    )
+    parser.add_argument("--json", action="store_true", help="print the table as JSON")
+    parser.add_argument("--debug", action="store_true", help="show the traceback of an error")
+    parser.set_defaults(run=run)
+
+
+def run(options: argparse.Namespace) -> None:
+    from unity_gym_ppo.tuning.comparison import compare, draw
+
+    comparisons = compare(options.runs, options.tag)
+    with atomic_write(options.output) as file:
+        file.write(draw(comparisons))
+    if options.json:
+        print(json.dumps({one.behavior: {"tag": one.tag, "rows": one.rows()} for one in comparisons}))
+        return
+    for comparison in comparisons:
+        print(f"{comparison.behavior}: {comparison.tag}")
+        print(*(f"{title:>10}" for title in ("Final", "Lowest", "Highest", "Best", "Steps")), " Runs")
+        for row in comparison.rows():
+            numbers = row["final"], min(row["finals"]), max(row["finals"]), row["best"]
+            print(*(f"{number:10.3f}" for number in numbers), f"{row['steps']:10} ", ", ".join(row["runs"]))
+            if row["settings"]:
+                print(" " * 10, _describe(row["settings"]))
+    print(f"Curves: {options.output}")
+
+
+def _describe(settings: dict[str, Any]) -> str:
+    """By their bare names, where those tell them apart."""
+    bare = {key: key.rpartition(".")[2] for key in settings}
+    counts = Counter(bare.values())
+    names = {key: name if counts[name] == 1 and not name.isdecimal() else key for key, name in bare.items()}
+    return " ".join(f"{names[key]}={value}" for key, value in settings.items() if value is not None)

@@ -1,0 +1,65 @@
+"""Faults in a policy that does not improve, each with its cure."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import torch
+
+from unity_gym_ppo.config.mlagents_schema import Behavior
+from unity_gym_ppo.networks.policy import UnityPolicy
+from unity_gym_ppo.players.spaces import MASK_KEY
+from unity_gym_ppo.unity.reports import Reports
+
+_LEAST_ENTROPY = 0.05  # As a share of what equal chances would give.
+_LEAST_STD = 0.1  # It starts at 1.
+_PINNED_SHARE = 0.9
+_MOST_KL = 0.5  # A healthy update has about 0.01 to 0.05.
+_LEAST_EXPLAINED, _LEAST_UPDATES = 0.02, 5
+
+
+def action_faults(policy: UnityPolicy, reports: Reports, settings: Behavior) -> Iterator[tuple[str, str]]:
+    """Each fault's kind and text, from how the policy would answer these decisions. It draws no random numbers."""
+    arrays = dict(zip(policy.inputs.shapes, reports.observations, strict=True))
+    arrays |= {MASK_KEY: reports.masks} if policy.action_spec.discrete_branches else {}
+    with torch.no_grad():
+        tensors = {key: torch.as_tensor(values, device=policy.device) for key, values in arrays.items()}
+        distribution = policy.actor_distribution(tensors, None)
+    collapsed = []
+    if distribution.log_std is not None and distribution.std.mean() < _LEAST_STD:
+        collapsed.append("its continuous actions")
+    allowed = np.split(reports.masks, np.cumsum(policy.action_spec.discrete_branches), axis=1)
+    for branch, (log_probs, mask) in enumerate(zip(distribution.branches, allowed, strict=False)):
+        if -(log_probs.exp() * log_probs).sum().item() < _LEAST_ENTROPY * np.log(mask.sum(axis=1).clip(1)).sum():
+            collapsed.append(f"branch {branch}")
+    if collapsed:
+        bonus = "init_entcoef" if settings.trainer_type == "sac" else "beta"
+        yield (
+            "entropy",
+            f"Entropy has collapsed in {' and '.join(collapsed)}: the agent has stopped trying other actions, and has "
+            f"learned nothing. Start again with a higher {bonus} or a lower learning_rate, and with normalize: true.",
+        )
+    means = policy.to_env_actions(distribution.mode().cpu().numpy()).continuous
+    if pinned := np.flatnonzero((np.abs(means) > 0.99).mean(axis=0) > _PINNED_SHARE).tolist():
+        yield (
+            "pinned",
+            f"Actions are pinned: continuous action {', '.join(map(str, pinned))} sits at -1 or 1, where trying a "
+            "little more or less changes nothing. Start again with normalize: true and a lower learning_rate.",
+        )
+
+
+def update_faults(kls: Sequence[float], explained: Sequence[float], settings: Behavior) -> Iterator[tuple[str, str]]:
+    """From each update's KL divergence and explained variance."""
+    if (kl := max(kls, default=0)) > _MOST_KL:
+        yield (
+            "kl",
+            f"Updates move too far: one changed the policy by a KL divergence of {kl:.2g}, where 0.01 to 0.05 is "
+            "usual. Start again with a tenth of the learning_rate"
+            + (" or less." if settings.preset else ", or with --preset auto."),
+        )
+    latest = [value for value in explained[-_LEAST_UPDATES:] if not np.isnan(value)]
+    if len(latest) == _LEAST_UPDATES and max(latest) < _LEAST_EXPLAINED:
+        yield (
+            "critic",
+            "The critic explains nothing: it cannot tell from the observations what reward will follow, so the agent "
+            "learns from noise. Observe what the reward depends on, add memory, or take luck out of the reward.",
+        )

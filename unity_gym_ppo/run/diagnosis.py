@@ -1,0 +1,114 @@
+"""Saying, once each, why a behavior may not be learning."""
+
+import warnings
+from collections import deque
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from unity_gym_ppo.diagnosis.game import huge_inputs, lasting_faults
+from unity_gym_ppo.diagnosis.policy import action_faults, update_faults
+from unity_gym_ppo.diagnosis.statistics import ReportStatistics
+from unity_gym_ppo.run.hooks import LEAST_EPISODES, BehaviorRun, Request, RunHook
+from unity_gym_ppo.unity.reports import Reports
+
+_FIRST_LOOK = 100  # Exchanges.
+_FIRST_EPISODES, _SAMPLED_ROWS = 200, 256
+
+
+class DiagnosisHook(RunHook):
+    """``is_initialized``: whether the run starts from another model, which may have nothing left to learn."""
+
+    def __init__(self, is_initialized: bool) -> None:
+        self._is_initialized = is_initialized
+        self._games: dict[str, tuple[BehaviorRun, ReportStatistics]] = {}  # Until each has been judged.
+        self._learners: dict[str, _LearnerWatch] = {}
+        self._has_huge_inputs: set[str] = set()
+
+    def on_behavior(self, behavior: BehaviorRun) -> None:
+        env: Any = behavior.model.env
+        self._games[behavior.name] = behavior, ReportStatistics(env.behavior_spec, with_images=False)
+        # With self-play, the reward stays near 0 however well it goes.
+        if not (self._is_initialized or behavior.step or behavior.settings.init_path or behavior.settings.self_play):
+            self._learners[behavior.name] = _LearnerWatch(behavior)
+
+    def after_exchange(self, exchange: Mapping[str, Reports], lost_players: Sequence[int]) -> list[Request]:
+        for name, reports in exchange.items():
+            if name in self._learners:
+                self._learners[name].sample(reports)
+            if name in self._games:
+                self._watch_game(*self._games[name], reports)
+        return []
+
+    def on_step(self, behavior: BehaviorRun) -> None:
+        if (watch := self._learners.get(behavior.name)) is not None:
+            watch.on_step()
+
+    def on_update(self, behavior: BehaviorRun, is_over: bool) -> None:
+        if is_over and (watch := self._learners.get(behavior.name)) is not None:
+            watch.note_update()
+
+    def _watch_game(self, behavior: BehaviorRun, statistics: ReportStatistics, reports: Reports) -> None:
+        statistics.add(reports)
+        is_last = statistics.has_seen_enough
+        if (is_last or statistics.n_exchanges == _FIRST_LOOK) and behavior.name not in self._has_huge_inputs:
+            if findings := list(huge_inputs(statistics, behavior.settings)):
+                self._has_huge_inputs.add(behavior.name)
+            _say(behavior, findings)
+        if is_last:
+            _say(behavior, lasting_faults(statistics, behavior.settings))
+            del self._games[behavior.name]
+
+
+class _LearnerWatch:
+    """A policy that has learned may be sure of itself, or steer at the limit. So only one that has not is judged."""
+
+    def __init__(self, behavior: BehaviorRun) -> None:
+        self._behavior, self._n_summaries = behavior, 0
+        self._first_returns: list[float] = []
+        self._kls: list[float] = []
+        self._explained: deque[float] = deque(maxlen=100)
+        self._recent: deque[Reports] = deque()
+        self._n_rows = 0
+        self._said: set[str] = set()
+
+    def sample(self, reports: Reports) -> None:
+        self._recent.append(reports)
+        self._n_rows += len(reports)
+        while self._n_rows - len(self._recent[0]) >= _SAMPLED_ROWS:
+            self._n_rows -= len(self._recent.popleft())
+
+    def note_update(self) -> None:
+        logged = self._behavior.model.logger.name_to_value
+        if "train/approx_kl" in logged:
+            self._kls = [max([*self._kls, logged["train/approx_kl"]])]
+            self._explained.append(logged.get("train/explained_variance", np.nan))
+
+    def on_step(self) -> None:
+        behavior, first = self._behavior, self._first_returns
+        if len(first) < (LEAST_EPISODES if behavior.has_updated else _FIRST_EPISODES):
+            first += [episode["r"] for episode in behavior.episodes]
+        if not behavior.summary_is_due:
+            return
+        self._n_summaries += 1
+        if self._n_summaries > 1 and behavior.has_updated and self._recent and self._has_learned_nothing():
+            faults = [
+                *update_faults(self._kls, list(self._explained), behavior.settings),
+                *action_faults(behavior.model.policy, Reports.join(list(self._recent)), behavior.settings),
+            ]
+            _say(behavior, [text for kind, text in faults if kind not in self._said])
+            self._said.update(kind for kind, _ in faults)
+
+    def _has_learned_nothing(self) -> bool:
+        """Whether the reward is within two standard errors of the first episodes', or below, in the first lesson."""
+        first, latest = self._first_returns, self._behavior.returns.since_summary
+        if min(len(first), len(latest)) < LEAST_EPISODES or any(self._behavior.extras.get("lessons", {}).values()):
+            return False
+        error = np.sqrt(np.var(first) / len(first) + np.var(latest) / len(latest))
+        return bool(np.mean(latest) <= np.mean(first) + 2 * error)
+
+
+def _say(behavior: BehaviorRun, findings: Iterable[str]) -> None:
+    for finding in findings:
+        warnings.warn(f"{behavior.name} may not learn well. {finding}", stacklevel=2)

@@ -1,0 +1,50 @@
+"""Where a run's time goes."""
+
+import contextlib
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+from unity_gym_ppo import __version__
+
+
+class Timers:
+    def __init__(self) -> None:
+        self._started = time.monotonic()
+        self._totals: dict[str, float] = defaultdict(float)
+        self._counts: dict[str, int] = defaultdict(int)
+
+    @property
+    def elapsed(self) -> float:
+        return time.monotonic() - self._started
+
+    def add(self, name: str, since: float) -> None:
+        self._totals[name] += self.elapsed - since
+        self._counts[name] += 1
+
+    def total(self, name: str) -> float:
+        return self._totals.get(name, 0.0)
+
+    @contextlib.contextmanager
+    def timing(self, name: str) -> Iterator[None]:
+        since = self.elapsed
+        try:
+            yield
+        finally:
+            self.add(name, since)
+
+    def tree(self) -> dict[str, Any]:
+        """In the form of ML-Agents' ``timers.json``. The root's own time is mostly acting."""
+        children = {
+            name: {"total": total, "count": self._counts[name], "self": total} for name, total in self._totals.items()
+        }
+        total, metadata = self.elapsed, {"timer_format_version": "0.1.0", "unity_gym_ppo_version": __version__}
+        return {
+            "name": "root",
+            "metadata": metadata,
+            "total": total,
+            "count": 1,
+            "self": total - sum(self._totals.values()),
+            "children": children,
+        }

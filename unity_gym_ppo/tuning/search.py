@@ -1,0 +1,171 @@
+"""A search: it starts trials, hears their reports, and keeps the best settings on disk."""
+
+import json
+import multiprocessing
+import os
+import secrets
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from multiprocessing.connection import wait
+from pathlib import Path
+from typing import Any
+
+import filelock
+import torch
+
+from unity_gym_ppo._logging import log
+from unity_gym_ppo.checkpoints.results import file_name, write_bytes
+from unity_gym_ppo.config.run_config import RunConfig, load_config
+from unity_gym_ppo.config.yaml_file import dump_yaml
+from unity_gym_ppo.match.ratings import fit_ratings
+from unity_gym_ppo.tuning.search_space import search_space
+from unity_gym_ppo.tuning.study import Study, Trial
+from unity_gym_ppo.tuning.trial import Job, Report, has_self_play, play_matches, run_trial
+
+_STUDY, _FINALISTS = "study.db", 4
+_SEARCHED = ("default_settings", "behaviors", "environment_parameters", "search_space")
+
+
+class Search:
+    """Its folder is named like a run's, and holds a run for each trial.
+
+    Args:
+        config: The settings to start from, with the game.
+        behavior: The one to train, or None for all.
+        prepare: Runs first in each trial's process.
+        n_games: With self-play, those of each match.
+    """
+
+    def __init__(self, config: RunConfig, behavior: str | None, prepare: Callable[[], None], n_games: int) -> None:
+        if config.env_settings.env_path is None:
+            raise ValueError("tune starts the game anew for each trial, so it needs a build. Name one with --env.")
+        self._config, self._behavior, self._prepare, self._n_games = config, behavior, prepare, n_games
+        self._space, where = search_space(config), config.checkpoint_settings
+        self.folder = Path(where.results_dir).expanduser() / file_name(where.run_id)
+        self.best_file = self.folder / "best.yaml"
+        self._running: dict[Any, tuple[Trial, Any]] = {}  # By its end of the pipe, each trial and its process.
+
+    def run(self, n_trials: int, n_jobs: int, resumes: bool) -> Trial | None:
+        """Until ``n_trials`` have finished, those of earlier parts included. Returns the best."""
+        with self._opened(resumes) as self._study:
+            log.info(f"Tuning {', '.join(self._space)} in {self.folder}, over {n_trials} trials.")
+            try:
+                while self._running or self._study.n_finished < n_trials:
+                    # With self-play, the first trial is what the others are scored against.
+                    room = 1 if has_self_play(self._config) and self._rival() is None else n_jobs
+                    while len(self._running) < min(room, n_trials - self._study.n_finished):
+                        self._start(self._study.ask(), n_jobs)
+                    for pipe in wait(list(self._running)) if self._running else ():
+                        self._hear(pipe)
+            finally:
+                for _, process in self._running.values():
+                    process.kill()
+                    process.join()
+            return self._write_best(self._final_ranking())
+
+    @contextmanager
+    def _opened(self, resumes: bool) -> Iterator[Study]:
+        config, path = self._config, self.folder / _STUDY
+        if resumes and not path.is_file():
+            raise FileNotFoundError(f"There is no search to resume in {self.folder}.")
+        if not path.is_file() and self.folder.exists() and any(self.folder.glob("[!.]*")):
+            raise FileExistsError(f"{self.folder} holds something other than a search. Choose another --run-id.")
+        self.folder.mkdir(parents=True, exist_ok=True)
+        with ExitStack() as stack:
+            try:
+                stack.enter_context(filelock.FileLock(self.folder / ".lock", timeout=0))
+            except filelock.Timeout:
+                raise FileExistsError(f"Another search is using {self.folder}. Choose another --run-id.") from None
+            seed = secrets.randbelow(2**31) if config.env_settings.seed == -1 else config.env_settings.seed
+            study = stack.enter_context(closing(Study(path, self._space, seed)))
+            searched = json.dumps([self._behavior, *map(config.as_dict().get, _SEARCHED)], default=str)
+            if not study.n_finished:
+                study.note("settings", searched)
+                study.note("seed", seed)  # The same for every trial, so that they differ by their settings.
+            elif not resumes:
+                raise FileExistsError(f"{self.folder} holds a search. Go on with --resume, or choose another --run-id.")
+            elif study.notes["settings"] != searched:
+                raise ValueError(
+                    f"The search in {self.folder} began with other settings, so its scores would not compare. Give the "
+                    "same file and flags, or choose another --run-id."
+                )
+            yield study
+
+    def _folder_of(self, trial: Trial) -> Path:
+        return self.folder / f"trial-{trial.number}"
+
+    def _rival(self) -> Path | None:
+        finished = self._study.ranking() if has_self_play(self._config) else []
+        return self._folder_of(min(finished, key=lambda trial: trial.number)) if finished else None
+
+    def _settings(self, trial: Trial, **overrides: Any) -> RunConfig:
+        return load_config(self._config, set=trial.changes, **overrides).model_copy(update={"search_space": {}})
+
+    def _start(self, trial: Trial, n_jobs: int) -> None:
+        own: dict[str, Any] = {"results_dir": self.folder, "run_id": self._folder_of(trial).name, "force": False}
+        if earlier := self._config.checkpoint_settings.initialize_from:  # An id is looked for beside the search.
+            beside = self.folder.parent / file_name(earlier)
+            own["initialize_from"] = os.path.abspath(beside) if beside.is_dir() else earlier
+        ports = {"base_port": None} if n_jobs > 1 else {}
+        try:
+            settings = self._settings(trial, seed=self._study.notes["seed"], **own, **ports).as_dict()
+        except ValueError as error:  # Each value has been checked, but not each combination.
+            self._finish(trial, Report(0, None, f"was refused ({error})"))
+            return
+        threads = max(torch.get_num_threads() // n_jobs, 1)
+        job = Job(settings, self._behavior, self._prepare, threads, self._rival(), self._n_games)
+        context = multiprocessing.get_context("spawn")
+        pipe, other_end = context.Pipe()
+        (process := context.Process(target=run_trial, args=(job, other_end))).start()
+        other_end.close()
+        self._running[pipe] = trial, process
+
+    def _hear(self, pipe: Any) -> None:
+        trial, process = self._running[pipe]
+        try:
+            report = pipe.recv()
+        except (EOFError, ConnectionError):
+            report = ValueError(f"The process of trial {trial.number} ended without a score.")
+        if isinstance(report, Report) and not report.is_final:
+            assert report.value is not None
+            pipe.send(self._study.is_poor(trial.number, report.tenth, report.value))
+            return
+        process.join()
+        pipe.close()
+        del self._running[pipe]
+        if not isinstance(report, Report):
+            if not trial.changes:  # So the fault is in the file or the game, and every trial would have it.
+                raise report
+            report = Report(0, None, f"failed ({report})")
+        self._finish(trial, report)
+
+    def _finish(self, trial: Trial, report: Report) -> None:
+        self._study.tell(trial.number, report.value, report.outcome)
+        log.info(f"Trial {trial.number} {report.outcome}, with {describe_changes(trial)}.")
+        for warning in () if trial.changes else report.warnings:  # Those of the other trials would repeat them.
+            warnings.warn(warning, stacklevel=2)
+        self._write_best(self._study.ranking())
+
+    def _final_ranking(self) -> list[Trial]:
+        """With self-play, several trials may win every game against the first. So the best play each other."""
+        if not has_self_play(self._config) or len(finalists := self._study.ranking()[:_FINALISTS]) < 3:
+            return self._study.ranking()
+        config = load_config(self._config, seed=self._study.notes["seed"])
+        ratings = fit_ratings(
+            len(finalists), play_matches(config, list(map(self._folder_of, finalists)), self._n_games)
+        )
+        ranked = sorted(zip(ratings, finalists, strict=True), key=lambda pair: -pair[0])
+        log.info(f"Ratings against each other: {', '.join(f'trial {one.number} {elo:.0f}' for elo, one in ranked)}.")
+        return [trial for _, trial in ranked]
+
+    def _write_best(self, ranking: list[Trial]) -> Trial | None:
+        for best in ranking[:1]:
+            settings = self._settings(best).as_dict()
+            start = {key: value for key in ["initialize_from"] if (value := settings["checkpoint_settings"][key])}
+            write_bytes(self.best_file, dump_yaml({**settings, "checkpoint_settings": start}).encode())
+        return ranking[0] if ranking else None
+
+
+def describe_changes(trial: Trial) -> str:
+    return " ".join(f"{key}={value}" for key, value in trial.changes.items()) or "the settings as they are"
