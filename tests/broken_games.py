@@ -190,8 +190,8 @@ CASES = {
         "aim",
         "Updates move too far.*tenth of the learning_rate",
         "aim",
-        {"learning_rate": 0.01},
-        {"learning_rate": 0.1},
+        {"learning_rate": 0.03},
+        {"learning_rate": 0.3},
     ),
 }
 SETTINGS = {

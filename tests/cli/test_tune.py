@@ -100,7 +100,7 @@ def test_a_search_survives_a_kill_and_its_best_file_trains(capsys):
 
 
 @needs_optuna
-@pytest.mark.extras
+@pytest.mark.long
 def test_self_play_is_scored_by_matches(capsys):
     write_file({"learning_rate": [0.01]}, max_steps=4000, self_play={}, hyperparameters={"learning_rate": 0})
     assert main(["tune", "run.yaml", "--env", "scene:duel", "--trials", "3", "--jobs", "2", "--seed", "0"]) == 0

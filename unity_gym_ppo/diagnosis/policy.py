@@ -1,4 +1,4 @@
-"""Faults in a policy that does not improve, each with its cure."""
+"""Faults in a policy and its updates, each with its cure."""
 
 from collections.abc import Iterator, Sequence
 
@@ -13,7 +13,7 @@ from unity_gym_ppo.unity.reports import Reports
 _LEAST_ENTROPY = 0.05  # As a share of what equal chances would give.
 _LEAST_STD = 0.1  # It starts at 1.
 _PINNED_SHARE = 0.9
-_MOST_KL = 0.5  # A healthy update has about 0.01 to 0.05.
+_MOST_KL = 1.0
 _LEAST_EXPLAINED, _LEAST_UPDATES = 0.02, 5
 
 
@@ -47,15 +47,18 @@ def action_faults(policy: UnityPolicy, reports: Reports, settings: Behavior) -> 
         )
 
 
-def update_faults(kls: Sequence[float], explained: Sequence[float], settings: Behavior) -> Iterator[tuple[str, str]]:
-    """From each update's KL divergence and explained variance."""
-    if (kl := max(kls, default=0)) > _MOST_KL:
+def large_updates(kl: float, settings: Behavior) -> Iterator[tuple[str, str]]:
+    if kl > _MOST_KL:
+        preset = "" if settings.preset else ", or with --preset auto"
         yield (
             "kl",
-            f"Updates move too far: one changed the policy by a KL divergence of {kl:.2g}, where 0.01 to 0.05 is "
-            "usual. Start again with a tenth of the learning_rate"
-            + (" or less." if settings.preset else ", or with --preset auto."),
+            f"Updates move too far: one changed the policy by a KL divergence of {kl:,.1f}, where 0.01 to 0.05 is "
+            f"usual. Start again with a tenth of the learning_rate{preset}.",
         )
+
+
+def useless_critic(explained: Sequence[float]) -> Iterator[tuple[str, str]]:
+    """From each update's explained variance."""
     latest = [value for value in explained[-_LEAST_UPDATES:] if not np.isnan(value)]
     if len(latest) == _LEAST_UPDATES and max(latest) < _LEAST_EXPLAINED:
         yield (

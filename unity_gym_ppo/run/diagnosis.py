@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from unity_gym_ppo.diagnosis.game import huge_inputs, lasting_faults
-from unity_gym_ppo.diagnosis.policy import action_faults, update_faults
+from unity_gym_ppo.diagnosis.policy import action_faults, large_updates, useless_critic
 from unity_gym_ppo.diagnosis.statistics import ReportStatistics
 from unity_gym_ppo.run.hooks import LEAST_EPISODES, BehaviorRun, Request, RunHook
 from unity_gym_ppo.unity.reports import Reports
@@ -29,9 +29,7 @@ class DiagnosisHook(RunHook):
     def on_behavior(self, behavior: BehaviorRun) -> None:
         env: Any = behavior.model.env
         self._games[behavior.name] = behavior, ReportStatistics(env.behavior_spec, with_images=False)
-        # With self-play, the reward stays near 0 however well it goes.
-        if not (self._is_initialized or behavior.step or behavior.settings.init_path or behavior.settings.self_play):
-            self._learners[behavior.name] = _LearnerWatch(behavior)
+        self._learners[behavior.name] = _LearnerWatch(behavior, self._is_initialized)
 
     def after_exchange(self, exchange: Mapping[str, Reports], lost_players: Sequence[int]) -> list[Request]:
         for name, reports in exchange.items():
@@ -42,12 +40,11 @@ class DiagnosisHook(RunHook):
         return []
 
     def on_step(self, behavior: BehaviorRun) -> None:
-        if (watch := self._learners.get(behavior.name)) is not None:
-            watch.on_step()
+        self._learners[behavior.name].on_step()
 
     def on_update(self, behavior: BehaviorRun, is_over: bool) -> None:
-        if is_over and (watch := self._learners.get(behavior.name)) is not None:
-            watch.note_update()
+        if is_over:
+            self._learners[behavior.name].note_update()
 
     def _watch_game(self, behavior: BehaviorRun, statistics: ReportStatistics, reports: Reports) -> None:
         statistics.add(reports)
@@ -64,10 +61,13 @@ class DiagnosisHook(RunHook):
 class _LearnerWatch:
     """A policy that has learned may be sure of itself, or steer at the limit. So only one that has not is judged."""
 
-    def __init__(self, behavior: BehaviorRun) -> None:
+    def __init__(self, behavior: BehaviorRun, is_initialized: bool) -> None:
+        # With self-play, the reward stays near 0 however well it goes.
+        settings = behavior.settings
+        self._can_tell = not (is_initialized or behavior.step or settings.init_path or settings.self_play)
         self._behavior, self._n_summaries = behavior, 0
         self._first_returns: list[float] = []
-        self._kls: list[float] = []
+        self._kl = 0.0
         self._explained: deque[float] = deque(maxlen=100)
         self._recent: deque[Reports] = deque()
         self._n_rows = 0
@@ -82,7 +82,9 @@ class _LearnerWatch:
     def note_update(self) -> None:
         logged = self._behavior.model.logger.name_to_value
         if "train/approx_kl" in logged:
-            self._kls = [max([*self._kls, logged["train/approx_kl"]])]
+            # `desired_kl` corrects a large first update by itself.
+            earlier = 0 if getattr(self._behavior.settings.hyperparameters, "desired_kl", 0) else self._kl
+            self._kl = max(earlier, logged["train/approx_kl"])
             self._explained.append(logged.get("train/explained_variance", np.nan))
 
     def on_step(self) -> None:
@@ -92,21 +94,22 @@ class _LearnerWatch:
         if not behavior.summary_is_due:
             return
         self._n_summaries += 1
-        if self._n_summaries > 1 and behavior.has_updated and self._recent and self._has_learned_nothing():
-            faults = [
-                *update_faults(self._kls, list(self._explained), behavior.settings),
-                *action_faults(behavior.model.policy, Reports.join(list(self._recent)), behavior.settings),
-            ]
-            _say(behavior, [text for kind, text in faults if kind not in self._said])
-            self._said.update(kind for kind, _ in faults)
+        if self._n_summaries < 2 or not behavior.has_updated:
+            return
+        faults = list(large_updates(self._kl, behavior.settings))
+        if self._can_tell and self._recent and self._has_learned_nothing():
+            faults += action_faults(behavior.model.policy, Reports.join(list(self._recent)), behavior.settings)
+            faults += [] if faults else useless_critic(list(self._explained))  # Any of those would explain it.
+        _say(behavior, [text for kind, text in faults if kind not in self._said])
+        self._said.update(kind for kind, _ in faults)
 
     def _has_learned_nothing(self) -> bool:
-        """Whether the reward is within two standard errors of the first episodes', or below, in the first lesson."""
+        """Whether the reward is within three standard errors of the first episodes', or below, in the first lesson."""
         first, latest = self._first_returns, self._behavior.returns.since_summary
         if min(len(first), len(latest)) < LEAST_EPISODES or any(self._behavior.extras.get("lessons", {}).values()):
             return False
         error = np.sqrt(np.var(first) / len(first) + np.var(latest) / len(latest))
-        return bool(np.mean(latest) <= np.mean(first) + 2 * error)
+        return bool(np.mean(latest) <= np.mean(first) + 3 * error)
 
 
 def _say(behavior: BehaviorRun, findings: Iterable[str]) -> None:

@@ -52,4 +52,5 @@ def load(location: str) -> tuple[type[Scene], ...]:
 
 def settings_file(name: str) -> Path | None:
     """A built-in scene's own training settings, in ML-Agents' YAML."""
-    return None if locate(name) == name else Path(__file__).with_name("settings") / f"{name}.yaml"
+    is_built_in = locate(name).startswith(f"{__package__}.")
+    return Path(__file__).with_name("settings") / f"{name}.yaml" if is_built_in else None
