@@ -66,6 +66,8 @@ class UnityAlgorithm(ConfiguredAlgorithm):
         of_a_run = {
             "self_play": behavior.self_play,
             "init_path": behavior.init_path,
+            "stop_at_reward": behavior.stop_at_reward is not None,
+            "stop_after_stall": behavior.stop_after_stall,
             "environment_parameters": config.environment_parameters,
         }
         if dropped := list(filter(of_a_run.get, of_a_run)):
@@ -252,8 +254,8 @@ class UnityAlgorithm(ConfiguredAlgorithm):
         ):
             warnings.warn(
                 "The model will see its vector sensors on another scale than it has learned, and may forget how to "
-                f"play. Set normalize: {str(source.policy.settings.normalize).lower()} in its network_settings. With "
-                "the preset, write preset: auto in the file beside that, since the flag would replace it.",
+                f"play. Set normalize: {str(source.policy.settings.normalize).lower()} in its network_settings, or "
+                "with --set, which also wins over --preset.",
                 stacklevel=3,
             )
         return transfer
