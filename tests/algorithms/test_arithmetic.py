@@ -78,6 +78,17 @@ def test_an_error_inside_a_body_leaves_autocast_off():
     assert not torch.is_autocast_enabled("cpu")
 
 
+def test_ctrl_c_inside_a_body_leaves_autocast_off(monkeypatch):
+    def interrupted(*_):
+        raise KeyboardInterrupt
+
+    policy = trained("ball", steps=0).policy
+    monkeypatch.setattr(policy.actor_body, "forward", interrupted)
+    with pytest.raises(KeyboardInterrupt), precision.in_bfloat16(policy):
+        policy.actor_body({})
+    assert not torch.is_autocast_enabled("cpu")
+
+
 def test_precision_in_yaml():
     def read(value, trainer="ppo"):
         return load_config({"default_settings": {"trainer_type": trainer, "hyperparameters": {"precision": value}}})
@@ -115,3 +126,23 @@ def test_an_error_on_the_critics_thread_undoes_the_update(monkeypatch):
     with torch_threads(2), pytest.raises(ZeroDivisionError):
         model.learn(100)
     assert weights(model).equal(before)
+
+
+def test_a_frozen_actor_stays_as_it_is_while_the_critic_learns_beside_it(monkeypatch):
+    monkeypatch.setattr(devices, "WORK_FOR_THREADS", 0)
+    model = trained("gridworld", steps=0, policy_kwargs={"hidden_units": 16})
+    before = {name: weight.clone() for name, weight in model.policy.named_parameters()}
+    for name, weight in model.policy.named_parameters():
+        weight.requires_grad_(name.startswith("critic_body"))
+    with torch_threads(2):
+        model.learn(100)
+    moved = {name.split(".")[0] for name, weight in model.policy.named_parameters() if not weight.equal(before[name])}
+    assert moved == {"critic_body"}
+
+
+def test_images_are_encoded_the_same_with_gradients_as_without():
+    model = trained("gridworld", steps=0)
+    observations, _ = model.policy.obs_to_tensor(model.env.reset())
+    with torch.no_grad():
+        acting = model.policy.predict_values(observations)
+    torch.testing.assert_close(model.policy.predict_values(observations), acting)

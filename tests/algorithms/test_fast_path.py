@@ -71,7 +71,7 @@ def test_it_acts_and_takes_gradients_as_autograd_does(seed):
         if policy.memory_size:
             np.testing.assert_allclose(next_states, expected_states.detach(), atol=1e-5)
 
-        values = policy._values(tensors).detach()
+        values = policy.critic_values(tensors, None).detach()
         lengths = torch.from_numpy(rng.permutation([7, 1, 20, 12]))
         batch = Minibatch(
             tensors,

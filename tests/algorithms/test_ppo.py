@@ -272,7 +272,7 @@ def test_a_faulty_reward_signal_is_named():
         ({"reward_signals": {"extrinsik": {}}}, "Did you mean 'extrinsic'"),
         ({"reward_signals": {"extrinsic": {"gama": 0.9}}}, "Did you mean 'gamma'"),
         ({"reward_signals": {}}, "at least one"),
-        ({"policy_kwargs": {"net_arch": [8]}}, "net_arch .*Choices: 'hidden_units'"),
+        ({"policy_kwargs": {"ortho_init": True}}, "ortho_init .*Choices: 'hidden_units'"),
         ({"device": "gpu"}, "device 'gpu'.*'cuda'"),
     ],
 )

@@ -88,6 +88,22 @@ def test_pngs_round_trip_and_damage_is_an_error(seed):
             decode_png(files[: rng.integers(len(files))], shape, mapping, False)
 
 
+def test_pngs_decoded_on_several_threads_keep_their_rows(monkeypatch):
+    monkeypatch.setattr("unity_gym_ppo.unity.codec._PNG_BYTES_PER_THREAD", 1)
+    monkeypatch.setattr("unity_gym_ppo.unity.codec._MOST_THREADS", 3)
+    pictures = np.random.default_rng(0).integers(256, size=(7, 3, 5, 6)).astype(np.float32) / np.float32(255)
+    sensors = [
+        {"shape": (3, 5, 6), "dimension_properties": (1, 2, 2), "compression_type": 1, "compressed_data": png(picture)}
+        for picture in pictures
+    ]
+    infos = [agent(sensor=sensor, id=index) for index, sensor in enumerate(sensors)]
+    codec = codec_for(infos[0])
+    np.testing.assert_array_equal(codec.decode(infos).observations[0], pictures)
+    infos[4].observations[0].compressed_data = b"broken"
+    with pytest.raises(UnityObservationException, match="agent 4"):
+        codec.decode(infos)
+
+
 def test_a_grid_that_is_not_square_is_explained():
     with pytest.raises(ValueError, match="keep grids square"):
         decode_png(png(PICTURE[:3]), (3, 6, 5), [], False)

@@ -65,7 +65,9 @@ def test_strays_are_turned_away_between_a_players_calls(server, capsys):
 
 def test_a_call_ends_the_wait_for_any_server_and_waiting_does_not_spin(server):
     with calling(server.port) as call, contextlib.closing(Wakeup()) as wakeup:
+        server.wake_at_call(wakeup)
         pending, rounds = call.future(CALL), 0
+        wakeup.wait(300)
         while server.wait(0) is None:
             wakeup.clear()
             server.wake_at_call(wakeup)

@@ -38,13 +38,13 @@ def in_bfloat16(policy: UnityPolicy) -> Iterator[None]:
 
 def _lower(body: nn.Module, device: torch.device, hooks: ExitStack) -> None:
     """Hooks reach a user's own body too, and leave nothing behind in the model."""
-    autocast = torch.autocast(device.type, torch.bfloat16)
+    entered = hooks.enter_context(ExitStack())  # Torch calls no hook after Ctrl-C, so this closes it then.
 
     def enter(*_: Any) -> None:
-        autocast.__enter__()
+        entered.enter_context(torch.autocast(device.type, torch.bfloat16))
 
     def leave(module: nn.Module, inputs: Any, features: Any) -> Any:
-        autocast.__exit__(None, None, None)
+        entered.close()
         return None if features is None else features.float()  # None after an error.
 
     hooks.enter_context(body.register_forward_pre_hook(enter))

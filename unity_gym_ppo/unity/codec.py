@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from mlagents_envs.base_env import (
 from mlagents_envs.exception import UnityObservationException
 
 from unity_gym_ppo.unity import schema
+from unity_gym_ppo.unity.executor import DaemonExecutor
 from unity_gym_ppo.unity.layout import SensorLayout, ambiguous_layouts
 from unity_gym_ppo.unity.png import decode_png
 from unity_gym_ppo.unity.reports import Reports, idle_actions, sensor_key
@@ -164,8 +165,14 @@ class BehaviorCodec:
         if (n_threads := min(n_bytes // _PNG_BYTES_PER_THREAD, len(infos), _MOST_THREADS)) < 2:
             decode_rows(range(len(infos)))
             return decoded
-        with ThreadPoolExecutor(n_threads) as threads:  # The game waits for its actions, so its cores are free.
-            list(threads.map(decode_rows, (range(first, len(infos), n_threads) for first in range(n_threads))))
+        own_rows, *other_rows = (range(first, len(infos), n_threads) for first in range(n_threads))
+        with ExitStack() as threads:  # The game waits for its actions, so its cores are free.
+            others = [
+                threads.enter_context(DaemonExecutor("unity-png")).submit(decode_rows, rows) for rows in other_rows
+            ]
+            decode_rows(own_rows)
+            for other in others:
+                other.result()
         return decoded
 
     def _decode_masks(self, infos: Sequence[Any], n_ended: int) -> np.ndarray:

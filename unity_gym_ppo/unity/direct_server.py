@@ -113,10 +113,11 @@ class DirectServer(ExchangeServer):
     def _accept(self, listener: socket.socket) -> None:
         try:
             link, _ = listener.accept()
-            link.setblocking(False)
-            link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        except (BlockingIOError, ConnectionError):  # The client has left already.
+        except OSError:  # The client has left already, or no file is to be had. The run goes on either way.
             return
+        link.setblocking(False)
+        with contextlib.suppress(OSError):  # On macOS it fails for a client that has left, which reading finds out.
+            link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         if len(self._connections) == MAX_CONNECTIONS:
             self._drop(next(other for other in self._connections if other is not self._player))
         self._connections[link] = Http2Connection(self._note_refusal)

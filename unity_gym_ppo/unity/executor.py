@@ -11,16 +11,17 @@ class DaemonExecutor(Executor):
     """Runs calls in turn on one daemon thread.
 
     The interpreter joins the stock pool's threads before it runs any exit handler, so a held call would hang every
-    script that does not close its env.
+    script that does not close its env. That pool also refuses work once the main thread has ended.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, name: str = "unity-exchange") -> None:
+        self._name = name
         self._jobs: queue.SimpleQueue[Any] = queue.SimpleQueue()
         self._worker: threading.Thread | None = None
 
     def submit(self, function: Any, /, *args: Any, **kwargs: Any) -> Future[Any]:
         if self._worker is None:
-            self._worker = threading.Thread(target=self._work, name="unity-exchange", daemon=True)
+            self._worker = threading.Thread(target=self._work, name=self._name, daemon=True)
             self._worker.start()
         future: Future[Any] = Future()
         self._jobs.put((future, partial(function, *args, **kwargs)))

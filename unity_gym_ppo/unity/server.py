@@ -49,7 +49,7 @@ class ExchangeServer(ABC):
 
     def __init__(self, port: int | None, host: str | None, advice: str) -> None:
         self._has_refused = False
-        hosts = _loopbacks() if host is None else [host.strip("[]")]
+        hosts = _loopbacks() if host is None or host == "localhost" else [host.strip("[]")]
         # A port that is free on one address may be taken on the other.
         for attempts_left in reversed(range(_PORT_ATTEMPTS if port is None else 1)):
             try:

@@ -261,7 +261,7 @@ class WirePlayer(Player):
             self._with_log(
                 f"{self._title} is running but did not connect to port {self.port} within {waited}. Likely causes: the "
                 "build's first scene has no enabled Agent, a firewall or proxy blocks localhost, or it loads slowly "
-                "(raise the timeout)."
+                "(raise the timeout). If none of these fits, try --transport grpcio."
             )
         )
 

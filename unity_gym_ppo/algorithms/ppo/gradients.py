@@ -1,9 +1,8 @@
 """Quicker ways than one pass of autograd to take PPO's gradients."""
 
 from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import wait
 from contextlib import ExitStack, contextmanager
-from functools import partial
 from typing import Any
 
 import torch
@@ -14,6 +13,7 @@ from unity_gym_ppo.algorithms.ppo.rollout import Minibatch
 from unity_gym_ppo.networks.policy import UnityPolicy
 from unity_gym_ppo.training.devices import torch_threads
 from unity_gym_ppo.training.precision import MOST_LOG_PROB_ERROR, in_bfloat16, log_prob_error
+from unity_gym_ppo.unity.executor import DaemonExecutor
 
 TakeGradients = Callable[[Minibatch, Mapping[str, float]], dict[str, Any]]
 
@@ -24,21 +24,29 @@ def side_by_side(policy: UnityPolicy, n_threads: int, joint_ratio: bool) -> Iter
 
     def of_critic(batch: Minibatch, coefficients: Mapping[str, float]) -> tuple[Tensor, dict[str, Tensor]]:
         loss, terms = critic_loss(policy.critic_values(batch.observations, batch.sequences), batch, coefficients)
-        loss.backward()
+        _backward(loss)
         return loss, terms
 
     def take_gradients(batch: Minibatch, coefficients: Mapping[str, float]) -> dict[str, Any]:
         policy.optimizer.zero_grad()
         critic = worker.submit(of_critic, batch, coefficients)
-        distribution = policy.actor_distribution(batch.observations, batch.sequences)
-        loss, terms = actor_loss(distribution, batch, coefficients, joint_ratio)
-        loss.backward()
+        try:
+            distribution = policy.actor_distribution(batch.observations, batch.sequences)
+            loss, terms = actor_loss(distribution, batch, coefficients, joint_ratio)
+            _backward(loss)
+        finally:
+            wait([critic])
         other_loss, other_terms = critic.result()
         return {name: value.detach() for name, value in {**terms, **other_terms, "loss": loss + other_loss}.items()}
 
-    own_threads = partial(torch.set_num_threads, n_threads // 2)
-    with torch_threads(n_threads // 2), ThreadPoolExecutor(1, "unity-critic", own_threads) as worker:
+    with torch_threads(n_threads // 2), DaemonExecutor("unity-critic") as worker:
+        worker.submit(torch.set_num_threads, n_threads // 2).result()
         yield take_gradients
+
+
+def _backward(loss: Tensor) -> None:
+    if loss.requires_grad:  # A user may have frozen this half.
+        loss.backward()
 
 
 @contextmanager
