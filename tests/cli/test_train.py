@@ -34,7 +34,8 @@ def test_a_run_writes_its_model_and_says_where(tmp_path, capsys):
     assert main([*arguments, "--env-args", "--agents", "2"]) == 0
     run = tmp_path / "results" / "my run"
     printed = capsys.readouterr().out.splitlines()
-    assert [(tmp_path / line.split(":", 1)[1].strip()) for line in printed[-3:]] == [
+    said = dict(map(str.strip, line.split(":", 1)) for line in printed[-5:] if ":" in line)
+    assert [tmp_path / said[title] for title in ("Model for Unity", "Checkpoint", "TensorBoard logs")] == [
         run / "3DBall.onnx",
         run / "3DBall/checkpoint.zip",
         run / "3DBall",

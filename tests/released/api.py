@@ -13,8 +13,9 @@ from unittest.mock import patch
 import pydantic
 
 import unity_gym_ppo
-from unity_gym_ppo import UnityPPO, UnitySAC, UnityVecEnv, load_config
+from unity_gym_ppo import UnityPPO, UnitySAC, UnityVecEnv, load_config, load_demo
 from unity_gym_ppo.cli.main import main
+from unity_gym_ppo.run.training_run import TrainingResult
 
 
 def is_ours(thing):
@@ -100,9 +101,8 @@ def lines():
     for title, thing in instances.items():
         yield from (f"{title}.{name}" for name in vars(thing) if not name.startswith("_"))
     yield from (f"UnityPolicy.{name}" for name, _ in model.policy.named_children())
-    for function in (unity_gym_ppo.train, unity_gym_ppo.load_demo):
-        fields = dataclasses.fields(inspect.signature(function).return_annotation)
-        yield from (f"{function.__name__}().{one.name}" for one in fields if not one.name.startswith("_"))
+    for name, result in {"train": TrainingResult, "load_demo": typing.get_type_hints(load_demo)["return"]}.items():
+        yield from (f"{name}().{one.name}" for one in dataclasses.fields(result) if not one.name.startswith("_"))
 
     yield from key_lines("yaml", type(load_config(None)))
     for trainer in ("ppo", "sac"):

@@ -12,6 +12,7 @@ from stable_baselines3.common.type_aliases import GymEnv
 from stable_baselines3.common.utils import check_for_correct_spaces, get_system_info
 
 from unity_gym_ppo._arguments import check_choice
+from unity_gym_ppo._hub import is_on_hub
 from unity_gym_ppo._logging import log
 from unity_gym_ppo.algorithms.building import ConfiguredAlgorithm
 from unity_gym_ppo.algorithms.opening import open_to_take_from
@@ -91,7 +92,7 @@ class UnityAlgorithm(ConfiguredAlgorithm):
             env: An env with its sensors and actions. Without one, they are read from the ``.onnx`` beside it.
             settings: Constructor arguments, since a checkpoint holds no hyper-parameters, nor ``sequence_length``.
         """
-        file = Checkpoint(checkpoint)
+        file = Checkpoint(find_model(checkpoint))
         network = {**file.network_settings(), **({"critic_layer_norm": False} if settings.get("preset") else {})}
         settings["policy_kwargs"] = {**network, **(settings.get("policy_kwargs") or {})}
         model: UnityAlgorithm = cls(settings.pop("policy", UnityPolicy), env, _init_setup_model=False, **settings)
@@ -140,11 +141,11 @@ class UnityAlgorithm(ConfiguredAlgorithm):
             log.info(summary)
         return self
 
-    def export_onnx(self, path: str | os.PathLike[str]) -> Path:
-        """Write the actor as a model that Unity runs. Returns the file's path."""
+    def export_onnx(self, path: str | os.PathLike[str], *, temperature: float = 1.0, value: bool = False) -> Path:
+        """Write the actor as a model that Unity runs, as the function `export_onnx` does. Returns the file's path."""
         from unity_gym_ppo.export.exporter import export_onnx  # Importing onnx would delay every start.
 
-        return export_onnx(self, path)
+        return export_onnx(self, path, temperature=temperature, value=value)
 
     def save(self, path: Location, exclude: Iterable[str] | None = None, include: Iterable[str] | None = None) -> None:
         """Write a zip with all that training needs to go on. A failure leaves an earlier file as it was."""
@@ -197,6 +198,7 @@ class UnityAlgorithm(ConfiguredAlgorithm):
         """
         if print_system_info:
             get_system_info()
+        path = find_model(path) if is_on_hub(path) else path  # type: ignore[arg-type]
         file, custom_objects = path if isinstance(path, ModelFile) else ModelFile(path), custom_objects or {}
         if (saved_by := file.algorithm.upper()) != cls.trainer_type.upper():
             raise ValueError(f"{file.location} was trained with {saved_by}, so call Unity{saved_by}.load.")

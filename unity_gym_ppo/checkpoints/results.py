@@ -12,6 +12,7 @@ from urllib.parse import unquote
 from unity_gym_ppo import __version__
 from unity_gym_ppo._arguments import describe_choices
 from unity_gym_ppo._files import INSTEAD, WrittenElsewhere, atomic_write
+from unity_gym_ppo._hub import local_path
 
 FORMAT_VERSION = 2
 _READABLE = range(1, FORMAT_VERSION + 1)
@@ -138,7 +139,7 @@ class ResultsFolder:
 
 def find_model(model: str | os.PathLike[str], behavior: str | None = None) -> Path:
     """A file as it is, or the latest checkpoint in a run's folder. Of several behaviors there, one must be named."""
-    if not (path := Path(model).expanduser()).is_dir():
+    if not (path := local_path(model).expanduser()).is_dir():
         return path
     results = ResultsFolder.around(path)
     names = [

@@ -5,6 +5,7 @@ import contextlib
 from pathlib import Path
 from typing import Any
 
+from unity_gym_ppo._arguments import check_choice
 from unity_gym_ppo.cli.options import add_common, add_transport, import_modules
 
 
@@ -16,6 +17,11 @@ def add_command(commands: Any) -> None:
         "--env", metavar="SOURCE", help="the game; a .pt needs it if it has no .onnx beside it, or has a grid sensor"
     )
     parser.add_argument("--behavior", metavar="NAME", help="the model's behavior, if that game or run has several")
+    parser.add_argument(
+        "--temperature", type=float, default=1.0, metavar="T", help="above 1 plays more randomly, and below 1 less"
+    )
+    parser.add_argument("--snapshot", type=int, metavar="STEP", help="a self-play snapshot, which inspect lists")
+    parser.add_argument("--value", action="store_true", help="add the critic's estimate and the actions' probabilities")
     add_transport(parser)
     add_common(parser)
     parser.set_defaults(run=run)
@@ -31,4 +37,18 @@ def run(options: argparse.Namespace) -> None:
     path = find_model(options.model, options.behavior and without_team(options.behavior))
     game = options.env and UnityVecEnv(options.env, behavior=options.behavior, transport=options.transport)
     with game or contextlib.nullcontext() as env:
-        print(f"Model for Unity: {open_model(path, env).export_onnx(options.output)}")
+        model = open_model(path, env)
+        if options.snapshot is not None:
+            _go_back(model, options)
+        written = model.export_onnx(options.output, temperature=options.temperature, value=options.value)
+    print(f"Model for Unity: {written}")
+
+
+def _go_back(model: Any, options: argparse.Namespace) -> None:
+    snapshots = {one["step"]: one for one in model.training_state.extras.get("self_play", {}).get("snapshots", ())}
+    if options.value:
+        raise ValueError("A snapshot has no critic, so it cannot be exported with --value.")
+    if not snapshots:
+        raise ValueError(f"{options.model} has no snapshots. Only the .zip of a run with self_play has.")
+    check_choice("snapshot", options.snapshot, snapshots)
+    model.policy.load_state_dict(snapshots[options.snapshot]["weights"], strict=False)

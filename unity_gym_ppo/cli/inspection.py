@@ -7,6 +7,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
+from unity_gym_ppo._hub import is_on_hub, local_path
 from unity_gym_ppo.cli.options import add_common, add_transport, import_modules
 
 _OTHER_FILES = {
@@ -36,7 +37,7 @@ def add_command(commands: Any) -> None:
 
 def run(options: argparse.Namespace) -> None:
     import_modules(options.modules)
-    path = Path(options.thing)
+    path = local_path(options.thing)
     by_suffix = {".yaml": _config, ".yml": _config, ".demo": _demo, ".onnx": _onnx, ".zip": _model, ".pt": _checkpoint}
     has_demos = path.is_dir() and any(file.suffix.lower() == ".demo" for file in path.iterdir())
     is_run = path.is_dir() and any((folder / "run_logs").is_dir() for folder in (path, path.absolute().parent))
@@ -45,6 +46,8 @@ def run(options: argparse.Namespace) -> None:
         raise ValueError(
             f"{path} is {_OTHER_FILES[path.suffix.lower()]}. inspect takes a build, or {', '.join(by_suffix)}."
         )
+    if describe is None and is_on_hub(options.thing):
+        raise ValueError(f"{options.thing} is no run or model, and a build from the Hub is never started.")
     print("\n".join(_game(options) if describe is None else describe(path)))
 
 
@@ -158,7 +161,8 @@ def _model(path: Path) -> Iterator[str]:
     yield f"  streams: {', '.join(model.policy.streams)}"
     yield f"  network: {model.policy.settings.model_dump(exclude_defaults=True) or 'the defaults'}"
     if (state := model.training_state.extras.get("self_play")) is not None:
-        yield f"  ELO {state['elo']:.1f}, with {len(state['snapshots'])} snapshots"
+        steps = [str(snapshot["step"]) for snapshot in state["snapshots"]]
+        yield f"  ELO {state['elo']:.1f}, with {len(steps)} snapshots, of the steps {', '.join(steps)}"
 
 
 def _checkpoint(path: Path) -> Iterator[str]:

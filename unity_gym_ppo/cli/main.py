@@ -11,7 +11,7 @@ from mlagents_envs.exception import UnityException
 
 from unity_gym_ppo import __version__
 from unity_gym_ppo._logging import log
-from unity_gym_ppo.cli import compare, evaluate, export, inspection, match, train, tune, zoo
+from unity_gym_ppo.cli import compare, distill, evaluate, export, hub, inspection, match, train, tune, zoo
 
 # What a user can cause, and so gets a message without a traceback.
 _USER_ERRORS = (UnityException, ValueError, OSError, FloatingPointError, ImportError, MemoryError)
@@ -21,7 +21,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="unity-gym-ppo", description="Train Unity ML-Agents games.")
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
-    for command in (train, tune, compare, evaluate, match, export, inspection, zoo):
+    for command in (train, tune, compare, evaluate, match, export, distill, inspection, hub, zoo):
         command.add_command(commands)
     options = parser.parse_args(arguments)
     if isinstance(sys.stdout, io.TextIOWrapper):

@@ -20,6 +20,9 @@ def add_command(commands: Any) -> None:
         help="an ML-Agents YAML file (default: a resumed run's own, a scene's own, or ML-Agents' defaults)",
     )
     parser.add_argument("--behavior", metavar="NAME", help="train this one alone; the others act with zeros")
+    parser.add_argument(
+        "--track", action="append", default=[], choices=["wandb", "mlflow"], help="send the curves there too"
+    )
     add_common(parser)
     for name in _WITHOUT_EFFECT:
         parser.add_argument(f"--{name}", action="store_true", help=argparse.SUPPRESS)
@@ -42,7 +45,7 @@ def run(options: argparse.Namespace) -> None:
 
     from unity_gym_ppo.run.train import train
 
-    result = train(options.config, behavior=options.behavior, **flags)
+    result = train(options.config, behavior=options.behavior, track=options.track, **flags)
     if result.stopped_early:
         log.info("Stopped early.")
     for behavior, checkpoint in result.checkpoints.items():
@@ -68,6 +71,7 @@ def _resuming(options: argparse.Namespace, result: Any) -> str:
     arguments += ["--results-dir", str(folder.parent)] * (str(folder.parent) != "results")
     arguments += ["--behavior", options.behavior] * bool(options.behavior)
     arguments += [part for module in options.modules for part in ("--import", module)]
+    arguments += [part for name in options.track for part in ("--track", name)]
     for name, model in models.items():
         if model.num_timesteps >= model.max_steps:
             arguments += ["--set", f"{f'behaviors.{name}.' * (len(models) > 1)}max_steps={2 * model.max_steps}"]

@@ -188,7 +188,7 @@ def _known_trainer(trainer_type: str) -> str:
 
 
 class Behavior(Section):
-    own_keys = ("policy", "preset", "stop_at_reward", "stop_after_stall")
+    own_keys = ("policy", "preset", "stop_at_reward", "stop_after_stall", "spread_checkpoints")
 
     trainer_type: Annotated[str, AfterValidator(_known_trainer), AnyCase] = "ppo"
     hyperparameters: Hyperparameters = Field(default={}, validate_default=True)
@@ -202,6 +202,7 @@ class Behavior(Section):
     summary_freq: Count = 50_000
     keep_checkpoints: Integer = 5
     even_checkpoints: bool = False
+    spread_checkpoints: bool = False
     checkpoint_interval: Count = Field(default=500_000, validate_default=True)
     threaded: bool = False
     policy: str | None = None  # A subclass of UnityPolicy, as module.Class.

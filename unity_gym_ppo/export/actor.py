@@ -11,6 +11,7 @@ from stable_baselines3.common.policies import BaseModel, BasePolicy
 from stable_baselines3.common.vec_env import VecNormalize
 from torch import Tensor
 
+from unity_gym_ppo.config.settings import EXTRINSIC
 from unity_gym_ppo.export.tracer import NotExportable
 from unity_gym_ppo.networks.distribution import SAMPLE_LIMIT
 from unity_gym_ppo.networks.heads import ActionParameters
@@ -53,7 +54,14 @@ class Actor(ABC):
         self, sensors: Mapping[str, Tensor], masks: Tensor | None, memory: Tensor | None
     ) -> tuple[ActionParameters, Tensor | None]:
         """From what Unity feeds the model to the action parameters and the next memory."""
-        inputs = {**sensors, **({} if masks is None else {MASK_KEY: masks})}
+        inputs = self._normalized({**sensors, **({} if masks is None else {MASK_KEY: masks})})
+        return self._action_parameters(inputs, memory)
+
+    def value(self, sensors: Mapping[str, Tensor], memory: Tensor | None) -> Tensor:
+        """[B, 1]: what the critic expects of the game's own reward."""
+        raise NotExportable("Only this library's own models can be exported with their value.")
+
+    def _normalized(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
         if (wrapper := self._normalizer) is not None:
             for key, statistics in (
                 wrapper.obs_rms if isinstance(wrapper.obs_rms, dict) else {PLAIN_KEY: wrapper.obs_rms}
@@ -62,7 +70,7 @@ class Actor(ABC):
                     self._constant(values) for values in (statistics.mean, np.sqrt(statistics.var + wrapper.epsilon))
                 )
                 inputs[key] = ((inputs[key] - mean) / std).clamp(-wrapper.clip_obs, wrapper.clip_obs)
-        return self._action_parameters(inputs, memory)
+        return inputs
 
     def predict(
         self, sensors: Mapping[str, np.ndarray], masks: np.ndarray, state: State | None
@@ -97,6 +105,21 @@ class UnityActor(Actor):
         super().__init__(policy, normalizer)
         self.memory_size = policy.memory_size
         self.obeys_masks = MASK_KEY in (self._keys or ())
+
+    def value(self, sensors: Mapping[str, Tensor], memory: Tensor | None) -> Tensor:
+        policy = self.policy
+        if policy.settings.group_critic:
+            raise NotExportable("POCA's critic judges a whole group, and Unity runs each agent alone. Leave out value.")
+        if policy.critic_memory is not None:
+            raise NotExportable(
+                "This critic has a memory of its own, which Unity would not keep. Leave out value, or train with "
+                "shared_critic: true."
+            )
+        body, shared_memory = policy.critic_parts
+        features = body(policy.inputs(self._normalized(dict(sensors))))
+        values = policy.values_of(features if shared_memory is None else shared_memory(features, memory)[0])
+        place = policy.streams.index(EXTRINSIC) if EXTRINSIC in policy.streams else 0
+        return values[:, place : place + 1]
 
     def to_env_scale(self, samples: Tensor) -> Tensor:
         actions = (

@@ -26,7 +26,7 @@ from unity_gym_ppo.players.spaces import DECIDING_KEY
 from unity_gym_ppo.unity.layout import AS_DECLARED
 
 
-def export_onnx(model: Any, path: str | os.PathLike[str]) -> Path:
+def export_onnx(model: Any, path: str | os.PathLike[str], *, temperature: float = 1.0, value: bool = False) -> Path:
     """Write a model's actor as one ONNX file that Unity runs, with the normalizer, masks and action scaling inside.
 
     Before anything is written, the graph is held to Unity's contract and its numbers are compared with ``predict``.
@@ -35,14 +35,18 @@ def export_onnx(model: Any, path: str | os.PathLike[str]) -> Path:
         model: A `UnityPPO`, `UnityPOCA` or `UnitySAC`; SB3's PPO or A2C; a MaskablePPO; or the policy of one. A
             ``VecNormalize`` around the model's env is folded into the graph.
         path: The file to write. It gets ``.onnx`` if it lacks that. A failure leaves an earlier file as it was.
+        temperature: Above 1 the sampled actions are more random, and below 1 less. The deterministic ones stay.
+        value: Add the outputs ``value_estimate`` and, with branches, ``discrete_action_probabilities``.
 
     Returns:
         The file's path.
     """
+    if not 0.01 <= temperature <= 100:
+        raise ValueError(f"temperature must be from 0.01 to 100, not {temperature!r}.")
     actor = actor_of(getattr(model, "policy", model), normalizer_to_fold(model))
     _warn_of_unknowns(model, actor)
     with _evaluating(actor.policy):
-        graph = build_graph(actor)
+        graph = build_graph(actor, temperature, value)
         exported = graph.to_model([name for name in graph.outputs if name != MASKED_LOGITS])
         if not all(np.isfinite(numpy_helper.to_array(constant)).all() for constant in exported.graph.initializer):
             raise NotExportable("Not exporting, because the policy's weights hold NaN or infinity.")

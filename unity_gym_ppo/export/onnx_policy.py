@@ -8,6 +8,7 @@ import numpy as np
 import onnx
 from mlagents_envs.base_env import ActionTuple
 
+from unity_gym_ppo._hub import local_path
 from unity_gym_ppo.export.contract import (
     MASKS,
     MEMORY_IN,
@@ -47,7 +48,7 @@ class OnnxPolicy:
     """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        model = read_onnx(path)
+        model = read_onnx(local_path(path))
         try:
             check_contract(model)
         except BrokenContract as error:

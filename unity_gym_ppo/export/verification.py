@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 import onnx
+import torch
 from onnx.reference import ReferenceEvaluator
 from onnx.reference.op_run import OpRun
 
 from unity_gym_ppo.export.actor import Actor
-from unity_gym_ppo.export.builder import MASKED_LOGITS
+from unity_gym_ppo.export.builder import MASKED_LOGITS, VALUE
 from unity_gym_ppo.export.contract import MASKS, MEMORY_IN, MEMORY_OUT
 from unity_gym_ppo.export.graph import Graph
 from unity_gym_ppo.export.onnx_policy import open_session
@@ -49,7 +50,7 @@ def _sample(rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
 
 
 def verify(graph: Graph, actor: Actor) -> None:
-    names = [name for name in (_CONTINUOUS, MASKED_LOGITS, MEMORY_OUT) if name in graph.outputs]
+    names = [name for name in (_CONTINUOUS, MASKED_LOGITS, MEMORY_OUT, VALUE) if name in graph.outputs]
     model, rng = graph.to_model(names), np.random.default_rng(0)
     branches = actor.layout.branches
     starts = np.cumsum([0, *branches])[:-1]
@@ -84,6 +85,12 @@ def verify(graph: Graph, actor: Actor) -> None:
                 np.maximum.reduceat(logits, starts, axis=1),
                 np.take_along_axis(logits, expected.discrete + starts, axis=1),
             )
+        if VALUE in outputs:
+            with torch.no_grad():
+                tensors = {key: torch.from_numpy(values) for key, values in sensors.items()}
+                value = actor.value(tensors, torch.from_numpy(memory[:, 0])).numpy()
+            scale = max(np.abs(value).max(), 1)  # Rewards may be of any size.
+            _compare("value", outputs[VALUE] / scale, value / scale)
         if state is not None:
             _compare("memory", outputs[MEMORY_OUT][:, 0], np.concatenate(state, axis=2)[0])
 

@@ -8,6 +8,7 @@ from urllib.parse import unquote
 
 import numpy as np
 
+from unity_gym_ppo._hub import local_path
 from unity_gym_ppo.checkpoints.results import LOGS, ResultsFolder, newest_copy
 from unity_gym_ppo.config.parameter_schema import Lesson
 from unity_gym_ppo.config.run_config import load_config
@@ -53,8 +54,9 @@ def latest_lessons(contestants: Sequence[Contestant]) -> dict[str, Lesson]:
 
 
 def _files_in(path: Path, only_latest: bool) -> list[tuple[str, dict[str | None, Path]]]:
+    title, path = path, local_path(path)
     if not path.is_dir():
-        return [(str(path), {None: path})]
+        return [(str(title), {None: path})]
     results = ResultsFolder.around(path.resolve())
     folders = [path] if path.resolve() != results.path else sorted(results.path.iterdir())
     files = {}
@@ -66,7 +68,7 @@ def _files_in(path: Path, only_latest: bool) -> list[tuple[str, dict[str | None,
         raise ValueError(f"{path} has no checkpoint. Name a .zip, .pt or .onnx, or results/RUN_ID.")
     # The behaviors' steps differ, so their checkpoints are paired from the latest backwards.
     rounds = list(zip(*map(reversed, files.values()), strict=False))[::-1]
-    return [(str(path / "+".join(file.stem for file in own)), dict(zip(files, own, strict=True))) for own in rounds]
+    return [(str(title / "+".join(file.stem for file in own)), dict(zip(files, own, strict=True))) for own in rounds]
 
 
 def _run_of(path: Path) -> ResultsFolder | None:

@@ -66,7 +66,9 @@ class CheckpointManager:
         if behavior.has_diverged:
             self.numbered.remove_later_than(behavior.step)
         if not behavior.has_failed_to_start:
-            self.numbered.prune(self._settings.keep_checkpoints, behavior.has_proved_itself)
+            self.numbered.prune(
+                self._settings.keep_checkpoints, behavior.has_proved_itself, self._settings.spread_checkpoints
+            )
 
     def save_replay_buffer(self) -> None:
         if self._settings.saves_replay_buffer and not self.behavior.has_diverged:  # It may hold the cause.

@@ -8,12 +8,13 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from unity_gym_ppo._hub import is_on_hub
 from unity_gym_ppo._logging import log
 from unity_gym_ppo.algorithms.base import UnityAlgorithm
 from unity_gym_ppo.algorithms.opening import open_to_take_from
 from unity_gym_ppo.checkpoints.mlagents import Checkpoint
 from unity_gym_ppo.checkpoints.model_file import ModelFile
-from unity_gym_ppo.checkpoints.results import ResultsFolder, newest_copy
+from unity_gym_ppo.checkpoints.results import ResultsFolder, find_model, newest_copy
 from unity_gym_ppo.checkpoints.transfer import Transfer, take_progress
 from unity_gym_ppo.config.registry import model_class
 from unity_gym_ppo.config.run_config import RunConfig
@@ -147,7 +148,9 @@ def _initialize(model: UnityAlgorithm, behavior: str, init_path: str | None, ear
                 f"{earlier_run.path} has no checkpoint of {behavior}, which starts from nothing.", stacklevel=2
             )
     elif init_path is not None:
-        candidates = [find_checkpoint(init_path, earlier_run.behavior_folder(behavior) if earlier_run else None)]
+        candidates = [
+            find_checkpoint(init_path, earlier_run.behavior_folder(behavior) if earlier_run else None, behavior)
+        ]
     else:
         return
     if (found := _first_readable(candidates, model)) is not None:
@@ -155,7 +158,9 @@ def _initialize(model: UnityAlgorithm, behavior: str, init_path: str | None, ear
         log.info(f"Initialized {behavior} from {found[0]}.{changes}{_take_weights(model, *found).describe()}")
 
 
-def find_checkpoint(init_path: str, folder: Path | None) -> Path:
+def find_checkpoint(init_path: str, folder: Path | None, behavior: str | None = None) -> Path:
+    if is_on_hub(init_path):
+        return find_model(init_path, behavior)
     path = Path(init_path if os.path.exists(init_path) else init_path.replace("\\", "/")).expanduser()
     if folder is not None and path.parent == Path():
         path = folder / path

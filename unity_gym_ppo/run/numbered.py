@@ -52,9 +52,10 @@ class NumberedCheckpoints:
         is_unchanged = reward is None and step <= self._first_step
         self._kept[step] = self._entry(step, earlier.get("reward") if is_unchanged else reward, time.time())
 
-    def prune(self, keep: int, also_earlier_parts: bool) -> None:
+    def prune(self, keep: int, also_earlier_parts: bool, spreads: bool) -> None:
         """A resumed run spares the earlier parts' checkpoints until it has shown that it works."""
-        for step in list(islice(self._kept, max(len(self._kept) - keep, 0))) if keep > 0 else ():
+        surplus = max(len(self._kept) - keep, 0) if keep > 0 else 0
+        for step in _most_crowded(sorted(self._kept), surplus) if spreads else list(islice(self._kept, surplus)):
             if also_earlier_parts or step > self._first_step:
                 self._remove(step)
 
@@ -83,3 +84,11 @@ class NumberedCheckpoints:
             "creation_time": created,
             "auxillary_file_paths": [str(path)],
         }
+
+
+def _most_crowded(steps: list[int], count: int) -> list[int]:
+    """In turn, the one whose going leaves the smallest gap. The latest stays."""
+    steps, gone = [0, *steps], []
+    for _ in range(count):
+        gone.append(steps.pop(min(range(1, len(steps) - 1), key=lambda at: steps[at + 1] - steps[at - 1])))
+    return gone

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from unity_gym_ppo._hub import local_path
 from unity_gym_ppo.checkpoints.results import ResultsFolder
 from unity_gym_ppo.config.run_config import CheckpointSettings, RunConfig
 
@@ -29,7 +30,7 @@ class StartingPoint:
 
     def _find_earlier(self, results_dir: str, name: str) -> None:
         """A run id comes before a path."""
-        path = Path(name).expanduser()
+        path = local_path(name).expanduser()
         if ResultsFolder(results_dir, name).path.is_dir() or not (path.exists() or path.suffix in (".zip", ".pt")):
             self.earlier_run = ResultsFolder(results_dir, name, must_exist=True)
         elif path.is_dir():

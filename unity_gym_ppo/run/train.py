@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import importlib.util
 import os
 import sys
 import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack, redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from unity_gym_ppo._arguments import check_choice
 from unity_gym_ppo._launch import launch
 from unity_gym_ppo._memory import without_garbage_collection
 from unity_gym_ppo._signals import unwinding_on_signals
@@ -37,6 +39,7 @@ def train(
     side_channels: Iterable[Any] = (),
     other_policies: Mapping[str, Predictor] | None = None,
     float_order: Mapping[str, str] | None = None,
+    track: str | Sequence[str] = (),
     **flags: Any,
 ) -> TrainingResult:
     """Do what ``unity-gym-ppo train`` does: every behavior, curricula, self-play, and a results folder.
@@ -52,8 +55,14 @@ def train(
         side_channels: As for `UnityVecEnv`.
         other_policies: Likewise. These behaviors are not trained.
         float_order: Likewise.
+        track: ``"wandb"``, ``"mlflow"`` or both, which then get the settings and the summaries.
         flags: `load_config`'s overrides, such as ``run_id="first", resume=True, num_envs=4, set={"beta": 0.01}``.
     """
+    trackers = [track] if isinstance(track, str) else list(track)
+    for name in trackers:
+        check_choice("tracker", name, ("wandb", "mlflow"))
+        if importlib.util.find_spec(name) is None:
+            raise ImportError(f"Tracking with {name} needs its package: pip install {name}")
     if isinstance(source, str | Path):
         flags, source = {**flags, "env_path": source}, None
     settings = settings_of_run(config, flags, has_own_source=source is not None)
@@ -92,7 +101,7 @@ def train(
         set_other_policies(pool, dict(other_policies or {}))
         with without_garbage_collection():
             from unity_gym_ppo.run.training_run import TrainingRun
-        run: TrainingRun = TrainingRun(settings, start, status, pool, callback, behavior, source)
+        run: TrainingRun = TrainingRun(settings, start, status, pool, callback, behavior, source, trackers)
         stack.callback(run.close)
         return run.play(shield)
 

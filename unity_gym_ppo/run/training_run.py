@@ -1,6 +1,6 @@
 """A run whose game has been started: its hooks, its training, and what it leaves on disk however it ends."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import partial
@@ -28,6 +28,7 @@ from unity_gym_ppo.run.status import TrainingStatus
 from unity_gym_ppo.run.stopping import StoppingHook
 from unity_gym_ppo.run.summaries import SummaryHook
 from unity_gym_ppo.run.time_share import TimeShareHook
+from unity_gym_ppo.run.trackers import TrackerHook
 from unity_gym_ppo.run.trainer_controller import TrainerController
 from unity_gym_ppo.scenes.academy import Academy
 from unity_gym_ppo.training.distributed import Ranks
@@ -65,6 +66,7 @@ class TrainingRun:
         callback: Callbacks | Mapping[str, Callbacks] | RunHook | None,
         only: str | None,
         source: object,
+        trackers: Sequence[str],
     ) -> None:
         self._settings, self._results, self._pool = settings, start.results, pool
         ranks, results, factory = Ranks.join(), start.results, ModelFactory(settings, start)
@@ -74,9 +76,10 @@ class TrainingRun:
         ghosts = GhostController(status, ranks)
         self._summaries = SummaryHook(results if ranks.is_leader else None, settings.env_settings.seed)
         self._checkpoints = CheckpointHook(results, status, curriculum, self._summaries.timers)
+        self._trackers = TrackerHook(trackers, settings, status)
         writing: list[RunHook] = []
         if isinstance(results, ClaimedFolder) and not settings.checkpoint_settings.inference:
-            writing = [ConfigurationHook(results, settings), self._checkpoints]
+            writing = [ConfigurationHook(results, settings), self._trackers, self._checkpoints]
         self._in_editor = source is None
         kind = "editor" if source is None else "scene" if isinstance(pool.players[0], Academy) else "build"
         watching: list[RunHook] = [
@@ -138,7 +141,10 @@ class TrainingRun:
         save_while_editor_is_silent(self._controller, self._results.path)
 
     def close(self) -> None:
-        self._controller.close()
+        try:
+            self._controller.close()
+        finally:
+            self._trackers.call("close")
 
 
 def _callbacks_by_behavior(given: Callbacks | Mapping[str, Callbacks] | None) -> Callable[[str], list[BaseCallback]]:

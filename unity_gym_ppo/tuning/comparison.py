@@ -13,6 +13,7 @@ from matplotlib.figure import Figure
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from unity_gym_ppo._arguments import describe_choices
+from unity_gym_ppo._hub import local_path
 from unity_gym_ppo.checkpoints.results import ResultsFolder, newest_copy
 from unity_gym_ppo.config.section import written
 from unity_gym_ppo.run.configuration import flat, read_quietly
@@ -20,7 +21,7 @@ from unity_gym_ppo.run.configuration import flat, read_quietly
 # The first that every run of a behavior has is what shows its progress.
 _TAGS = ("Self-play/ELO", "Environment/Group Cumulative Reward", "Environment/Cumulative Reward")
 _EVENTS = "events.out.tfevents.*"
-_NOT_LEARNING = ("summary_freq", "keep_checkpoints", "checkpoint_interval", "even_checkpoints")
+_NOT_LEARNING = ("summary_freq", "keep_checkpoints", "checkpoint_interval", "even_checkpoints", "spread_checkpoints")
 
 
 @dataclass
@@ -66,7 +67,7 @@ class Comparison:
 def compare(paths: Sequence[Path], tag: str | None) -> list[Comparison]:
     """One for each behavior. A path is a run's folder, or a folder of runs."""
     logs = defaultdict(list)
-    runs = list({run.resolve(): run for path in paths for run in _runs_in(path)}.values())
+    runs = list({run.resolve(): run for path in paths for run in _runs_in(local_path(path))}.values())
     are_distinct = len({run.resolve().name for run in runs}) == len(runs)
     for run in runs:
         for folder in sorted({file.parent for file in run.glob(f"*/{_EVENTS}")}):

@@ -1,0 +1,66 @@
+"""``unity-gym-ppo distill``."""
+
+import argparse
+import json
+import statistics
+import warnings
+from pathlib import Path
+from typing import Any
+
+from unity_gym_ppo._arguments import check_integer
+from unity_gym_ppo.cli.evaluate import add_scoring, open_env, parameters_for
+from unity_gym_ppo.cli.options import import_modules, rng_of
+
+
+def add_command(commands: Any) -> None:
+    parser = commands.add_parser("distill", help="train a small model to act like a large one", allow_abbrev=False)
+    parser.add_argument("model", type=Path, help="the teacher: a run's folder, a .zip, or a .pt of mlagents-learn")
+    parser.add_argument("--hidden-units", type=int, required=True, metavar="N", help="the size of the student's layers")
+    parser.add_argument("--num-layers", type=int, metavar="N", help="how many it has (default: as the teacher)")
+    parser.add_argument("--memory-size", type=int, metavar="N", help="0 for none (default: in step with the layers)")
+    parser.add_argument(
+        "--steps", type=int, default=50_000, metavar="N", help="decisions to learn from (default: 50000)"
+    )
+    parser.add_argument(
+        "-o", "--output", type=Path, default=Path("student.onnx"), metavar="OUT.onnx", help="(default: student.onnx)"
+    )
+    add_scoring(parser)
+    parser.set_defaults(run=run)
+
+
+def run(options: argparse.Namespace) -> None:
+    for name in ("episodes", "steps", "hidden_units"):
+        check_integer(f"--{name.replace('_', '-')}", getattr(options, name), 1)
+    if options.model.suffix.lower() == ".onnx":
+        raise ValueError("An .onnx does not tell how sure it is of an action. Name the run's folder, or a checkpoint.")
+    import_modules(options.modules)
+
+    from unity_gym_ppo.algorithms.opening import open_model
+    from unity_gym_ppo.checkpoints.results import find_model
+    from unity_gym_ppo.players.behaviors import without_team
+    from unity_gym_ppo.run.distillation import distill, n_weights, student_of
+    from unity_gym_ppo.run.evaluation import play_episodes
+
+    warnings.filterwarnings("ignore", ".*[fF]urther training")
+    path, rng = find_model(options.model, options.behavior and without_team(options.behavior)), rng_of(options)
+    onnx_file = options.output if options.output.suffix.lower() == ".onnx" else Path(f"{options.output}.onnx")
+    if (checkpoint := onnx_file.with_suffix(".zip")).resolve() == path.resolve():
+        raise ValueError(f"The student would replace its teacher, {path}. Choose another --output.")
+    teacher = None if path.suffix.lower() == ".pt" and path.is_file() else open_model(path)
+    with open_env(options, parameters_for(options, path, teacher, at_its_lesson=True)) as env:
+        teacher = teacher or open_model(path, env)
+        student = student_of(teacher, env, options.hidden_units, options.num_layers, options.memory_size, rng)
+        distill(teacher, student, env, options.steps, rng)
+        student.save(checkpoint)
+        student.export_onnx(onnx_file)
+        rows = {}
+        for name, model in {"teacher": teacher, "student": student}.items():
+            scores = play_episodes(model, env, options.episodes, options.deterministic, options.max_steps, 0)
+            rows[name] = {"mean_reward": statistics.fmean(scores.returns), "weights": n_weights(model)}
+    if options.json:
+        print(json.dumps(rows))
+        return
+    for name, row in rows.items():
+        size = f"{row['weights']:,} weights ({row['weights'] * 4 / 1000:,.1f} KB)"
+        print(f"{name.capitalize()}: mean reward {row['mean_reward']:.3f}, {size}")
+    print(f"Model for Unity: {onnx_file}\nCheckpoint:      {checkpoint}")
