@@ -1,6 +1,7 @@
 """The scripts, the notebooks and the README's code, at a small budget."""
 
 import copy
+import os
 import re
 import shlex
 import shutil
@@ -11,6 +12,7 @@ import pytest
 
 from tests.conftest import ROOT
 from tests.helpers import needs_shell, write_build
+from tests.stand_in_hub import stand_in_hub
 from unity_gym_ppo import OnnxPolicy
 from unity_gym_ppo.scenes.catalog import settings_file
 
@@ -96,12 +98,14 @@ def test_a_notebook_plots_and_animates_with_each_cell_run_twice(name, tmp_path):
 
     notebook = nbformat.read(ROOT / "examples" / name, as_version=4)
     [budget] = [cell for cell in notebook.cells if "parameters" in cell.metadata.get("tags", ())]
-    budget.source += "\nSTEPS, TRIALS = 5000, 2"
+    budget.source += "\nSTEPS, TRIALS, REPO_ID = 5000, 2, 'me/game'"
     notebook.cells = [copy.deepcopy(cell) for cell in notebook.cells for _ in range(2)]
     for number, cell in enumerate(notebook.cells):
         cell.id = str(number)
     shutil.copy(ROOT / "examples/display.py", tmp_path)
-    NotebookClient(notebook, resources={"metadata": {"path": tmp_path}}).execute()
+    with stand_in_hub(tmp_path / "home") as hub:
+        NotebookClient(notebook, resources={"metadata": {"path": tmp_path}}).execute(env=os.environ | hub.environment)
+    assert ("Soccer.onnx" in hub.repos.get("me/game", ())) == (name == "team_game.ipynb")
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
     assert {"image/png", "image/gif"} <= {kind for output in outputs for kind in output.get("data", ())}
     assert [

@@ -52,6 +52,7 @@ def test_the_scenes_of_each_network_part(scene, seed):
         ("gridworld", 1440),
         ("sorter", 1440),
         ("maze", 160),
+        ("seeker", 800),
     ],
 )
 def test_the_preset_learns_a_scene_in_its_own_steps(scene, episodes, seed):

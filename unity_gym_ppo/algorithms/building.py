@@ -12,7 +12,7 @@ from stable_baselines3.common.type_aliases import GymEnv
 
 from unity_gym_ppo._arguments import check_choice, check_integer
 from unity_gym_ppo._launch import launch
-from unity_gym_ppo.algorithms.learning import StreamAlgorithm
+from unity_gym_ppo.algorithms.learning import FeedAlgorithm
 from unity_gym_ppo.checkpoints.float_orders import reconcile_float_orders
 from unity_gym_ppo.config.settings import EXTRINSIC, AlgorithmSettings, Schedule
 from unity_gym_ppo.config.validation import validate
@@ -33,7 +33,7 @@ from unity_gym_ppo.training.trainer import Trainer
 SelfModel = TypeVar("SelfModel", bound="ConfiguredAlgorithm")
 
 
-class ConfiguredAlgorithm(StreamAlgorithm):
+class ConfiguredAlgorithm(FeedAlgorithm):
     """Settings are plain attributes, as in SB3: one for each field of ``_settings_class``."""
 
     _settings_class: ClassVar[type[AlgorithmSettings]]

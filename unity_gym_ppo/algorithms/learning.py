@@ -1,4 +1,4 @@
-"""SB3's ``learn`` on a stream of reports."""
+"""SB3's ``learn`` on a feed of reports."""
 
 from abc import abstractmethod
 from collections import deque
@@ -16,11 +16,11 @@ from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.type_aliases import MaybeCallback
 from stable_baselines3.common.utils import configure_logger
 
-from unity_gym_ppo.envs.vec_env_stream import stream_of
+from unity_gym_ppo.envs.vec_env_feed import feed_of
 from unity_gym_ppo.envs.wrappers import changes_to_observations
 from unity_gym_ppo.networks.layers import drawing_from
 from unity_gym_ppo.networks.policy import UnityPolicy
-from unity_gym_ppo.players.stream import Stream
+from unity_gym_ppo.players.feed import ReportFeed
 from unity_gym_ppo.training.callbacks import close_progress_bars
 from unity_gym_ppo.training.collector import Collector, ModelCalls
 from unity_gym_ppo.training.devices import is_small, playing
@@ -33,7 +33,7 @@ from unity_gym_ppo.training.stats import TrainingStats
 from unity_gym_ppo.training.threaded import BackgroundUpdate
 from unity_gym_ppo.training.trainer import Trainer
 
-SelfModel = TypeVar("SelfModel", bound="StreamAlgorithm")
+SelfModel = TypeVar("SelfModel", bound="FeedAlgorithm")
 
 
 def _in_state(path: str) -> Any:
@@ -43,7 +43,7 @@ def _in_state(path: str) -> Any:
     return property(attrgetter(f"{owner}.{name}"), lambda model, value: setattr(get_owner(model), name, value))
 
 
-class StreamAlgorithm(BaseAlgorithm):
+class FeedAlgorithm(BaseAlgorithm):
     """Joins a trainer and a collector to SB3's callbacks and logs. By default the algorithm is on-policy."""
 
     trainer_type: ClassVar[str]
@@ -81,9 +81,9 @@ class StreamAlgorithm(BaseAlgorithm):
             raise ValueError("This model has no env to learn in. Pass env to load, or call set_env.")
         self._start_counting(total_timesteps, reset_num_timesteps, tb_log_name)
         if reset_num_timesteps or self.training_loop is None or self._collector is None:
-            stream, behavior = stream_of(self.env)
-            self._collector = self._make_collector(stream, "")
-            self.training_loop = TrainingLoop(stream, {behavior: self._collector})
+            feed, behavior = feed_of(self.env)
+            self._collector = self._make_collector(feed, "")
+            self.training_loop = TrainingLoop(feed, {behavior: self._collector})
         loop, collector, ranks = self.training_loop, self._collector, self._trainer.ranks
         known = {"tb_log_name": tb_log_name, "log_interval": log_interval, "reset_num_timesteps": reset_num_timesteps}
         callback = self._start_callback(self._init_callback(callback, progress_bar), torch.get_num_threads(), known)
@@ -108,8 +108,8 @@ class StreamAlgorithm(BaseAlgorithm):
     ) -> Collector:
         """Internal: as `learn`, in a loop that somebody else runs. That one calls the collector's ``finish``."""
         self._start_counting(total_timesteps, False, behavior)
-        self.training_loop, self._collector = loop, self._make_collector(loop.stream, behavior)
-        loop.stream.collect_stats(behavior)  # What the game has recorded so far is not this behavior's.
+        self.training_loop, self._collector = loop, self._make_collector(loop.feed, behavior)
+        loop.feed.collect_stats(behavior)  # What the game has recorded so far is not this behavior's.
         callback = self._start_callback(self._init_callback(callback), n_threads, {"tb_log_name": behavior})
         self._collector.start(callback, 1)
         return self._collector
@@ -132,9 +132,9 @@ class StreamAlgorithm(BaseAlgorithm):
     def _prepare_to_learn(self) -> None:
         """Check the settings, and open what training needs and predicting does not."""
 
-    def _make_collector(self, stream: Stream, stats_reader: str) -> Collector:
+    def _make_collector(self, feed: ReportFeed, stats_reader: str) -> Collector:
         collector_class = OnPolicyRankCollector if self._trainer.ranks.size > 1 else OnPolicyCollector
-        return collector_class(self._trainer, self._calls(), stream, self._trainer.make_buffer(), stats_reader)
+        return collector_class(self._trainer, self._calls(), feed, self._trainer.make_buffer(), stats_reader)
 
     def _calls(self) -> ModelCalls:
         train, dump_logs = partial(self._call, "train"), partial(self._call, "dump_logs")

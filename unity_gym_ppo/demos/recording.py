@@ -60,7 +60,7 @@ def record_demo(
     if isinstance(env, VecEnv) and unwrap_vec_normalize(env) is not None:
         warnings.warn("The recording will hold what VecNormalize gives, not what the env itself does.", stacklevel=2)
     if (loop := getattr(policy, "training_loop", None)) is not None:
-        loop.stream.clock += 1  # This may be its own env, so it must cut its open episodes before it goes on.
+        loop.feed.clock += 1  # This may be its own env, so it must cut its open episodes before it goes on.
     with gym.make(env) if isinstance(env, str) else nullcontext(env) as opened:
         # Wrapped as a model would wrap it, which makes images channel-first.
         wrapped = BaseAlgorithm._wrap_env(opened)  # noqa: SLF001  # SB3 has no public name for it.

@@ -1,1 +1,1 @@
-"""SB3's, Gymnasium's and PettingZoo's envs, as fixed rows over a stream of reports."""
+"""SB3's, Gymnasium's and PettingZoo's envs, as fixed rows over a feed of reports."""

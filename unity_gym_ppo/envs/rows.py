@@ -1,4 +1,4 @@
-"""Fixed tables of rows over a ragged stream."""
+"""Fixed tables of rows over a ragged feed."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass

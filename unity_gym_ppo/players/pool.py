@@ -1,4 +1,4 @@
-"""Several players as one stream.
+"""Several players as one feed.
 
 It is long because stepping, restarting and seeding share what each player waits for.
 """
@@ -21,10 +21,10 @@ from mlagents_envs.exception import (
 from unity_gym_ppo._arguments import check_choice, check_integer
 from unity_gym_ppo._launch import launch
 from unity_gym_ppo.players.channel_state import SEEDS, ChannelState
+from unity_gym_ppo.players.feed import ReportFeed
 from unity_gym_ppo.players.fixed_policy import FixedPolicy, Predictor
 from unity_gym_ppo.players.sources import Source, resolve_source
 from unity_gym_ppo.players.spaces import describe_sizes
-from unity_gym_ppo.players.stream import Stream
 from unity_gym_ppo.players.transforms import ObservationTransform, ReportTransform, RewardTransform
 from unity_gym_ppo.unity.builtin_channels import Stat
 from unity_gym_ppo.unity.health import HealthCheck
@@ -47,7 +47,7 @@ class SpecChanged(UnityEnvironmentException):
     """A behavior has other sensors or actions than it had."""
 
 
-class PlayerPool(Stream):
+class PlayerPool(ReportFeed):
     """Steps its players together. Their reports are joined in a fixed order, so timing never changes a run.
 
     Args:

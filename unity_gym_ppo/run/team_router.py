@@ -4,16 +4,16 @@ from collections.abc import Callable, Mapping
 
 from mlagents_envs.base_env import ActionTuple
 
+from unity_gym_ppo.players.feed import ReportFeed
 from unity_gym_ppo.players.fixed_policy import FixedPolicy
 from unity_gym_ppo.players.pool import PlayerPool
-from unity_gym_ppo.players.stream import Stream
 from unity_gym_ppo.run.timers import Timers
 from unity_gym_ppo.unity.builtin_channels import Stat
 from unity_gym_ppo.unity.reports import Reports
 
 
-class TeamRouter(Stream):
-    """A stream by role. The teams that share a role come as one batch, since their agents' ids are distinct.
+class TeamRouter(ReportFeed):
+    """A feed by role. The teams that share a role come as one batch, since their agents' ids are distinct.
 
     Args:
         pool: The players.

@@ -18,6 +18,7 @@ SCENES = {
     "hallway": "unity_gym_ppo.scenes.hallway:Hallway",
     "maze": "unity_gym_ppo.scenes.maze:Maze",
     "sacrifice": "unity_gym_ppo.scenes.sacrifice:Sacrifice",
+    "seeker": "unity_gym_ppo.scenes.seeker:Seeker",
     "soccer": "unity_gym_ppo.scenes.soccer:Soccer",
     "sorter": "unity_gym_ppo.scenes.sorter:Sorter",
 }

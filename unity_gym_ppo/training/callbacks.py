@@ -1,4 +1,4 @@
-"""SB3's notion of a step, on a stream that has none."""
+"""SB3's notion of a step, on a feed that has none."""
 
 from collections.abc import Iterator
 from typing import Any

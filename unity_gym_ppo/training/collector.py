@@ -11,8 +11,8 @@ from mlagents_envs.base_env import ActionTuple
 from stable_baselines3.common.callbacks import BaseCallback
 
 from unity_gym_ppo.players.agent_slots import AgentSlots, SlotUpdate
+from unity_gym_ppo.players.feed import ReportFeed
 from unity_gym_ppo.players.spaces import MASK_KEY
-from unity_gym_ppo.players.stream import Stream
 from unity_gym_ppo.training.callbacks import StepGrouper
 from unity_gym_ppo.training.experience import Experience
 from unity_gym_ppo.training.threaded import BackgroundUpdate
@@ -37,16 +37,16 @@ class Collector(ABC):
     Args:
         trainer: Has the training state and the settings.
         calls: Into the model.
-        stream: Only asked for the latest step and the game's statistics.
+        feed: Only asked for the latest step and the game's statistics.
         experience: Where the reports go.
         stats_reader: Tells this collector from others that read the same game's statistics.
     """
 
     def __init__(
-        self, trainer: Trainer[Any], calls: ModelCalls, stream: Stream, experience: Experience, stats_reader: str = ""
+        self, trainer: Trainer[Any], calls: ModelCalls, feed: ReportFeed, experience: Experience, stats_reader: str = ""
     ) -> None:
         self._trainer, self._state, self._policy = trainer, trainer.state, trainer.state.policy
-        self._calls, self._stream, self.experience, self._stats_reader = calls, stream, experience, stats_reader
+        self._calls, self._feed, self.experience, self._stats_reader = calls, feed, experience, stats_reader
         self._sensor_keys = list(self._policy.inputs.shapes)
         self._agent_slots = AgentSlots()
         self._steps = StepGrouper(self._state.progress.n_envs, self._policy.action_layout)
@@ -77,7 +77,7 @@ class Collector(ABC):
         slot_update = self._agent_slots.update(reports)
         time_horizon = self._trainer.settings().time_horizon
         closed = self.experience.add(reports, slot_update, self._agent_slots.n_slots, time_horizon)
-        if self.experience.info_keys and (step := self._stream.last_step) is not None:
+        if self.experience.info_keys and (step := self._feed.last_step) is not None:
             self._store_infos(closed, [step["infos"][row] for row in reports.agents[slot_update.answers]])
         self._reports, self._deciding_slots = reports, slot_update.slots[reports.n_ended :]
         self._learn_from(reports, slot_update, closed)
@@ -113,7 +113,7 @@ class Collector(ABC):
 
     def collect_stats(self) -> dict[str, Stat]:
         """What the game has recorded since the previous call."""
-        return self._stream.collect_stats(self._stats_reader)
+        return self._feed.collect_stats(self._stats_reader)
 
     @property
     def has_observed(self) -> bool:
@@ -157,7 +157,7 @@ class Collector(ABC):
     def _completed_steps(
         self, reports: Reports, slot_update: SlotUpdate, closed: np.ndarray
     ) -> Iterable[dict[str, Any]]:
-        if (step := self._stream.last_step) is not None:
+        if (step := self._feed.last_step) is not None:
             return [step]
         actions = (
             self._policy.to_env_actions(self.experience.columns["actions"][closed]) if self.gives_details else None

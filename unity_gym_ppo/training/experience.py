@@ -1,4 +1,4 @@
-"""Experience from a ragged stream, in flat arrays."""
+"""Experience from a ragged feed, in flat arrays."""
 
 import math
 from collections.abc import Mapping, Sequence

@@ -1,16 +1,16 @@
-"""The one loop between a stream and its learners."""
+"""The one loop between a feed and its learners."""
 
 from collections.abc import Callable, Mapping
 from typing import Protocol
 
 from mlagents_envs.base_env import ActionTuple
 
-from unity_gym_ppo.players.stream import Stream
+from unity_gym_ppo.players.feed import ReportFeed
 from unity_gym_ppo.unity.reports import Reports
 
 
 class Learner(Protocol):
-    """Trains one behavior. It is handed reports and returns actions; it never touches the stream."""
+    """Trains one behavior. It is handed reports and returns actions; it never touches the feed."""
 
     finished: bool
 
@@ -34,31 +34,31 @@ class Learner(Protocol):
 class TrainingLoop:
     """Drives a learner per behavior. It can be run again, and then goes on from the exchange at which it stopped."""
 
-    def __init__(self, stream: Stream, learners: Mapping[str, Learner]) -> None:
-        self.stream, self.learners = stream, learners
+    def __init__(self, feed: ReportFeed, learners: Mapping[str, Learner]) -> None:
+        self.feed, self.learners = feed, learners
         #: The learner that is at work, or was when an error ended `run`.
         self.working: str | None = None
-        self._clock: int | None = None  # The stream's clock at the exchange observed last.
+        self._clock: int | None = None  # The feed's clock at the exchange observed last.
 
     def run(self, goes_on: Callable[[], bool] | None = None) -> None:
         """Until every learner is finished, or while ``goes_on``, which is asked between exchanges and may add some."""
-        stream = self.stream
+        feed = self.feed
         while goes_on() if goes_on else not all(learner.finished for learner in self.learners.values()):
-            if stream.clock == self._clock and stream.reports is not None:
+            if feed.clock == self._clock and feed.reports is not None:
                 asking = [
-                    name for name, reports in stream.reports.items() if reports.n_deciding and name in self.learners
+                    name for name, reports in feed.reports.items() if reports.n_deciding and name in self.learners
                 ]
                 actions = {name: self._turn_to(name).act() for name in asking}
-                exchange = stream.advance(
+                exchange = feed.advance(
                     actions, all(one.waits_for_all for one in self.learners.values()), self._meanwhile
                 )
             else:
-                # This is the start, or somebody else has moved the stream, such as an evaluation in a callback.
+                # This is the start, or somebody else has moved the feed, such as an evaluation in a callback.
                 for learner in self.learners.values():
                     learner.cut()
-                exchange = stream.reset()
-            self._clock = stream.clock
-            for player in stream.lost_players:
+                exchange = feed.reset()
+            self._clock = feed.clock
+            for player in feed.lost_players:
                 for learner in self.learners.values():
                     learner.cut(player)
             for name, reports in exchange.items():

@@ -89,7 +89,7 @@ class RankCollector(Collector):
 
     def _hold_back(self, slot_update: SlotUpdate, closed: np.ndarray) -> None:
         self._n_transitions += len(closed)
-        if (step := self._stream.last_step) is None:
+        if (step := self._feed.last_step) is None:
             self._endings += [{"episode": episode} for episode in slot_update.episodes]
         else:
             infos = compress(step["infos"], step["dones"])

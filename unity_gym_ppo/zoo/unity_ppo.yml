@@ -74,6 +74,11 @@ unity_gym_ppo/Maze-v0:
     extrinsic: {}
     curiosity: {gamma: 0.95, strength: 0.1, learning_rate: 0.001, network_settings: {hidden_units: 64, num_layers: 1}}
 
+unity_gym_ppo/Seeker-v0:
+  n_timesteps: 30000
+  preset: auto
+  policy_kwargs: {hidden_units: 64}
+
 unity_gym_ppo/Sorter-v0:
   <<: *linear
   n_timesteps: 50000

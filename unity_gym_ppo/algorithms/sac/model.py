@@ -22,8 +22,8 @@ from unity_gym_ppo.checkpoints.transfer import Transfer
 from unity_gym_ppo.config.settings import Schedule
 from unity_gym_ppo.networks.layers import drawing_from
 from unity_gym_ppo.networks.policy import UnityPolicy
+from unity_gym_ppo.players.feed import ReportFeed
 from unity_gym_ppo.players.fixed_policy import describe_spaces
-from unity_gym_ppo.players.stream import Stream
 from unity_gym_ppo.training.replay import ReplayBuffer, require_size
 from unity_gym_ppo.unity.action_layout import ActionLayout
 
@@ -147,10 +147,10 @@ class UnitySAC(UnityAlgorithm):
             self.critics.follow(self.policy, 1)
         return transfer
 
-    def _make_collector(self, stream: Stream, stats_reader: str) -> OffPolicyCollector:
+    def _make_collector(self, feed: ReportFeed, stats_reader: str) -> OffPolicyCollector:
         self._buffer.forget_agents()
         collector_class = OffPolicyRankCollector if self._trainer.ranks.size > 1 else OffPolicyCollector
-        return collector_class(self._trainer, self._calls(), stream, self._buffer, stats_reader)
+        return collector_class(self._trainer, self._calls(), feed, self._buffer, stats_reader)
 
     @property
     def _buffer(self) -> ReplayBuffer:

@@ -1,4 +1,4 @@
-"""Any ``VecEnv`` as a stream, with a row as an agent."""
+"""Any ``VecEnv`` as a feed, with a row as an agent."""
 
 import warnings
 from collections.abc import Mapping
@@ -12,23 +12,23 @@ from stable_baselines3.common.vec_env import VecEnv
 from unity_gym_ppo.envs.behavior_env import unity_env_in
 from unity_gym_ppo.envs.idle_rows import idle_rows_error
 from unity_gym_ppo.envs.vec_env import UnityVecEnv
+from unity_gym_ppo.players.feed import ReportFeed
 from unity_gym_ppo.players.spaces import DECIDING_KEY, MASK_KEY, observation_parts, sensor_spaces
-from unity_gym_ppo.players.stream import Stream
 from unity_gym_ppo.unity.action_layout import ActionLayout
 from unity_gym_ppo.unity.builtin_channels import Stat
 from unity_gym_ppo.unity.health import HealthCheck
 from unity_gym_ppo.unity.reports import Reports
 
 
-def stream_of(env: VecEnv) -> tuple[Stream, str]:
-    """The stream to train on, and the name of the env's behavior in it."""
+def feed_of(env: VecEnv) -> tuple[ReportFeed, str]:
+    """The feed to train on, and the name of the env's behavior in it."""
     if isinstance(env, UnityVecEnv):
         return env.player_pool, env.behavior
-    stream = VecEnvStream(env)
-    return stream, stream.behavior
+    feed = VecEnvFeed(env)
+    return feed, feed.behavior
 
 
-class VecEnvStream(Stream):
+class VecEnvFeed(ReportFeed):
     """Steps an env through its ``step``, so every wrapper takes effect."""
 
     def __init__(self, env: VecEnv) -> None:

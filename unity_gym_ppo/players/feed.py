@@ -10,13 +10,13 @@ from unity_gym_ppo.unity.builtin_channels import Stat
 from unity_gym_ppo.unity.reports import Reports
 
 
-class Stream(ABC):
+class ReportFeed(ABC):
     """A source of ragged reports, by behavior."""
 
     def __init__(self) -> None:
         #: The exchange that waits for an answer. None before the first reset, and after a step that failed.
         self.reports: dict[str, Reports] | None = None
-        #: Counts resets and steps, so that a reader can tell when somebody else has moved the stream.
+        #: Counts resets and steps, so that a reader can tell when somebody else has moved the feed.
         self.clock = 0
         #: The players that were lost and started anew before the latest exchange, which is their first.
         self.lost_players: list[int] = []
