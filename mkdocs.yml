@@ -4,10 +4,7 @@ use_directory_urls: false
 strict: true
 hooks: [docs/hooks.py]
 exclude_docs: "*.py*"
-theme:
-  name: material
-  font: false
-  features: [content.code.copy, navigation.sections]
+theme: readthedocs
 validation:
   omitted_files: warn
   absolute_links: warn

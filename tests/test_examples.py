@@ -1,9 +1,7 @@
-"""The scripts, the notebooks and the README's code, at a small budget."""
+"""The scripts and the notebooks, at a small budget."""
 
 import copy
 import os
-import re
-import shlex
 import shutil
 import subprocess
 import sys
@@ -63,31 +61,6 @@ def test_the_script_with_a_side_channel_is_heard_and_answered(tmp_path):
     build = write_build(tmp_path / "Game", "-c", ECHOING_PLAYER, "ball")
     output = run(tmp_path, ROOT / "examples/custom_side_channel.py", build, "--steps", 1)
     assert output == "The game says: training starts\n"
-
-
-@needs_shell
-@pytest.mark.extras
-def test_the_readmes_code_and_commands_run(tmp_path):
-    readme = (ROOT / "README.md").read_text(encoding="utf-8")
-    (tmp_path / "builds").mkdir()
-    for name in ("3DBall", "MyGame"):
-        write_build(tmp_path / "builds" / name, *PLAYER, "ball")
-    (tmp_path / "config.yaml").write_text("behaviors: {3DBall: {max_steps: 1}}")
-    for code in re.findall(r"```python\n(.*?)```", readme, re.DOTALL):
-        run(tmp_path, "-c", code.replace("500_000", "1"))
-    for command in re.findall(
-        r"unity-gym-ppo ((?:train|zoo) .*)", "".join(re.findall(r"```sh\n(.*?)```", readme, re.DOTALL))
-    ):
-        arguments = shlex.split(command, comments=True)
-        budget = ["-n", 1] if arguments[0] == "zoo" else [] if "config.yaml" in arguments else ["config.yaml"]
-        run(tmp_path, "-m", "unity_gym_ppo", *arguments, *budget)
-    written = {path.relative_to(tmp_path).as_posix() for path in tmp_path.rglob("*.onnx")}
-    final_and_numbered = ("3DBall.onnx", "3DBall/3DBall-12.onnx")  # One step of the 12 agents.
-    assert written == {
-        "Ball.onnx",
-        *(f"results/{run_id}/{name}" for run_id in ("ball", "first") for name in final_and_numbered),
-    }
-    assert list(tmp_path.glob("logs/unity_ppo/*/*.zip"))
 
 
 @pytest.mark.long

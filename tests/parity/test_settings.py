@@ -18,10 +18,11 @@ from tests.helpers import free_port, quick_config, write_build
 from tests.run.test_run import Watch
 from unity_gym_ppo import UnityPPO, load_config, train
 from unity_gym_ppo.cli.main import main
-from unity_gym_ppo.cli.train import _FLAGS, _WITHOUT_EFFECT
+from unity_gym_ppo.cli.run_flags import _FLAGS
+from unity_gym_ppo.cli.train import _WITHOUT_EFFECT
 
 SAMPLES = Path(os.environ.get("UNITY_SAMPLES", "absent")).absolute()
-OWN_FLAGS = {"--editor-port", "--preset", "--transport"}
+OWN_FLAGS = {"--editor-port", "--preset", "--set", "--transport"}
 FILES = sorted(SAMPLES.glob("configs/**/*.yaml"))
 
 
