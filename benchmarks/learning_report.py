@@ -64,6 +64,10 @@ def _seconds(label, task, score):
     ]
 
 
+def _score(value):
+    return f"{value:,.{2 if abs(value) < 10 else 1}f}"
+
+
 def print_scores(tasks, labels, steps):
     """Each is the mean of the five scores up to that step."""
     print()
@@ -71,7 +75,7 @@ def print_scores(tasks, labels, steps):
     count = steps // curves.SPACING
     for label in labels:
         long_enough = ([one[:count] for one in curves.of_task(label, task) if len(one) >= count] for task in tasks)
-        if any(cells := ["; ".join(f"{curves.final_score(one):,.1f}" for one in own) for own in long_enough]):
+        if any(cells := ["; ".join(_score(curves.final_score(one)) for one in own) for own in long_enough]):
             _row(label, *cells)
 
 
