@@ -81,7 +81,9 @@ def test_inspect_describes_a_real_file_and_refuses_it_cut_short(say, samples, na
 @needs_shell
 def test_inspect_describes_a_build_and_a_checkpoint(say, tmp_path):
     build = write_build(tmp_path / "Game", "-m", "unity_gym_ppo.scenes.player", "tests.toy_scenes:EarlyAndLate")
-    assert re.search("Early.team=0: 1 to 1 .*Late Comer.team=0: .*branches .4.", say("inspect", build), re.DOTALL)
+    assert re.search(
+        "Early.team=0: 1 to 1 .*Late Comer.team=0: .*branches .4.", say("inspect", build, "--seconds", 2), re.DOTALL
+    )
     assert "exited with code 1" in say("inspect", write_build(tmp_path / "Broken", "-c", "1/0"), code=1)
     quick_model(UnityVecEnv("scene:ball")).learn(1).save("model")
     assert re.search("UnityPPO at step .*\\(8,\\).*'hidden_units': 16", say("inspect", "model.zip"), re.DOTALL)
