@@ -27,7 +27,7 @@ seen = []
 def note(event, arguments):
     if event == "subprocess.Popen" and "--mlagents-port" in arguments[1]:
         seen.append("torch" in sys.modules)
-    elif event == "open" and "configuration.yaml" in str(arguments[0]):
+    elif event == "os.rename" and "configuration.yaml" in str(arguments[1]):
         seen.append("onnx" in sys.modules or "grpc" in sys.modules)
 sys.addaudithook(note)
 result = train({{"default_settings": {{"max_steps": 20}}}}, "player:basic", results_dir={str(tmp_path)!r})

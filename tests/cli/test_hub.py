@@ -69,23 +69,36 @@ def test_a_pushed_run_is_pulled_resumed_exported_and_named_by_its_address(hub):
 def test_a_pulled_configuration_starts_no_program_and_faults_are_named(hub):
     text = b"env_settings: {env_path: ./Game, env_args: [a]}\ncheckpoint_settings: {results_dir: /, force: true}"
     hub.repos["other/run"] = {"configuration.yaml": text, "configuration.instead-1.yaml": text, "Game": b""}
+    others = {
+        "inner/configuration.yaml": text,
+        "newer/configuration.yaml": text + b"\nnew: 1",
+        "notes.yaml": b"# Hi\n{}",
+    }
+    hub.repos["other/run"] |= others
     train(quick_config(), "scene:cue")
+    Path("results/ppo/configuration.yaml").write_text("default_settings: {}\nenv_settings: {env_args: [secret]}")
+    Path("results/ppo/link").symlink_to(__file__)
     output = run(
         hub,
         "pull --repo-id other/run",
         "pull --repo-id other/run",
         "pull --repo-id other/missing",
-        "pull --repo-id ../run",
+        "pull --repo-id other/",
         "inspect hf://other/run/Game",
         "push --repo-id me/all",
         "push --repo-id other/run --run-id ppo --private",
-        codes=[0, 1, 1, 1, 1, 1, 1],
+        "push --repo-id me/mine --run-id ppo --local-dir results",
+        codes=[0, 1, 1, 1, 1, 1, 1, 0],
     )
-    for cause in ("not empty", "Check the name", "never started", "not the folder of a run", "is public"):
+    for cause in ("not empty", "Check the name", "never started", "not the folder of a run", "is public", "owner/name"):
         assert cause in output
-    assert [load_config(path).as_dict() for path in Path("run").glob("*.yaml")] == [load_config(None).as_dict()] * 2
-    assert (Path("missing").exists(), len(hub.repos["other/run"])) == (False, 3)
-    assert "hf auth login" in run(hub, "push --repo-id me/new --run-id ppo", codes=[1], HF_TOKEN="hf_wrong")
+    assert [load_config(path).as_dict() for path in Path("run").rglob("c*.yaml")] == [load_config(None).as_dict()] * 3
+    assert Path("run/notes.yaml").read_bytes() == others["notes.yaml"]
+    assert not any(b"secret" in content for content in hub.repos["me/mine"].values())
+    assert "link" not in hub.repos["me/mine"]
+    assert (Path("missing").exists(), len(hub.repos["other/run"])) == (False, 6)
+    for token in ("hf_wrong", f"{TOKEN}\x0bx"):
+        assert "hf auth login" in run(hub, "push --repo-id me/new --run-id ppo", codes=[1], HF_TOKEN=token)
 
 
 def test_a_name_stays_text_in_the_card(tmp_path):

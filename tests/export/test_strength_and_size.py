@@ -122,4 +122,8 @@ def test_a_student_takes_on_its_teachers_actions(make, memory, capsys):
     torch.testing.assert_close(own.mean, wanted.mean, atol=0.05, rtol=0)
     torch.testing.assert_close(own.branches[0].exp(), wanted.branches[0].exp(), atol=0.05, rtol=0)
     assert OnnxPolicy("student.onnx").action_space == env.action_space
-    assert main(["distill", "teacher.zip", *flags, "-o", "teacher"]) == 1
+    assert main(["distill", "teacher.zip", *flags, "-o", "teacher", "--force"]) == 1
+    assert main(["distill", "teacher.zip", *flags]) == 1
+    assert "would replace student.zip" in capsys.readouterr().err
+    assert main(["export", "student.zip", "-o", "student.onnx", *["--value"] * (not memory)]) == 0
+    assert ("critic has not been trained" in capsys.readouterr().err) == (not memory)

@@ -270,7 +270,7 @@ def test_initializing_loads_what_fits_and_lists_the_rest(capsys):
         )
     capsys.readouterr()
     other = train(quick_config(max_steps=4), "scene:toy", initialize_from="first").models["Toy"]
-    assert "These start fresh: actor_body.layers.0, critic_body.layers.0." in capsys.readouterr().out
+    assert "had 3 values and has 1. Assumed: the last are gone." in capsys.readouterr().out
     assert torch.equal(other.policy.actor_body.layers[2].weight, first.policy.actor_body.layers[2].weight)
     with pytest.raises(FileNotFoundError, match="init_path names absent.pt"):
         train(quick_config(init_path="absent.pt"), "scene:cue", run_id="d")

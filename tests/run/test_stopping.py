@@ -66,7 +66,7 @@ def test_the_console_tells_the_progress_and_its_last_command_resumes(capsys, tmp
     assert "next lesson of level needs a reward above 9. It is 5.000, after 100 of at least 150 episodes." in output
     assert len(re.findall(r"The game takes \d+% of the time", output)) == 1
     assert re.search("Best model: .*Toy-best.onnx, which scored 5.000", output)
-    assert main(shlex.split(output.partition("To train on:")[2])[1:]) == 0
+    assert main(shlex.split(output.partition("To train further:")[2])[1:]) == 0
     assert "Toy  step 800" in capsys.readouterr().out
     for command, expected in [
         (["eval", "--env", "scene:level"], "mean reward 5.000"),

@@ -43,7 +43,7 @@ class Checkpoint:
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path)
-        if self.path.suffix.lower() == ".onnx":
+        if self.path.suffix.lower() == ".onnx" and self.path.exists():
             raise ValueError(
                 f"{self.path} is already a model for Unity, and holds too little to train or to export again. Pass "
                 "the run's checkpoint (a .zip, or a .pt of mlagents-learn), or play it with OnnxPolicy."

@@ -24,6 +24,7 @@ def add_command(commands: Any) -> None:
     parser.add_argument(
         "-o", "--output", type=Path, default=Path("student.onnx"), metavar="OUT.onnx", help="(default: student.onnx)"
     )
+    parser.add_argument("--force", action="store_true", help="replace the .zip that has the output's name")
     add_scoring(parser)
     parser.set_defaults(run=run)
 
@@ -46,6 +47,11 @@ def run(options: argparse.Namespace) -> None:
     onnx_file = options.output if options.output.suffix.lower() == ".onnx" else Path(f"{options.output}.onnx")
     if (checkpoint := onnx_file.with_suffix(".zip")).resolve() == path.resolve():
         raise ValueError(f"The student would replace its teacher, {path}. Choose another --output.")
+    if checkpoint.exists() and not options.force:
+        raise FileExistsError(
+            f"The student's checkpoint would replace {checkpoint}. Choose another --output, or add --force."
+        )
+    onnx_file.parent.mkdir(parents=True, exist_ok=True)  # So that a wrong path is told before the training.
     teacher = None if path.suffix.lower() == ".pt" and path.is_file() else open_model(path)
     with open_env(options, parameters_for(options, path, teacher, at_its_lesson=True)) as env:
         teacher = teacher or open_model(path, env)

@@ -24,9 +24,11 @@ def _push(options: argparse.Namespace) -> None:
     from unity_gym_ppo.checkpoints.results import ResultsFolder
     from unity_gym_ppo.sharing.transfer import push
 
+    if not options.commit_message:
+        raise ValueError("The Hub needs a --commit-message that is not empty.")
     folder = options.local_dir or Path()
-    if options.local_dir is None and options.run_id and not (folder / options.configfile_name).is_file():
-        folder = ResultsFolder("results", options.run_id, must_exist=True).path
+    if options.run_id and not (folder / options.configfile_name).is_file():
+        folder = ResultsFolder(str(options.local_dir or "results"), options.run_id, must_exist=True).path
     print(
         f"Pushed to {push(folder, options.repo_id, options.commit_message, options.configfile_name, options.private)}"
     )

@@ -57,7 +57,7 @@ def run(options: argparse.Namespace) -> None:
         log.info(f"Checkpoint:       {checkpoint}")
         log.info(f"TensorBoard logs: {checkpoint.parent}")
     if result.checkpoints:
-        log.info(f"To train on:      {_resuming(options, result)}")
+        log.info(f"To train further: {_resuming(options, result)}")
     for behavior in result.checkpoints.keys() - result.onnx_files.keys():
         raise ValueError(
             f"The export failed. Once its cause is gone, run unity-gym-ppo export on {result.checkpoints[behavior]}."

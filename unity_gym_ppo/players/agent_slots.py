@@ -9,6 +9,7 @@ from unity_gym_ppo.unity.reports import Reports, ids_of, players_of
 
 _VACANT = -1
 _MOST_SILENT, _MOST_REMEMBERED = 10_000, 100_000
+_NO_AGENTS = np.empty(0, np.int64)
 
 
 class SlotUpdate(NamedTuple):
@@ -58,7 +59,7 @@ class AgentSlots:
         self._clock = self._longest_silence = 0
         self._heard_at = np.empty(0, np.int64)
         self._most_silent = _MOST_SILENT
-        self._forgotten: set[int] = set()
+        self._forgotten = _NO_AGENTS  # Sorted.
 
     @property
     def n_slots(self) -> int:
@@ -72,7 +73,7 @@ class AgentSlots:
         """Forget one player's agents, or all. Returns the slots that they may have had."""
         slots = np.arange(self.n_slots) if player is None else np.flatnonzero(players_of(self._agents) == player)
         self._silent_since(0)  # Brings the usual slots up to date.
-        self._agents[slots], self._usual, self._forgotten = _VACANT, None, set()
+        self._agents[slots], self._usual, self._forgotten = _VACANT, None, _NO_AGENTS
         self._by_agent = self._agents.argsort()
         return slots
 
@@ -116,9 +117,8 @@ class AgentSlots:
         if self.n_slots <= self._most_silent or len(silent := self._silent_since(self._clock)) <= self._most_silent:
             return self._by_agent[:0]
         slots = silent[self._heard_at[silent].argsort(kind="stable")[: len(silent) - self._most_silent * 3 // 4]]
-        if len(self._forgotten) > _MOST_REMEMBERED:
-            self._forgotten.clear()
-        self._forgotten.update(self._agents[slots].tolist())
+        remembered = _NO_AGENTS if len(self._forgotten) > _MOST_REMEMBERED else self._forgotten
+        self._forgotten = np.sort(np.concatenate([remembered, self._agents[slots]]), kind="stable")
         self._agents[slots] = _VACANT
         self._by_agent = self._agents.argsort()
         return slots
@@ -146,12 +146,13 @@ class AgentSlots:
         """Fill in the vacant entries of ``slots``."""
         newcomers = np.flatnonzero(slots == _VACANT)
         needed = self.n_playing + len(newcomers)
-        if self._forgotten and not self._forgotten.isdisjoint(agents[newcomers].tolist()):  # They were only slow.
-            self._most_silent, self._forgotten = 2 * max(self._most_silent, len(self._forgotten)), set()
+        forgotten, new = self._forgotten, agents[newcomers]
+        if len(forgotten) and (forgotten.take(forgotten.searchsorted(new), mode="clip") == new).any():
+            self._most_silent, self._forgotten = 2 * max(self._most_silent, len(forgotten)), _NO_AGENTS  # Only slow.
         self._heard_at = grown(self._heard_at, needed)
         self._agents = grown(self._agents, needed, _VACANT)
         self._returns, self._lengths = grown(self._returns, needed), grown(self._lengths, needed)
         slots[newcomers] = free = np.flatnonzero(self._agents == _VACANT)[: len(newcomers)]
-        self._agents[free] = agents[newcomers]
+        self._agents[free] = new
         self._returns[free] = self._lengths[free] = 0
         self._by_agent = self._agents.argsort()

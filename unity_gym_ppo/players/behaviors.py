@@ -50,8 +50,8 @@ def wait_for_behavior(pool: PlayerPool, wanted: str | None) -> str:
     matches = every_behavior(pool, wanted)
     if len(matches) > 1:
         raise ValueError(
-            f"The game has several behaviors; pass one as behavior, and models for the others in other_policies (for "
-            f"eval, --behavior and --other). Choices: {', '.join(map(repr, matches))}."
+            f"The game has several behaviors; pass one as behavior, and models for the others in other_policies (in a "
+            f"command, --behavior NAME and --other NAME MODEL). Choices: {', '.join(map(repr, matches))}."
         )
     return matches[0]
 
@@ -79,7 +79,7 @@ def watch_unplayed(pool: PlayerPool, is_played: Callable[[str], bool]) -> None:
         if not is_played(name) and policy_for(name) is None:
             warnings.warn(
                 f"The behavior {name!r} has appeared, and acts with zeros, so it may just stand still. Give it a "
-                f"model: in other_policies, or for eval with --other {name!r} MODEL.",
+                f"model: in other_policies, or in a command with --other {name!r} MODEL.",
                 stacklevel=2,
             )
 

@@ -26,7 +26,8 @@ def student_of(
     settings = teacher.policy.settings
     if memory_size is None and settings.memory_size:
         memory_size = 2 * max(round(settings.memory_size * hidden_units / settings.widths()[-1] / 2), 1)
-    sizes = {"hidden_units": hidden_units, "num_layers": num_layers or len(settings.widths()), "net_arch": None}
+    num_layers = len(settings.widths()) if num_layers is None else num_layers
+    sizes = {"hidden_units": hidden_units, "num_layers": num_layers, "net_arch": None}
     network: dict[str, Any] = {**dict(settings), **sizes, "memory_size": memory_size or None, "group_critic": False}
     return UnityPPO("MultiInputPolicy", env, policy_kwargs=network, seed=int(rng.integers(2**31)), device="cpu")
 

@@ -35,8 +35,8 @@ class _Wandb:
         self._known.update(named)
         self._run.log({**named, f"{behavior}/step": step})
 
-    def close(self) -> None:
-        self._run.finish()
+    def close(self, has_failed: bool) -> None:
+        self._run.finish(exit_code=int(has_failed))
 
 
 class _Mlflow:
@@ -44,6 +44,12 @@ class _Mlflow:
         import mlflow
 
         self._client, self._metric = mlflow.MlflowClient(), mlflow.entities.Metric
+        try:
+            earlier = earlier and self._client.get_run(earlier).info.run_id
+        except mlflow.MlflowException as error:
+            if error.error_code != "RESOURCE_DOES_NOT_EXIST":
+                raise
+            earlier = None  # The run began with another store.
         if earlier is None:
             experiment = mlflow.set_experiment(os.environ.get("MLFLOW_EXPERIMENT_NAME", _PROJECT))
             earlier = self._client.create_run(experiment.experiment_id, run_name=name).info.run_id
@@ -57,8 +63,8 @@ class _Mlflow:
         metrics = [self._metric(_allowed(f"{behavior}/{tag}"), value, now, step) for tag, value in values.items()]
         self._client.log_batch(self.id, metrics)
 
-    def close(self) -> None:
-        self._client.set_terminated(self.id)
+    def close(self, has_failed: bool) -> None:
+        self._client.set_terminated(self.id, "FAILED" if has_failed else "FINISHED")
 
 
 def _allowed(name: str) -> str:

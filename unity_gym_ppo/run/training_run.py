@@ -76,7 +76,7 @@ class TrainingRun:
         ghosts = GhostController(status, ranks)
         self._summaries = SummaryHook(results if ranks.is_leader else None, settings.env_settings.seed)
         self._checkpoints = CheckpointHook(results, status, curriculum, self._summaries.timers)
-        self._trackers = TrackerHook(trackers, settings, status)
+        self._trackers, self._has_failed = TrackerHook(trackers, settings, status), False
         writing: list[RunHook] = []
         if isinstance(results, ClaimedFolder) and not settings.checkpoint_settings.inference:
             writing = [ConfigurationHook(results, settings), self._trackers, self._checkpoints]
@@ -114,6 +114,7 @@ class TrainingRun:
                 raise
             stopped_early = True
         except Exception as error:
+            self._has_failed = True
             controller.note_failure(error)
             raise
         finally:
@@ -144,7 +145,7 @@ class TrainingRun:
         try:
             self._controller.close()
         finally:
-            self._trackers.call("close")
+            self._trackers.call("close", self._has_failed)
 
 
 def _callbacks_by_behavior(given: Callbacks | Mapping[str, Callbacks] | None) -> Callable[[str], list[BaseCallback]]:

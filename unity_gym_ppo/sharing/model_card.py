@@ -5,6 +5,7 @@ import textwrap
 from typing import Any
 from urllib.parse import quote
 
+from unity_gym_ppo._hub import repo_name
 from unity_gym_ppo.checkpoints.results import ResultsFolder
 from unity_gym_ppo.config.run_config import RunConfig
 from unity_gym_ppo.config.section import written
@@ -33,7 +34,7 @@ def model_card(results: ResultsFolder, config: RunConfig, repo_id: str) -> str:
         lines += ["", f"![Its learning curve]({quote(picture.name)})"] * picture.is_file()
         # Indented, since a fence could be closed by a user's text.
         lines += ["", "Its settings:", "", textwrap.indent(dump_yaml(written(settings)).rstrip(), "    ")]
-    folder = repo_id.partition("/")[2]
+    folder = repo_name(repo_id)
     usage = f"""
         # Using it
 
