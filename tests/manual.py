@@ -23,7 +23,7 @@ from unity_gym_ppo.cli.main import main
 
 ROOT = Path(__file__).parents[1]
 BUILDS = {"Game": "seeker", "MyGame": "seeker", "3DBall": "ball", "Soccer": "soccer"}
-CONFIG = "default_settings: {max_steps: 192, time_horizon: 4, hyperparameters: {batch_size: 32, buffer_size: 64}}"
+CONFIG = "default_settings: {max_steps: 1000, time_horizon: 4, hyperparameters: {batch_size: 128, buffer_size: 128}}"
 SMALLER = {
     r"learn\([\d_]+": "learn(1",
     r"range\(1000\)": "range(3)",
@@ -35,7 +35,7 @@ SMALLER = {
 #: Flags that are added to a command.
 BUDGETS = {
     "train": "--set max_steps=256 --set time_horizon=4",
-    "tune": "--set max_steps=256",
+    "tune": "--set max_steps=1000",
     "match": "--games 2",
     "eval": "--episodes 2",
     "distill": "--steps 64 --episodes 2",
@@ -67,7 +67,7 @@ def make_files():
     model = train("config.yaml", "scene:seeker", run_id="first").models["Seeker"]
     record_demo(model, UnityVecEnv("scene:seeker"), "Expert.demo", n_episodes=2)
     model.export_onnx("Seeker.onnx")
-    train("config.yaml", "scene:soccer", run_id="soccer", set={"self_play.save_steps": 64, "checkpoint_interval": 128})
+    train("config.yaml", "scene:soccer", run_id="soccer", set={"self_play.save_steps": 256, "checkpoint_interval": 600})
     for name in ("new", "old"):
         shutil.copy("results/soccer/Soccer.onnx", f"{name}.onnx")
 
@@ -103,7 +103,7 @@ def read_yaml(text):
 
 
 def run_page(page):
-    if re.search(r"train \S+ .*--run-id first", page.read_text(encoding="utf-8")):
+    if re.search(r"train \w\S* .*--run-id first", page.read_text(encoding="utf-8")):
         shutil.rmtree("results/first")
     # A page may leave out the imports, an env and a model.
     names = {"os": os, **{name: getattr(unity_gym_ppo, name) for name in unity_gym_ppo.__all__}}

@@ -105,7 +105,7 @@ def test_new_actions_are_rare_but_possible_and_wider_layers_keep_the_function(ga
     for added in (does.branches[0][:, 3:], does.branches[2][:, 1:]):
         assert 0.005 < added.exp().sum(1).min() <= added.exp().sum(1).max() < 0.05
     said = capsys.readouterr().out
-    assert all(part in said for part in ("had 3 choices and has 5", "Branch 2 is new", "It acts as before"))
+    assert all(part in said for part in ("had 3 choices and has 5", "Branch 2 is new", "does not change how it acts"))
 
 
 def test_a_smaller_game_and_network_keep_what_is_left(game, capsys):
@@ -175,3 +175,17 @@ def test_a_real_checkpoint_of_mlagents_grows(game, samples, capsys):
         outputs(new, more)[0].branches, outputs(old, {"obs_0": more["obs_0"][:, :-1]})[0].branches
     )
     assert "Assumed by shape and order" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "message"),
+    [
+        ([vector(3, "Health")], [vector(3, "Wind")], "Assumed by shape and order"),
+        ([THINGS], [THINGS, entities((2, 5))._replace(name="More")], "may distract"),
+        ([vector(3, "VectorSensor_size3")], [vector(6, STACK(2, 3))], "stacked 1 frames and stacks 2"),
+    ],
+)
+def test_it_says_what_it_has_assumed_of_a_sensor(game, before, after, message, capsys):
+    model_of(game(before)).save("earlier")
+    model_of(game(after), seed=1).initialize_from("earlier.zip")
+    assert message in capsys.readouterr().out

@@ -14,7 +14,7 @@ from PIL import Image
 
 from tests.helpers import quick_config
 from tests.run.processes import read_until
-from unity_gym_ppo import load_config, train
+from unity_gym_ppo import UnityPPO, load_config, train
 from unity_gym_ppo.cli.main import main
 from unity_gym_ppo.config.yaml_file import dump_yaml
 from unity_gym_ppo.tuning.search_space import search_space
@@ -79,9 +79,9 @@ def test_a_study_prunes_what_is_behind_and_repeats_what_was_cut_off(tmp_path):
 
 
 @needs_optuna
-@pytest.mark.extras
+@pytest.mark.long
 def test_a_search_survives_a_kill_and_its_best_file_trains(capsys):
-    write_file({"learning_rate": [0.01]}, max_steps=3000, hyperparameters={"learning_rate": 0})
+    write_file({"learning_rate": [0.01]}, max_steps=3000, stop_at_reward=-9, hyperparameters={"learning_rate": 0})
     arguments = ["tune", "run.yaml", "--env", "scene:basic", "--trials", "3", "--jobs", "2", "--seed", "0"]
     with subprocess.Popen(
         [sys.executable, "-m", "unity_gym_ppo", *arguments], stdout=subprocess.PIPE, text=True
@@ -96,6 +96,11 @@ def test_a_search_survives_a_kill_and_its_best_file_trains(capsys):
     assert main([*arguments, "--resume"]) == 0
     assert re.search("The best is trial .* with learning_rate=0.01", capsys.readouterr().out)
     result = train("results/tune/best.yaml")
+    assert (
+        result.models["Basic"].num_timesteps
+        < 3000
+        <= UnityPPO.load(max(Path("results/tune").glob("*/*/checkpoint.zip"))).num_timesteps
+    )
     assert (result.folder, result.models["Basic"].learning_rate) == (Path("results/ppo"), 0.01)
 
 
@@ -137,3 +142,17 @@ def test_compare_joins_seeds_and_names_what_differs(capsys):
     for arguments, message in [(["results", "--tag", "Policy/Entrop"], "Did you mean"), (["a"], "no folder a")]:
         assert main(["compare", *arguments]) == 1
         assert message in capsys.readouterr().err
+
+
+def test_compare_keeps_trainers_and_players_apart(capsys):
+    for name, arguments in [("ours", []), ("crowd", ["--agents", "2"])]:
+        train(quick_config(), "scene:level", run_id=name, env_args=arguments)
+    shutil.copytree("results/ours", "results/theirs", ignore=shutil.ignore_patterns("*.zip"))
+    Path("results/theirs/Toy/checkpoint.pt").touch()
+    capsys.readouterr()
+    assert main(["compare", "results", "--json"]) == 0
+    assert {one["runs"][0]: one["settings"] for one in json.loads(capsys.readouterr().out)["Toy"]["rows"]} == {
+        "ours": {"trainer": "unity-gym-ppo", "env_args": None},
+        "crowd": {"trainer": "unity-gym-ppo", "env_args": "--agents 2"},
+        "theirs": {"trainer": "mlagents-learn", "env_args": None},
+    }

@@ -105,3 +105,9 @@ def test_any_key_and_value_is_taken_or_refused_with_a_message(file):
         except ValueError:
             outcomes.add("refused")
     assert outcomes == {"taken", "refused"}
+
+
+def test_setting_a_size_wins_over_the_files_layers():
+    content = {"default_settings": {"network_settings": {"net_arch": [8]}}, "behaviors": {"A": {}, "B": {}}}
+    config = load_config(content, set={"behaviors.A.hidden_units": 256})
+    assert [config.behavior(name).network_settings.net_arch for name in "AB"] == [None, {"pi": (8,), "vf": (8,)}]

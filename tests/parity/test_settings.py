@@ -95,7 +95,7 @@ def test_defaults_self_play_and_every_flag_give_the_same_settings(tmp_path, monk
     read = []
     monkeypatch.setattr(
         "unity_gym_ppo.run.train.train",
-        lambda config, behavior, **given: read.append(load_config(config, **given)) or sys.exit(),
+        lambda config, behavior, track, **given: read.append(load_config(config, **given)) or sys.exit(),
     )
     with pytest.raises(SystemExit), warnings.catch_warnings():
         main(["train", *map(str, flags)])

@@ -88,3 +88,17 @@ def test_planted_faults_are_found_at_their_place_however_the_reports_are_cut(see
     text = "\n".join([*huge_inputs(statistics, settings), *lasting_faults(statistics, settings)])
     places = re.findall(r"index ([\d, ]+) of sensor obs_(\d)", text)
     assert places == [(str(huge), "2"), (str(constant), "2"), (str(copy), "2"), (str(original), "0")]
+
+
+def test_padding_hides_no_huge_entity_and_an_array_is_no_ray():
+    statistics = ReportStatistics(
+        BehaviorSpec([vector_sensor(2, "ArraySensor"), entities((20, 3))], ActionSpec(1, ())), False
+    )
+    numbers, things, zeros = np.float32([[0.1, 3], [0.2, 3]]), np.zeros((2, 20, 3), np.float32), np.zeros(2, np.float32)
+    things[:, 0, 2] = 1000
+    statistics.add(
+        Reports(np.arange(2), [numbers, things], zeros + 1, zeros, zeros, np.ones((2, 0), bool), zeros > 0, 0)
+    )
+    settings = load_config(None).behavior(None)
+    assert "index 2 of sensor obs_1" in next(huge_inputs(statistics, settings))
+    assert "Constant inputs: index 1 of sensor obs_0" in next(lasting_faults(statistics, settings))

@@ -41,6 +41,19 @@ def test_one_behavior_stops_and_the_other_goes_on():
     assert steps == {"Toy": 128, "Late/Cue": 1600}
 
 
+def test_a_behavior_does_not_stop_before_the_last_lesson_that_another_leads_to():
+    behaviors = {"Toy": {}, "Late/Cue": {"stop_at_reward": -9}}
+    config = quick_config(max_steps=800, behaviors=behaviors, environment_parameters=lessons(threshold=99))
+    assert train(config, "scene:twotasks").models["Late/Cue"].num_timesteps == 800
+
+
+def test_the_last_command_trains_past_the_reward_that_stopped_the_run(capsys, tmp_path):
+    (tmp_path / "run.yaml").write_text(dump_yaml(quick_config(stop_at_reward=-1)))
+    assert main(["train", "run.yaml", "--env", "scene:level"]) == 0
+    assert main(shlex.split(capsys.readouterr().out.partition("To train further:")[2])[1:]) == 0
+    assert "Toy  step 400" in capsys.readouterr().out
+
+
 def test_self_play_has_no_reward_to_stop_at():
     with pytest.raises(ValueError, match="stop_at_reward cannot be used with self_play"):
         load_config(quick_config(self_play={}, stop_at_reward=1))

@@ -107,7 +107,7 @@ class Growth:
         if (widths := own.widths()) != (before_widths := earlier.widths()):
             keeps = len(widths) == len(before_widths) and all(np.greater_equal(widths, before_widths))
             keeps &= not (getattr(self._policy.actor_body, "hyper_layer", None) and widths[-1] != before_widths[-1])
-            outcome = "It acts as before" if keeps else "It will play worse at first"
+            outcome = "That does not change how it acts" if keeps else "It will play worse at first"
             yield f"The actor's layers were {list(before_widths)} and are {list(widths)}. {outcome}."
 
     def _fit_normalizers(self) -> None:

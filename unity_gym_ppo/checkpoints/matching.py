@@ -68,15 +68,23 @@ class SensorMatch:
         for key, shape in self._own.shapes.items():
             title = _title(self._own, key)
             if (earlier := self.earlier.get(key)) is None:
-                yield f"The sensor {title} is new, and has no influence at first."
+                # All entities share one attention, in which each takes weight from the others.
+                joins = len(shape) == 2 and any(len(other) == 2 for other in self._source.shapes.values())
+                effect = "may distract from the other entities" if joins else "has no influence"
+                yield f"The sensor {title} is new, and {effect} at first."
                 continue
             before = self._source.shapes[earlier]
-            if key in self._guessed and not self.is_unchanged:
+            if key in self._guessed and (not self.is_unchanged or (self._own.names and self._source.names)):
                 yield f"Assumed by shape and order: the sensor {title} is the earlier {_title(self._source, earlier)}."
             elif key != earlier:
                 yield f"The sensor {title} was {earlier}."
             if before != shape and len(shape) == 3:
                 yield f"The image {title} was {before} and is {shape}, so it starts fresh, with no influence at first."
+            elif (frames := _frames(self._own, key, 0)) > (earlier_frames := _frames(self._source, earlier, frames)):
+                yield (
+                    f"The sensor {title} stacked {earlier_frames} frames and stacks {frames}. The older ones, and any "
+                    "new values at a frame's end, have no influence at first."
+                )
             elif before[-1] != shape[-1]:
                 change = (
                     "new ones come last, and have no influence at first" if shape[-1] > before[-1] else "last are gone"

@@ -1,6 +1,7 @@
 """``unity-gym-ppo train``."""
 
 import argparse
+import math
 import warnings
 from typing import Any
 from urllib.parse import unquote
@@ -66,13 +67,23 @@ def run(options: argparse.Namespace) -> None:
 
 def _resuming(options: argparse.Namespace, result: Any) -> str:
     """The command that goes on with a run. A behavior that has used up its steps gets as many again."""
+    from unity_gym_ppo.checkpoints.results import ResultsFolder, newest_copy
+    from unity_gym_ppo.run.configuration import read_quietly
+
     folder, models = result.folder, result.models
+    config = read_quietly(newest_copy(ResultsFolder.around(folder).configuration))
     arguments = ["train", "--resume", "--run-id", unquote(folder.name)]
     arguments += ["--results-dir", str(folder.parent)] * (str(folder.parent) != "results")
     arguments += ["--behavior", options.behavior] * bool(options.behavior)
     arguments += [part for module in options.modules for part in ("--import", module)]
     arguments += [part for name in options.track for part in ("--track", name)]
     for name, model in models.items():
+        prefix, goal = (
+            f"behaviors.{name}." * (len(models) > 1),
+            config.behavior(name).stop_at_reward if config else None,
+        )
         if model.num_timesteps >= model.max_steps:
-            arguments += ["--set", f"{f'behaviors.{name}.' * (len(models) > 1)}max_steps={2 * model.max_steps}"]
+            arguments += ["--set", f"{prefix}max_steps={2 * model.max_steps}"]
+        if goal is not None and result.scores.get(name, -math.inf) >= goal:
+            arguments += ["--set", f"{prefix}stop_at_reward="]
     return command_line(arguments)

@@ -48,4 +48,7 @@ def run(options: argparse.Namespace) -> None:
     if best is None:
         raise ValueError("No trial has a score. Try one run with train, to see what goes wrong.")
     log.info(f"The best is trial {best.number}, which {best.outcome}, with {describe_changes(best)}.")
-    log.info(f"To train with it: {command_line(['train', str(search.best_file), '--run-id', 'best'])}")
+    arguments = ["train", str(search.best_file), "--run-id", "best"]
+    arguments += ["--behavior", options.behavior] * bool(options.behavior)
+    arguments += [part for module in options.modules for part in ("--import", module)]
+    log.info(f"To train with it: {command_line(arguments)}")

@@ -24,8 +24,15 @@ def changed(
     result, places = copy.deepcopy(dict(content)), []
     for key, value in changes.items():
         for path in list(_paths(result, key.split("."), sections, section_of)):
+            if _sizes_the_policy(path) and not any("net_arch" in other for other in changes):
+                _put(result, (*path[:-1], "net_arch"), None, key)  # The file's would win over this change.
             places.append(_put(result, path, copy.deepcopy(value), key))
     return result, places
+
+
+def _sizes_the_policy(path: tuple[str, ...]) -> bool:
+    inside = path[2:] if path[0] == "behaviors" else path[1:]
+    return inside in (("network_settings", "hidden_units"), ("network_settings", "num_layers"))
 
 
 def _in_a_behavior() -> dict[str, tuple[str, ...]]:
@@ -79,9 +86,8 @@ def _paths(
                 _put(content, (*owner, first, "extrinsic"), {}, first)
             yield (*owner, *nesting[first], *parts)
     else:
-        raise ValueError(
-            f"--set names {first!r}, which is no setting. {describe_choices(first, sorted({*nesting, *section_of}))}"
-        )
+        choices = describe_choices(first, sorted({*nesting, *section_of, *sections}))
+        raise ValueError(f"--set names {first!r}, which is no setting. {choices}")
 
 
 def _put(content: Any, path: tuple[str, ...], value: Any, key: str) -> KeyPath:

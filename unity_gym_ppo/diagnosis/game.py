@@ -16,7 +16,7 @@ _HUGE_REWARD, _TINY_REWARD = 1000, 1e-4
 _FAINT = 0.01  # Of a reward, what the discount leaves.
 _MOST_LISTED = 8
 # Rays that hit nothing stay as they are, and the two rays at 180 degrees are one.
-_RAYS = re.compile("ray", re.IGNORECASE)
+_RAYS = re.compile("Ray|(?<![A-Za-z])(ray|RAY)")
 
 
 def huge_inputs(statistics: ReportStatistics, settings: Behavior) -> Iterator[str]:

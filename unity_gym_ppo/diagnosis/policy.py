@@ -24,7 +24,7 @@ def action_faults(policy: UnityPolicy, reports: Reports, settings: Behavior) -> 
     with torch.no_grad():
         tensors = {key: torch.as_tensor(values, device=policy.device) for key, values in arrays.items()}
         distribution = policy.actor_distribution(tensors, None)
-    collapsed = []
+    collapsed, normalized = [], "" if settings.network_settings.normalize else ", and with normalize: true"
     if distribution.log_std is not None and distribution.std.mean() < _LEAST_STD:
         collapsed.append("its continuous actions")
     allowed = np.split(reports.masks, np.cumsum(policy.action_spec.discrete_branches), axis=1)
@@ -36,14 +36,14 @@ def action_faults(policy: UnityPolicy, reports: Reports, settings: Behavior) -> 
         yield (
             "entropy",
             f"Entropy has collapsed in {' and '.join(collapsed)}: the agent has stopped trying other actions, and has "
-            f"learned nothing. Start again with a higher {bonus} or a lower learning_rate, and with normalize: true.",
+            f"learned nothing. Start again with a higher {bonus} or a lower learning_rate{normalized}.",
         )
     means = policy.to_env_actions(distribution.mode().cpu().numpy()).continuous
     if pinned := np.flatnonzero((np.abs(means) > 0.99).mean(axis=0) > _PINNED_SHARE).tolist():
         yield (
             "pinned",
             f"Actions are pinned: continuous action {', '.join(map(str, pinned))} sits at -1 or 1, where trying a "
-            "little more or less changes nothing. Start again with normalize: true and a lower learning_rate.",
+            f"little more or less changes nothing. Start again with a lower learning_rate{normalized}.",
         )
 
 

@@ -145,7 +145,9 @@ def _initialize(model: UnityAlgorithm, behavior: str, init_path: str | None, ear
     if init_path is None and earlier_run is not None:
         if not (candidates := earlier_run.checkpoints(behavior)):
             warnings.warn(
-                f"{earlier_run.path} has no checkpoint of {behavior}, which starts from nothing.", stacklevel=2
+                f"{earlier_run.path} has no checkpoint of {behavior}, which starts from nothing. It has "
+                f"{', '.join(earlier_run.behaviors())}. To start from one of those, name its .zip or .pt.",
+                stacklevel=2,
             )
     elif init_path is not None:
         candidates = [

@@ -23,8 +23,9 @@ class StoppingHook(RunHook):
         score = (returns.mean if returns.are_enough else None) if behavior.elo is None else behavior.elo
         if score is None:
             return None
-        waiting = [one.measure for one in self._curriculum.waiting().values() if one.behavior == behavior.name]
-        if settings.stop_at_reward is not None and score >= settings.stop_at_reward and not waiting:
+        criteria = self._curriculum.waiting().values()
+        waiting = [one.measure for one in criteria if one.behavior == behavior.name]
+        if settings.stop_at_reward is not None and score >= settings.stop_at_reward and not criteria:
             return f"its mean reward has reached the stop_at_reward of {settings.stop_at_reward:g}"
         standing = sum(self._curriculum.lessons.values()), score
         if behavior.name not in self._best or standing > self._best[behavior.name][0]:

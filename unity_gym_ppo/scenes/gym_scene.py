@@ -53,6 +53,9 @@ def make_env(env_id: str) -> gymnasium.Env[Any, Any]:
         return gymnasium.make(env_id)
     except gymnasium.error.Error as error:
         raise ValueError(f"Cannot make gym:{env_id}. {error}") from None
+    except ModuleNotFoundError as error:
+        hint = f"If it is a file in this folder, add --import {env_id.partition(':')[0]}." * (":" in env_id)
+        raise ModuleNotFoundError(f"Cannot make gym:{env_id}. {error} {hint}") from None
 
 
 def gym_scenes(env_id: str) -> tuple[type[EnvScene], ...]:

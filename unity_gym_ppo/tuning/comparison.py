@@ -1,6 +1,7 @@
 """Runs side by side, from the TensorBoard files of either trainer."""
 
 import io
+import json
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -95,7 +96,17 @@ def _settings_of(run: Path, behavior: str) -> dict[str, Any] | None:
     if config is None or (config.behaviors and behavior not in config.behaviors and not config.default_settings):
         return None
     own = {key: value for key, value in written(config.behavior(behavior)).items() if key not in _NOT_LEARNING}
-    game = {"env": config.env_settings.env_path, "initialize_from": config.checkpoint_settings.initialize_from}
+    if net_arch := own["network_settings"].get("net_arch"):
+        own["network_settings"]["net_arch"] = json.dumps(net_arch)
+    playing, is_theirs = config.env_settings, any(run.glob("*/*.pt")) and not any(run.glob("*/*.zip"))
+    game = {
+        "trainer": "mlagents-learn" if is_theirs else "unity-gym-ppo",
+        "env": playing.env_path,
+        "env_args": " ".join(playing.env_args or ()) or None,
+        "num_envs": playing.num_envs,
+        "num_areas": playing.num_areas,
+        "initialize_from": config.checkpoint_settings.initialize_from,
+    }
     everything = flat({**own, **game, "environment_parameters": written(config.environment_parameters)})
     return {key: value for key, value in everything if not key.endswith(".seed")}
 

@@ -109,7 +109,9 @@ class Search:
             own["initialize_from"] = os.path.abspath(beside) if beside.is_dir() else earlier
         ports = {"base_port": None} if n_jobs > 1 else {}
         try:
-            settings = self._settings(trial, seed=self._study.notes["seed"], **own, **ports).as_dict()
+            config = self._settings(trial, seed=self._study.notes["seed"], **own, **ports)
+            # Scores compare only at equal steps.
+            settings = load_config(config, set={"stop_at_reward": None, "stop_after_stall": None}).as_dict()
         except ValueError as error:  # Each value has been checked, but not each combination.
             self._finish(trial, Report(0, None, f"was refused ({error})"))
             return

@@ -132,10 +132,12 @@ class _Reporting(RunHook):
                     self._give_up()
 
     def _score(self, reward: float, lessons: int) -> Report:
+        is_untrained = not any(behavior.has_updated for behavior, _ in self._behaviors)
+        outcome = f"scored {reward:.3f}{' before any update' * is_untrained}"
         if not self._is_staged:
-            return Report(self._tenth, reward, f"scored {reward:.3f}")
+            return Report(self._tenth, reward, outcome)
         # A later lesson comes before any reward.
-        return Report(self._tenth, lessons + math.atan(reward) / math.pi, f"scored {reward:.3f} in lesson {lessons}")
+        return Report(self._tenth, lessons + math.atan(reward) / math.pi, f"{outcome} in lesson {lessons}")
 
     def _give_up(self) -> None:
         self._is_pruned, outcome = True, f"was stopped at {self._tenth}0%, where it {self.latest.outcome}"
