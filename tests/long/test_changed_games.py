@@ -99,9 +99,8 @@ def test_a_model_keeps_its_score_and_learns_to_use_each_addition(seed):
     for name in (game.__name__ for game in GAMES):
         fresh = UnityPPO.from_config(config, UnityVecEnv(f"scene:{name}"), seed=seed)
         kept = mean_reward(fresh.initialize_from("results/old"), name)
-        later = mean_reward(
-            train(config, f"scene:{name}", seed=seed, run_id=name, initialize_from="old").models["Aim"], name
-        )
+        run = train(config, f"scene:{name}", seed=seed, run_id=name, initialize_from="old", set={"max_steps": 120_000})
+        later = mean_reward(run.models["Aim"], name)
         gained = (later - old) / (mean_return(name, expert_play, 20) - mean_return("Before", expert_play, 20))
         print(f"{name}, seed {seed}: {kept / old:.3f} of its score at first, then {gained:.3f} of the addition")
         assert (abs(kept / old - 1) <= 0.05, gained >= 0.9) == (True, True)
