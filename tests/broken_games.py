@@ -176,7 +176,7 @@ CASES = {
         "Actions are pinned: continuous action.*normalize: true",
         "offset",
         {"normalize": True, "learning_rate": 1e-3},
-        {"learning_rate": 1e-2},
+        {"learning_rate": 3e-2},
     ),
     "discount": Case(
         "delayed",
@@ -188,9 +188,9 @@ CASES = {
     "critic": Case("blind", "The critic explains nothing.*Observe what", "aim"),
     "large updates": Case(
         "aim",
-        "Updates move too far.*tenth of the learning_rate",
+        "Updates move too far.*a learning_rate of 0.001",
         "aim",
-        {"learning_rate": 0.03},
+        {"learning_rate": 0.001},
         {"learning_rate": 0.3},
     ),
 }

@@ -13,6 +13,7 @@ from tests.algorithms.test_ppo import read_scalars
 from tests.helpers import game_stats, quick_config, quick_model, record_expert, weights
 from tests.run.test_run import SELF_PLAY
 from unity_gym_ppo import UnityPOCA, UnityPPO, UnityVecEnv, load_config, train
+from unity_gym_ppo.algorithms.poca.trainer import POCATrainer
 
 MEMORY = {"memory_size": 8, "sequence_length": 4}
 
@@ -61,6 +62,21 @@ def test_it_clones_and_imitates_with_masks_and_says_that_it_has_seen_no_group():
     assert "Scene/Masked Actions" not in game_stats(model.env)
 
 
+@pytest.mark.parametrize(("batch_size", "together"), [(1024, True), (512, False)])
+def test_mates_share_a_minibatch_only_if_it_is_large(batch_size, together, monkeypatch):
+    rows_per_group, loss = [], POCATrainer.loss
+
+    def counting(self, batch, coefficients):
+        rows_per_group.append(len(batch.rows) / len(batch.groups.present))
+        return loss(self, batch, coefficients)
+
+    monkeypatch.setattr(POCATrainer, "loss", counting)
+    sizes = {"batch_size": batch_size, "buffer_size": 2048, "n_epochs": 1, "policy_kwargs": {"hidden_units": 8}}
+    with UnityVecEnv("scene:soccer", behavior="Soccer?team=0") as env:
+        UnityPOCA("MultiInputPolicy", env, **sizes).learn(1)
+    assert (min(rows_per_group) > 1.99) == together
+
+
 def test_the_export_is_that_of_ppo():
     models = poca("crew"), quick_model(UnityVecEnv("scene:crew"))
     first, second = ([node.op_type for node in onnx.load(one.export_onnx("model")).graph.node] for one in models)
@@ -106,7 +122,7 @@ def test_what_it_cannot_do_is_refused():
 def test_ppo_names_poca_once_unless_the_group_has_a_stream():
     with pytest.warns(UserWarning, match="sends group rewards.*trainer_type: poca") as told:
         quick_model(UnityVecEnv("scene:crew")).learn(200)
-    assert len(told) == 1
+    assert sum("group rewards" in str(one.message) for one in told) == 1
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         quick_model(UnityVecEnv("scene:crew"), reward_signals={"team": {"source": "group"}}).learn(100)

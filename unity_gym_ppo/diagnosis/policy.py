@@ -14,7 +14,8 @@ _LEAST_ENTROPY = 0.05  # As a share of what equal chances would give.
 _LEAST_STD = 0.1  # It starts at 1.
 _PINNED_SHARE = 0.9
 _MOST_KL = 1.0
-_LEAST_EXPLAINED, _LEAST_UPDATES = 0.02, 5
+_LEAST_EXPLAINED, _LEAST_UPDATES = 0.02, 15  # While play is random, a sound critic explains little, too.
+_USUAL_RATE = 1e-3  # The highest that is common.
 
 
 def action_faults(policy: UnityPolicy, reports: Reports, settings: Behavior) -> Iterator[tuple[str, str]]:
@@ -50,10 +51,11 @@ def action_faults(policy: UnityPolicy, reports: Reports, settings: Behavior) -> 
 def large_updates(kl: float, settings: Behavior) -> Iterator[tuple[str, str]]:
     if kl > _MOST_KL:
         preset = "" if settings.preset else ", or with --preset auto"
+        rate = min(settings.hyperparameters.learning_rate / 10, _USUAL_RATE)
         yield (
             "kl",
             f"Updates move too far: one changed the policy by a KL divergence of {kl:,.1f}, where 0.01 to 0.05 is "
-            f"usual. Start again with a tenth of the learning_rate{preset}.",
+            f"usual. Start again with a learning_rate of {rate:.1g}{preset}.",
         )
 
 
