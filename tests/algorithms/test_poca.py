@@ -13,7 +13,6 @@ from tests.algorithms.test_ppo import read_scalars
 from tests.helpers import game_stats, quick_config, quick_model, record_expert, weights
 from tests.run.test_run import SELF_PLAY
 from unity_gym_ppo import UnityPOCA, UnityPPO, UnityVecEnv, load_config, train
-from unity_gym_ppo.algorithms.poca.trainer import POCATrainer
 
 MEMORY = {"memory_size": 8, "sequence_length": 4}
 
@@ -60,21 +59,6 @@ def test_it_clones_and_imitates_with_masks_and_says_that_it_has_seen_no_group():
         model.learn(200)
     assert (len(told), bool(model.cloning_optimizer.state), bool(model.signal_optimizer.state)) == (1, True, True)
     assert "Scene/Masked Actions" not in game_stats(model.env)
-
-
-@pytest.mark.parametrize(("batch_size", "together"), [(1024, True), (512, False)])
-def test_mates_share_a_minibatch_only_if_it_is_large(batch_size, together, monkeypatch):
-    rows_per_group, loss = [], POCATrainer.loss
-
-    def counting(self, batch, coefficients):
-        rows_per_group.append(len(batch.rows) / len(batch.groups.present))
-        return loss(self, batch, coefficients)
-
-    monkeypatch.setattr(POCATrainer, "loss", counting)
-    sizes = {"batch_size": batch_size, "buffer_size": 2048, "n_epochs": 1, "policy_kwargs": {"hidden_units": 8}}
-    with UnityVecEnv("scene:soccer", behavior="Soccer?team=0") as env:
-        UnityPOCA("MultiInputPolicy", env, **sizes).learn(1)
-    assert (min(rows_per_group) > 1.99) == together
 
 
 def test_the_export_is_that_of_ppo():

@@ -14,8 +14,6 @@ from unity_gym_ppo.networks.group_critic import Groups
 from unity_gym_ppo.networks.policy import UnityPolicy
 from unity_gym_ppo.training.experience import NONE
 
-_LEAST_CLUSTERED_BATCH = 1024  # A smaller one would hold too few different situations, and learn less per step.
-
 
 @dataclass(kw_only=True)
 class GroupMinibatch(Minibatch):
@@ -62,10 +60,8 @@ class GroupRollout(Rollout):
     def _advantages(self, over_values: np.ndarray) -> np.ndarray:
         return over_values + self.values - self.baselines
 
-    def _clusters(self, first_rows: np.ndarray, first_sequence: int, batch_size: int) -> np.ndarray | None:
+    def _clusters(self, first_rows: np.ndarray, first_sequence: int) -> np.ndarray:
         """Mates that decided together share most of the critic's work, if they share a minibatch."""
-        if batch_size < _LEAST_CLUSTERED_BATCH:
-            return None
         own = first_sequence + np.unique(self._moments(first_rows), return_inverse=True)[1]
         return np.concatenate(self._ranks.gather(own))
 

@@ -129,7 +129,7 @@ class Rollout:
         acted = [self._columns[name][self.rows] for name in ("actions", "log_probs")]
         tensors = [self._tensor(column) for column in (self.rows, *acted, advantages, self.values, self.returns)]
         starts = np.cumsum(self._lengths) - self._lengths
-        clusters = self._clusters(self.rows[starts], first, batch_size)
+        clusters = self._clusters(self.rows[starts], first)
         for _ in range(n_epochs):
             everyones = shuffled_batches(int(count), batch_size // self._sequence_length, rng, clusters) - first
             is_own = (everyones >= 0) & (everyones < len(self._lengths))
@@ -154,7 +154,7 @@ class Rollout:
     def _advantages(self, over_values: np.ndarray) -> np.ndarray:
         return over_values
 
-    def _clusters(self, first_rows: np.ndarray, first_sequence: int, batch_size: int) -> np.ndarray | None:
+    def _clusters(self, first_rows: np.ndarray, first_sequence: int) -> np.ndarray | None:
         """For all ranks' sequences, which of them are to share a minibatch. This rank's start at ``first_sequence``."""
         return None
 
