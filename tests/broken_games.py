@@ -41,10 +41,6 @@ class FarAway(Aim):
     offset, scale = 20_000, 1000
 
 
-class Offset(Aim):
-    offset = 90
-
-
 class Unset(Aim):
     def observe(self, seats):
         return [self.cue[seats] * np.float32([1, 0])]
@@ -172,11 +168,11 @@ CASES = {
         {"learning_rate": 3e-3},
     ),
     "pinned": Case(
-        "offset",
+        "faraway",
         "Actions are pinned: continuous action.*normalize: true",
-        "offset",
+        "faraway",
         {"normalize": True, "learning_rate": 1e-3},
-        {"learning_rate": 3e-2},
+        {"learning_rate": 1e-2},
     ),
     "discount": Case(
         "delayed",
