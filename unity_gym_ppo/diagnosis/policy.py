@@ -51,7 +51,7 @@ def action_faults(policy: UnityPolicy, reports: Reports, settings: Behavior) -> 
 def large_updates(kl: float, settings: Behavior) -> Iterator[tuple[str, str]]:
     if kl > _MOST_KL:
         preset = "" if settings.preset else ", or with --preset auto"
-        rate = min(settings.hyperparameters.learning_rate / 10, _USUAL_RATE)
+        rate = min(getattr(settings.hyperparameters, "learning_rate", np.inf) / 10, _USUAL_RATE)
         yield (
             "kl",
             f"Updates move too far: one changed the policy by a KL divergence of {kl:,.1f}, where 0.01 to 0.05 is "
