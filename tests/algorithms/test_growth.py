@@ -185,7 +185,7 @@ def test_a_real_checkpoint_of_mlagents_grows(game, samples, capsys):
         ([vector(3, "VectorSensor_size3")], [vector(6, STACK(2, 3))], "stacked 1 frames and stacks 2"),
     ],
 )
-def test_it_says_what_it_has_assumed_of_a_sensor(game, before, after, message, capsys):
-    model_of(game(before)).save("earlier")
-    model_of(game(after), seed=1).initialize_from("earlier.zip")
+def test_it_says_what_it_has_assumed_of_a_sensor(game, before, after, message, capsys, tmp_path):
+    model_of(game(before)).save(tmp_path / "earlier")
+    model_of(game(after), seed=1).initialize_from(tmp_path / "earlier.zip")
     assert message in capsys.readouterr().out

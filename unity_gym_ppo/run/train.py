@@ -100,7 +100,11 @@ def train(
         stack.callback(pool.close)
         set_other_policies(pool, dict(other_policies or {}))
         with without_garbage_collection():
+            import torch
+
             from unity_gym_ppo.run.training_run import TrainingRun
+
+            torch.optim.Adam([torch.zeros(1)])  # The first one imports for a second or more. The game is starting, too.
         run: TrainingRun = TrainingRun(settings, start, status, pool, callback, behavior, source, trackers)
         stack.callback(run.close)
         return run.play(shield)
