@@ -31,6 +31,7 @@ def trained(scene, model_class=UnityPPO, steps=100, policy="MultiInputPolicy", *
     return model_class(policy, UnityVecEnv(f"scene:{scene}"), **SMALL, **settings).learn(steps)
 
 
+@pytest.mark.extras
 @pytest.mark.parametrize(
     ("scene", "model_class", "network"),
     [

@@ -120,6 +120,7 @@ def test_a_smaller_game_and_network_keep_what_is_left(game, capsys):
         assert "will play worse at first" in capsys.readouterr().out
 
 
+@pytest.mark.extras
 def test_any_pair_of_networks_gives_one_that_trains(game):
     rng = np.random.default_rng(0)
     pool = [

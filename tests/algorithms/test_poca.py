@@ -146,7 +146,7 @@ def test_self_play_rates_a_game_once_and_shows_the_rating(trainer, capsys):
     assert (extras["ratings"], "ELO 1200.5" in capsys.readouterr().out) == ([[12, 1200.5]], True)
 
 
-@pytest.mark.extras
+@pytest.mark.long
 @pytest.mark.filterwarnings("ignore")
 def test_every_real_file_for_poca_trains(samples, monkeypatch):
     from tests.toy_scenes import Crew

@@ -51,6 +51,7 @@ def test_a_reward_that_needs_both_kinds_of_action_is_learned(tmp_path):
     assert score(UnityPPO.load(tmp_path / "both"), "both", 640) > 0.9
 
 
+@pytest.mark.extras
 def test_a_seed_fixes_a_run_whatever_the_players_timing():
     def train(seed):
         with UnityVecEnv("player:forage", n_players=2, seed=seed, env_args=["--jitter", "0.004"]) as env:

@@ -252,6 +252,7 @@ def test_the_export_has_the_same_nodes():
     assert first == second
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("scene", "changes"),
     [
@@ -264,7 +265,6 @@ def test_the_export_has_the_same_nodes():
     ],
     ids=["memory and imitation", "threaded", "self-play", "hybrid and masks", "camera", "entities"],
 )
-@pytest.mark.extras
 def test_it_works_with(scene, changes):
     config = changes()
     config["default_settings"].update(max_steps=1400)

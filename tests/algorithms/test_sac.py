@@ -24,6 +24,7 @@ def sac_config(**changes):
     return quick_config(trainer_type="sac", hyperparameters=own, **changes)
 
 
+@pytest.mark.extras
 def test_hybrid_actions_are_learned_and_the_export_plays_as_well(tmp_path):
     env = UnityVecEnv("scene:both")
     model = quick_sac(env, **FAST, steps_per_update=16, buffer_size=5000, policy_kwargs={"hidden_units": 32}).learn(

@@ -46,5 +46,6 @@ def test_the_callback_logs_settings_gradients_and_the_model_offline(tmp_path):
     assert UnityPPO.load(tmp_path / "saved/model.zip").num_timesteps >= 1000
 
 
+@pytest.mark.long
 def test_a_runs_curves_are_synced(tmp_path):
     assert run_offline(RUN, tmp_path)[1].count(b"Environment/Cumulative Reward") >= 3

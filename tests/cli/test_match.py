@@ -71,6 +71,7 @@ def match(capsys):
     return play
 
 
+@pytest.mark.extras
 def test_each_pair_plays_on_both_sides_and_a_group_counts_once(match, capsys):
     names = [bidding(0.1, "low {0}.zip"), bidding(0.5, "high.onnx"), bidding(0.1, "same.zip"), "--deterministic"]
     result, records = match(*names)

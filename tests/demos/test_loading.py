@@ -207,6 +207,7 @@ def test_a_mangled_file_reads_soundly_or_is_refused_by_name(tmp_path, scene):
     assert (outcomes, peak < 2**28) == ({"read", "refused"}, True)
 
 
+@pytest.mark.extras
 def test_a_camera_recording_takes_a_byte_per_value(tmp_path):
     parameters, records = record_as_unity("gridworld", 40)
     path = write(tmp_path / "long.demo", parameters, records * 100)

@@ -118,6 +118,7 @@ def mlagents_learn(folder, config, scene, seed):
     }
 
 
+@pytest.mark.long
 def test_mlagents_learn_trains_on_our_player(tmp_path):
     (tmp_path / "short.yaml").write_text(settings_file("forage").read_text().replace("50000", "30000"))
     rewards = mlagents_learn(tmp_path, tmp_path / "short.yaml", "forage", seed=0)

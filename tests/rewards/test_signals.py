@@ -192,6 +192,7 @@ def test_a_new_recording_or_strength_is_taken_up_by_the_next_call(tmp_path):
 THREE_STEPS = {"obs_0": torch.tensor([[0.0, 0], [1, 2], [2, 2]])}
 
 
+@pytest.mark.extras
 def test_each_game_reward_has_a_value_head_that_finds_its_own_return():
     streams = {
         "wage": {"source": "agent", "gamma": 0.5},

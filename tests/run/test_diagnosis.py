@@ -35,7 +35,7 @@ def play_broken(case, seed, n_summaries=2, **changes):
     return run_and_listen(config, f"scene:{case.game}", n_steps, seed=seed, set={**case.settings, **changes})
 
 
-@pytest.mark.extras
+@pytest.mark.long
 @pytest.mark.parametrize("name", CASES)
 def test_a_broken_game_is_told_within_two_summaries(name):
     _, findings = play_broken(CASES[name], seed=0)

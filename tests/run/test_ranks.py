@@ -19,6 +19,7 @@ from unity_gym_ppo.scenes.catalog import settings_file
 pytestmark = [pytest.mark.extras, needs_shell, pytest.mark.timeout(150)]
 
 
+@pytest.mark.long
 def test_two_nodes_learn_the_same_as_each_other_and_as_one_process():
     record_expert("cue", "cue.demo", 4)
     port = free_port()

@@ -141,6 +141,7 @@ def test_a_connected_editor_may_pause_for_longer_than_the_timeout():
     assert editors[0].wait(10) == 0
 
 
+@pytest.mark.extras
 def test_a_cell_that_is_run_again_takes_the_editor_over():
     port, editors = free_port(), []
     command = [sys.executable, "-m", "unity_gym_ppo.scenes.player", "basic", "--mlagents-port", str(port)]
@@ -170,7 +171,7 @@ def test_stopping_play_is_answered_and_frees_the_port():
     WirePlayer(None, 0, 0, LaunchOptions(base_port=port)).close()
 
 
-@pytest.mark.extras
+@pytest.mark.long
 def test_envs_open_side_by_side_and_over_and_over_on_loopback_only():
     with UnityVecEnv("player:toy") as first, UnityVecEnv("player:toy") as second:
         ports = {env.player_pool.players[0].port for env in (first, second)}
@@ -205,6 +206,7 @@ def test_an_interrupted_start_leaves_no_player(tmp_path):
     assert not running_players()
 
 
+@pytest.mark.extras
 @needs_shell
 @pytest.mark.parametrize("ending", ["forgets to close", "is killed"])
 def test_no_player_outlives_the_interpreter(tmp_path, ending):
