@@ -31,7 +31,7 @@ def run(folder, *arguments):
     return result.stdout
 
 
-@pytest.mark.extras
+@pytest.mark.long
 @pytest.mark.parametrize("script", ["quick_start", "custom_policy", "custom_signal"])
 def test_a_script_trains_saves_and_exports(script, tmp_path):
     assert "into Unity" in run(tmp_path, ROOT / f"examples/{script}.py", "--steps", 1)
@@ -46,7 +46,7 @@ def test_the_script_for_a_build_exports_its_best_model(tmp_path):
     assert OnnxPolicy(tmp_path / "best.onnx").action_space.shape == (2,)
 
 
-@pytest.mark.extras
+@pytest.mark.long
 def test_the_script_for_the_editor_waits_for_play(tmp_path):
     command = [sys.executable, ROOT / "examples/editor.py", "--steps", "1"]
     with subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.PIPE, text=True) as trainer:

@@ -95,7 +95,7 @@ def test_spread_checkpoints_cover_a_run_that_is_resumed():
     assert max(np.diff([0, *steps])) <= 2 * 1600 / 4
 
 
-@pytest.mark.extras
+@pytest.mark.long
 @pytest.mark.parametrize(("make", "memory"), [(quick_model, 4), (quick_sac, None)])
 def test_a_student_takes_on_its_teachers_actions(make, memory, capsys):
     network = {"hidden_units": 64, "normalize": True, "memory_size": memory, "sequence_length": 4}

@@ -138,6 +138,7 @@ def press_play(port, scene, *more):
     subprocess.run(list(map(str, [*line, *more])), check=True)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("at_a_terminal", [False, True])
 def test_stopping_play_saves_and_at_a_terminal_waits_for_play_again(at_a_terminal):
     port, (controller, terminal) = free_port(), os.openpty()

@@ -116,6 +116,7 @@ def test_trials_run_two_at_once_and_a_pruned_one_releases_its_players(monkeypatc
     assert (model.learning_rate, model.policy.settings.hidden_units) == (trials[1].params["learning_rate"], 7)
 
 
+@pytest.mark.long
 def test_a_policy_subclass_survives_enjoy_and_continuing_in_new_processes():
     shutil.copy(Path(__file__).with_name("custom.py"), "my_policy.py")
     settings = conf("unity_gym_ppo/Forage-v0", **QUICK, policy="my_policy.DeepValues")
