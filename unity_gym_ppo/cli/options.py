@@ -88,3 +88,9 @@ def import_modules(names: Iterable[str]) -> None:
 def command_line(arguments: list[str]) -> str:
     """This program with these arguments, for a user to paste."""
     return (subprocess.list2cmdline if os.name == "nt" else shlex.join)(["unity-gym-ppo", *arguments])
+
+
+def repeated_flags(options: argparse.Namespace) -> list[str]:
+    """Those that no configuration file records, so that a later ``train`` needs them again."""
+    flags = ["--behavior", options.behavior] * bool(options.behavior)
+    return flags + [part for module in options.modules for part in ("--import", module)]

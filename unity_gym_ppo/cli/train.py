@@ -7,7 +7,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from unity_gym_ppo._logging import log
-from unity_gym_ppo.cli.options import add_common, command_line, import_modules
+from unity_gym_ppo.cli.options import add_common, command_line, import_modules, repeated_flags
 from unity_gym_ppo.cli.run_flags import add_run_flags, read_run_flags
 
 _WITHOUT_EFFECT = ("train", "torch", "tensorflow")
@@ -74,8 +74,7 @@ def _resuming(options: argparse.Namespace, result: Any) -> str:
     config = read_quietly(newest_copy(ResultsFolder.around(folder).configuration))
     arguments = ["train", "--resume", "--run-id", unquote(folder.name)]
     arguments += ["--results-dir", str(folder.parent)] * (str(folder.parent) != "results")
-    arguments += ["--behavior", options.behavior] * bool(options.behavior)
-    arguments += [part for module in options.modules for part in ("--import", module)]
+    arguments += repeated_flags(options)
     arguments += [part for name in options.track for part in ("--track", name)]
     for name, model in models.items():
         prefix, goal = (

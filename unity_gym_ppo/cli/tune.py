@@ -6,7 +6,7 @@ from typing import Any
 
 from unity_gym_ppo._arguments import check_integer
 from unity_gym_ppo._logging import log
-from unity_gym_ppo.cli.options import add_common, command_line, import_modules
+from unity_gym_ppo.cli.options import add_common, command_line, import_modules, repeated_flags
 from unity_gym_ppo.cli.run_flags import add_run_flags, read_run_flags
 
 
@@ -49,6 +49,5 @@ def run(options: argparse.Namespace) -> None:
         raise ValueError("No trial has a score. Try one run with train, to see what goes wrong.")
     log.info(f"The best is trial {best.number}, which {best.outcome}, with {describe_changes(best)}.")
     arguments = ["train", str(search.best_file), "--run-id", "best"]
-    arguments += ["--behavior", options.behavior] * bool(options.behavior)
-    arguments += [part for module in options.modules for part in ("--import", module)]
+    arguments += repeated_flags(options)
     log.info(f"To train with it: {command_line(arguments)}")
