@@ -19,6 +19,7 @@ from tests.algorithms.test_group_experience import Recorder
 from tests.toy_scenes import Crew, SeeingCrew
 from unity_gym_ppo import UnityPOCA, UnityVecEnv
 from unity_gym_ppo.checkpoints.mlagents_weights import matching_group_tensors, matching_tensors
+from unity_gym_ppo.networks import group_critic
 from unity_gym_ppo.scenes.academy import Academy
 
 TOLERANCE = {"atol": 1e-5, "rtol": 0}
@@ -77,16 +78,18 @@ def as_trajectories(experience, size):
 
 
 @pytest.mark.parametrize(
-    ("scene", "actions", "has_memory"),
+    ("scene", "actions", "has_memory", "by_group"),
     [
-        ("crew", ActionSpec(3, ()), False),
-        ("crew", ActionSpec(0, (3, 2)), True),
-        ("raggedcrew", ActionSpec(2, (3, 3)), False),
-        ("raggedcrew", ActionSpec(2, (3, 3)), True),
-        ("seeingcrew", SeeingCrew.spec.action_spec, False),
+        ("crew", ActionSpec(3, ()), False, False),
+        ("crew", ActionSpec(0, (3, 2)), True, False),
+        ("raggedcrew", ActionSpec(2, (3, 3)), False, False),
+        ("raggedcrew", ActionSpec(2, (3, 3)), True, False),
+        ("raggedcrew", ActionSpec(2, (3, 3)), True, True),
+        ("seeingcrew", SeeingCrew.spec.action_spec, False, False),
     ],
 )
-def test_an_update_agrees_with_mlagents(tmp_path, monkeypatch, scene, actions, has_memory):
+def test_an_update_agrees_with_mlagents(tmp_path, monkeypatch, scene, actions, has_memory, by_group):
+    monkeypatch.setattr(group_critic, "_gains_from_sharing", lambda *_: by_group)
     monkeypatch.setattr(Crew, "spec", BehaviorSpec(Crew.spec.observation_specs, actions))
     memory = {"memory_size": 8, "sequence_length": 3} if has_memory else {}
     linear = dict.fromkeys(["learning_rate_schedule", "clip_range_schedule", "ent_coef_schedule"], "linear")

@@ -13,6 +13,7 @@ from unity_gym_ppo.config.settings import NetworkSettings
 from unity_gym_ppo.networks.layers import dense, hidden_layers, swish_layers
 
 HEADS = 4
+_LEAST_MEMBERS_TO_SHARE = 4  # In a smaller group, the baselines have too little in common to gain by it.
 
 
 class Groups(NamedTuple):
@@ -66,6 +67,8 @@ class GroupCritic(nn.Module):
         if len(groups.agents):
             # An agent is embedded once without its action and once with it, however many mates look at it.
             embedded = torch.cat([embedded, self.acting(torch.cat([encoded, *self._encode(groups.actions)], dim=1))])
+            if _gains_from_sharing(groups, embedded.shape[1]):
+                return self.layers(self._attend_by_group(embedded, groups))
             mates = members[groups.group_of]
             members = torch.cat([members, mates + len(encoded) * (mates != groups.agents[:, None])])
             present = torch.cat([present, present[groups.group_of]])
@@ -90,5 +93,41 @@ class GroupCritic(nn.Module):
         # ML-Agents scales by the whole width, not by a head's.
         mixed = functional.scaled_dot_product_attention(query, key, value, present[:, None, None], scale=width**-0.5)
         mixed = self.out(mixed.transpose(1, 2).reshape(-1, width)) + embedded.index_select(0, places)
-        shares = present / present.sum(dim=1, keepdim=True)
-        return torch.bmm(shares[:, None], functional.layer_norm(mixed, [width]).view(count, size, width))[:, 0]
+        return _mean_of_present(mixed.view(count, size, width), present)
+
+    def _attend_by_group(self, embedded: Tensor, groups: Groups) -> Tensor:
+        """As `_attend`, for a group's value and all of its K baselines at once. Each takes K of the same 2K vectors."""
+        members, present, (count, size), width = groups.members, groups.present, groups.members.shape, embedded.shape[1]
+        embedded = functional.layer_norm(embedded, [width])
+        places = torch.cat([members, members + len(embedded) // 2], dim=1).flatten()
+        query, key, value = (
+            layer(embedded).index_select(0, places).view(count, 2 * size, HEADS, -1).transpose(1, 2)
+            for layer in (self.query, self.key, self.value)
+        )  # [G, heads, 2K, head size]
+        # [K + 1, K]: who comes with an action in each baseline, and last in the value.
+        acts = functional.pad(~torch.eye(size, dtype=torch.bool, device=members.device), (0, 0, 0, 1))
+        taken = (torch.arange(size, device=members.device) + size * acts).flatten()
+        is_seen = torch.cat([~acts, acts], dim=1) & present.repeat(1, 2)[:, None]  # [G, K + 1, 2K]
+        scores = (query @ key.mT * width**-0.5).transpose(1, 2).index_select(1, taken).unflatten(1, (size + 1, size))
+        weights = scores.masked_fill(~is_seen[:, :, None, None], -math.inf).softmax(dim=4)  # [G, K + 1, K, heads, 2K]
+        # `out` is linear, so it can take the 2K values in place of their (K + 1) K mixtures.
+        value = torch.einsum("ghkd,whd->ghkw", value, self.out.weight.view(width, HEADS, -1)).flatten(1, 2)
+        own = (embedded + self.out.bias).index_select(0, places).view(count, -1, width).index_select(1, taken)
+        mixed = torch.baddbmm(own, weights.view(count, len(taken), -1), value).view(-1, size, width)
+        features = _mean_of_present(mixed, present.repeat_interleave(size + 1, dim=0))
+
+        firsts = torch.arange(count, device=members.device) * (size + 1)
+        ranks = ((members[groups.group_of] == groups.agents[:, None]) & present[groups.group_of]).byte().argmax(dim=1)
+        return features.index_select(0, torch.cat([firsts + size, firsts[groups.group_of] + ranks]))
+
+
+def _gains_from_sharing(groups: Groups, width: int) -> bool:
+    """Not if few members want a baseline, as when mates take turns, nor if a query's scores outnumber its features."""
+    count, size = groups.members.shape
+    return len(groups.agents) > 0.75 * count * size and _LEAST_MEMBERS_TO_SHARE <= size <= width / (2 * HEADS)
+
+
+def _mean_of_present(mixed: Tensor, present: Tensor) -> Tensor:
+    """[count, width], from [count, K, width]."""
+    shares = present / present.sum(dim=1, keepdim=True)
+    return torch.bmm(shares[:, None].to(mixed.dtype), functional.layer_norm(mixed, mixed.shape[2:]))[:, 0]
