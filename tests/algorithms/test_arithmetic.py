@@ -120,6 +120,14 @@ def test_actor_and_critic_side_by_side_give_the_weights_of_one_thread(network, m
         assert {name for name, _ in seen[1]} == {"MainThread"}
 
 
+def test_dense_layers_alone_stay_on_one_thread(monkeypatch):
+    monkeypatch.setattr(devices, "WORK_FOR_THREADS", 0)
+    seen = watched(monkeypatch)
+    with torch_threads(2):
+        trained("ball", policy_kwargs={"conditional_sigma": True})  # That keeps it off the fast path.
+    assert {name for name, _ in seen[1]} == {"MainThread"}
+
+
 def test_an_error_on_the_critics_thread_undoes_the_update(monkeypatch):
     monkeypatch.setattr(devices, "WORK_FOR_THREADS", 0)
     monkeypatch.setattr(gradients, "critic_loss", lambda *_: 1 / 0)

@@ -115,6 +115,8 @@ class PPOTrainer(OnPolicyTrainer[PPOSettings]):
     def _has_two_halves(self) -> bool:
         """Whether actor and critic are alike, share nothing, and run no user's code, which may not expect threads."""
         policy = self.state.policy
+        if not policy.memory_size and all(len(shape) == 1 for shape in policy.inputs.shapes.values()):
+            return False  # Threads share its few large products as well, and two passes at once take more memory.
         is_stock = type(policy) is UnityPolicy and self._custom_loss() is None and runs_own_code_only([policy])
         return is_stock and type(policy.critic_body) is Body and self.n_threads > 1 and policy.device.type == "cpu"
 
