@@ -11,15 +11,16 @@ from benchmarks.measuring import ROOT, measure
 from benchmarks.workloads import WORKLOADS
 from unity_gym_ppo.algorithms.ppo.trainer import PPOTrainer
 from unity_gym_ppo.cli.main import main as run_command
+from unity_gym_ppo.players.fixed_policy import FixedPolicy
 from unity_gym_ppo.training.collector import Collector
 from unity_gym_ppo.unity.codec import BehaviorCodec
 from unity_gym_ppo.unity.wire_player import WirePlayer
 
 # None of these calls another.
 PARTS = {
-    "player and wire": [(WirePlayer, "_next_output")],
+    "player and wire": [(WirePlayer, "_send"), (WirePlayer, "_next_output")],
     "codec": [(BehaviorCodec, "decode"), (BehaviorCodec, "encode")],
-    "acting": [(Collector, "act")],
+    "acting": [(Collector, "act"), (FixedPolicy, "answer")],
     "values and GAE": [(PPOTrainer, "make_rollout")],
     "minibatches": [(PPOTrainer, "learn_from")],
 }
@@ -58,7 +59,7 @@ def seconds_by_part(name, seed):
 
 
 def main():
-    names = [name for name, workload in WORKLOADS.items() if workload.trainer_type == "ppo"]
+    names = [name for name, workload in WORKLOADS.items() if workload.trainer_type != "sac"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--workloads", nargs="+", choices=names, default=names)
     for name in parser.parse_args().workloads:

@@ -22,7 +22,7 @@ ZEROS = [sys.executable, str(ROOT / "benchmarks/answer_zeros.py")]
 
 @dataclass(frozen=True)
 class Measurement:
-    rate: float  # Decisions per second, from the first exchange to the last.
+    rate: float  # Decisions per second, from the first exchange to the last but one.
     late_rate: float  # Likewise over the second half of the decisions, when updates have found their rhythm.
     to_target: float  # Seconds from the first exchange; infinite if it was not reached.
     start: float  # Seconds from the command to the first exchange.
@@ -58,7 +58,8 @@ def measure(trainer, name, config, seed=0, flags=(), player_arguments=(), target
         if run.returncode:
             sys.exit(f"{shlex.join(trainer)} failed:\n{output}")
         updates = sum(_count_updates(json.loads(path.read_text())) for path in folder.rglob("timers.json"))
-        timelines = [np.loadtxt(path, ndmin=2) for path in folder.glob("*.txt")]
+        # A player's last call waits for the trainer to save and export, which a run does once, however long it is.
+        timelines = [np.loadtxt(path, ndmin=2)[:-1] for path in folder.glob("*.txt")]
     timeline, waiting = np.concatenate(timelines), np.mean([one[1:, 3].sum() / np.ptp(one[:, 0]) for one in timelines])
     times, decisions, rewards, _ = timeline[timeline[:, 0].argsort()].T
     counted, earned = decisions.cumsum(), rewards.cumsum()

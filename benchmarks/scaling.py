@@ -34,13 +34,25 @@ def players(peer):
 
 def waiting(peer):
     """A game that keeps a core busy for 0.3 ms a decision."""
-    config = replace(WORKLOADS["ball"], steps=26_400).config()
     for count in (1, 2):
-        for title, trainer in {"ours": OURS, **({"mlagents-learn": [peer]} if peer else {})}.items():
+        for title, trainer in {"ours": OURS, "threaded": OURS, **({"mlagents-learn": [peer]} if peer else {})}.items():
+            config = replace(WORKLOADS["ball"], steps=26_400).config(threaded=title == "threaded")
             seeds = range(3 if trainer is OURS else 1)
             runs = [measure(trainer, "ball", config, seed, ["--num-envs", count], ["--work", 0.0003]) for seed in seeds]
             rate, share = (statistics.median(getattr(run, name) for run in runs) for name in ("rate", "waiting"))
             print(f"{title}, {count} busy: {rate:,.0f}/s, and a game waits for {share:.0%} of the run", flush=True)
+
+
+def start(peer):
+    """A game that takes 3 seconds to load."""
+    config = replace(WORKLOADS["ball"], steps=1200).config()
+    trainers = {"ours": OURS, **({"mlagents-learn": [peer]} if peer else {})}
+    rounds = [
+        [measure(trainer, "ball", config, seed, [], ["--loads-slowly"]).start for trainer in trainers.values()]
+        for seed in range(3)
+    ]
+    for title, seconds in zip(trainers, zip(*rounds, strict=True), strict=True):
+        print(f"{title}: {statistics.median(seconds):.1f} s to the first decision of a game that loads for 3 s")
 
 
 def threading(_):
@@ -114,7 +126,7 @@ def cartpole(_):
 
 
 if __name__ == "__main__":
-    checks = {check.__name__: check for check in (players, waiting, threading, ranks, agents, length, cartpole)}
+    checks = {check.__name__: check for check in (players, waiting, start, threading, ranks, agents, length, cartpole)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--checks", nargs="+", choices=list(checks), default=list(checks))
     parser.add_argument("--mlagents-learn", type=os.path.abspath, help="that program, to compare its players with")

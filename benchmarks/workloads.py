@@ -6,6 +6,7 @@ the trainer. Its task is to follow a cue, which a few updates learn.
 
 import functools
 import sys
+import time
 from dataclasses import dataclass
 
 import numpy as np
@@ -220,4 +221,7 @@ if __name__ == "__main__":
     if "--first-is-slow" in arguments:  # A player can tell which it is by the name of its log.
         arguments.remove("--first-is-slow")
         arguments += ["--delay", "0.05"] * any("Player-0" in one and "rank-1" not in one for one in arguments)
+    if "--loads-slowly" in arguments:  # As a build does.
+        arguments.remove("--loads-slowly")
+        time.sleep(3)
     sys.exit(player.main([f"__main__:{name}", *arguments]))
