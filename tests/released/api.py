@@ -1,19 +1,21 @@
 """The public API as lines of text: ``python -m tests.released.api > tests/released/api.txt`` at each release.
 
-A later release may add lines, and may not lose or change one.
+A later release may add lines, and may not lose or change one. What the manual calls internal is left out.
 """
 
 import argparse
 import contextlib
 import dataclasses
 import inspect
+import re
 import typing
+from pathlib import Path
 from unittest.mock import patch
 
 import pydantic
 
 import unity_gym_ppo
-from unity_gym_ppo import UnityPPO, UnitySAC, UnityVecEnv, load_config, load_demo
+from unity_gym_ppo import UnityPOCA, UnityPPO, UnitySAC, UnityVecEnv, load_config, load_demo
 from unity_gym_ppo.cli.main import main
 from unity_gym_ppo.run.training_run import TrainingResult
 
@@ -54,7 +56,8 @@ def flag_lines(title, parser):
                 yield from flag_lines(f"{title} {name}", command)
             continue
         for flag in action.option_strings or [action.dest.upper()]:
-            yield f"{title} {flag}: nargs={action.nargs}, default={action.default!r}, required={action.required}"
+            default = action.default.as_posix() if isinstance(action.default, Path) else action.default
+            yield f"{title} {flag}: nargs={action.nargs}, default={default!r}, required={action.required}"
             yield from (f"{title} {flag} {choice}" for choice in action.choices or ())
 
 
@@ -84,6 +87,7 @@ def handed_to_overrides():
 
         seen[model_class.__name__] = model_class("MlpPolicy", UnityVecEnv("scene:forage"), buffer_size=128)
         Noting("MlpPolicy", UnityVecEnv("scene:forage"), buffer_size=128, batch_size=16, time_horizon=2).learn(48)
+    seen["UnityPOCA"] = UnityPOCA("MlpPolicy", UnityVecEnv("scene:sacrifice"))
     return {**seen, "transitions": seen["sac batch"].transitions}
 
 
@@ -97,15 +101,15 @@ def lines():
     for title in ("ppo batch", "sac batch", "transitions"):
         yield from attribute_lines(title, made[title])
     model = made["UnityPPO"]
-    instances = {"UnityPPO": model, "UnitySAC": made["UnitySAC"], "UnityVecEnv": model.env, "UnityPolicy": model.policy}
-    for title, thing in instances.items():
+    models = {name: made[name] for name in ("UnityPPO", "UnitySAC", "UnityPOCA")}
+    for title, thing in {**models, "UnityVecEnv": model.env, "UnityPolicy": model.policy}.items():
         yield from (f"{title}.{name}" for name in vars(thing) if not name.startswith("_"))
     yield from (f"UnityPolicy.{name}" for name, _ in model.policy.named_children())
     for name, result in {"train": TrainingResult, "load_demo": typing.get_type_hints(load_demo)["return"]}.items():
         yield from (f"{name}().{one.name}" for one in dataclasses.fields(result) if not one.name.startswith("_"))
 
     yield from key_lines("yaml", type(load_config(None)))
-    for trainer in ("ppo", "sac"):
+    for trainer in ("ppo", "sac", "poca"):
         behavior = load_config({"default_settings": {"trainer_type": trainer}}).default_settings
         yield from key_lines(f"yaml {trainer}", type(behavior.hyperparameters))
     yield from key_lines("policy_kwargs", type(model.policy.settings))
@@ -117,5 +121,11 @@ def lines():
     yield from flag_lines("unity-gym-ppo", parsing.call_args.args[0])
 
 
+def is_internal(line):
+    table = (Path(__file__).parents[2] / "docs/api.md").read_text().partition("## Internal members")[2]
+    members = "|".join(re.findall(r"`([a-z_]+)`", table))
+    return re.search(rf"\.({members})\b", line) is not None
+
+
 if __name__ == "__main__":
-    print("\n".join(sorted(set(lines()))))
+    print("\n".join(sorted({line for line in lines() if not is_internal(line)})))

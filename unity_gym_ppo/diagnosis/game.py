@@ -62,6 +62,7 @@ def _constant_inputs(statistics: ReportStatistics) -> Iterator[str]:
             # Flags and one-hot values wait for their moment, and a distance of 1 means that nothing is near.
             constant &= sensor.is_graded.any() & (sensor.low != 1) & (_RAYS.search(spec.name) is None)
         if len(columns := np.flatnonzero(constant)):
+            # Adding 0 turns -0 into 0.
             value = f"stayed {sensor.low[columns[0]] + 0:g}" if np.ptp(sensor.low[columns]) == 0 else "not changed"
             yield (
                 f"Constant inputs: {_describe(statistics, index, columns)} has {value} for {statistics.n_decisions:,} "
