@@ -18,6 +18,10 @@ def in_turns(*runs, rounds=3):
     return list(map(statistics.median, zip(*rates, strict=True)))
 
 
+def with_peer(peer, **trainers):
+    return {**trainers, "mlagents-learn": [peer]} if peer else trainers
+
+
 def players(peer):
     """Players that wait 10 ms a step."""
 
@@ -35,7 +39,7 @@ def players(peer):
 def waiting(peer):
     """A game that keeps a core busy for 0.3 ms a decision."""
     for count in (1, 2):
-        for title, trainer in {"ours": OURS, "threaded": OURS, **({"mlagents-learn": [peer]} if peer else {})}.items():
+        for title, trainer in with_peer(peer, ours=OURS, threaded=OURS).items():
             config = replace(WORKLOADS["ball"], steps=26_400).config(threaded=title == "threaded")
             seeds = range(3 if trainer is OURS else 1)
             runs = [measure(trainer, "ball", config, seed, ["--num-envs", count], ["--work", 0.0003]) for seed in seeds]
@@ -44,15 +48,15 @@ def waiting(peer):
 
 
 def start(peer):
-    """A game that takes 3 seconds to load."""
+    """A game that idles for 3 seconds before it connects."""
     config = replace(WORKLOADS["ball"], steps=1200).config()
-    trainers = {"ours": OURS, **({"mlagents-learn": [peer]} if peer else {})}
+    trainers = with_peer(peer, ours=OURS)
     rounds = [
         [measure(trainer, "ball", config, seed, [], ["--loads-slowly"]).start for trainer in trainers.values()]
         for seed in range(3)
     ]
     for title, seconds in zip(trainers, zip(*rounds, strict=True), strict=True):
-        print(f"{title}: {statistics.median(seconds):.1f} s to the first decision of a game that loads for 3 s")
+        print(f"{title}: {statistics.median(seconds):.1f} s to the first decision of a game that idles for 3 s")
 
 
 def threading(_):

@@ -21,8 +21,8 @@ def random_case(seed, size, width=64, asking=0.9):
         members, present = torch.randperm(5 * size).view(5, size), torch.rand(5, size) < 0.9
         present[0] = present[:, -1] = True
         members = torch.where(present, members, members[:, -1:])
-        group_of, ranks = (present & (torch.rand(5, size) < asking)).nonzero().flip(0).T
-        groups = Groups(torch.randn(5 * size, 2), members, present, members[group_of, ranks], group_of)
+        group_of, columns = (present & (torch.rand(5, size) < asking)).nonzero().flip(0).T
+        groups = Groups(torch.randn(5 * size, 2), members, present, members[group_of, columns], group_of)
         return critic, {"obs": torch.randn(5 * size, 3)}, groups
 
 

@@ -121,11 +121,11 @@ def lines():
     yield from flag_lines("unity-gym-ppo", parsing.call_args.args[0])
 
 
-def is_internal(line):
+def public_lines():
     table = (Path(__file__).parents[2] / "docs/api.md").read_text().partition("## Internal members")[2]
-    members = "|".join(re.findall(r"`([a-z_]+)`", table))
-    return re.search(rf"\.({members})\b", line) is not None
+    internal = re.compile(rf"\.({'|'.join(re.findall('`([a-z_]+)`', table))})\b")
+    return sorted({line for line in lines() if not internal.search(line)})
 
 
 if __name__ == "__main__":
-    print("\n".join(sorted({line for line in lines() if not is_internal(line)})))
+    print("\n".join(public_lines()))

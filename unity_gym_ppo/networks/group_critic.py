@@ -83,27 +83,28 @@ class GroupCritic(nn.Module):
         choices = actions[:, size:].long().unbind(dim=1)
         return [actions[:, :size], *map(functional.one_hot, choices, branches)]
 
+    def _by_head(self, embedded: Tensor, places: Tensor) -> list[Tensor]:
+        """The queries, keys and values at [count, K] places, each as [count, heads, K, head size]."""
+        return [
+            layer(embedded).index_select(0, places.flatten()).view(*places.shape, HEADS, -1).transpose(1, 2)
+            for layer in (self.query, self.key, self.value)
+        ]
+
     def _attend(self, embedded: Tensor, members: Tensor, present: Tensor) -> Tensor:
         width, (count, size) = embedded.shape[1], members.shape
-        embedded, places = functional.layer_norm(embedded, [width]), members.flatten()
-        query, key, value = (
-            layer(embedded).index_select(0, places).view(count, size, HEADS, -1).transpose(1, 2)
-            for layer in (self.query, self.key, self.value)
-        )  # [count, heads, K, head size]
+        embedded = functional.layer_norm(embedded, [width])
+        query, key, value = self._by_head(embedded, members)
         # ML-Agents scales by the whole width, not by a head's.
         mixed = functional.scaled_dot_product_attention(query, key, value, present[:, None, None], scale=width**-0.5)
-        mixed = self.out(mixed.transpose(1, 2).reshape(-1, width)) + embedded.index_select(0, places)
+        mixed = self.out(mixed.transpose(1, 2).reshape(-1, width)) + embedded.index_select(0, members.flatten())
         return _mean_of_present(mixed.view(count, size, width), present)
 
     def _attend_by_group(self, embedded: Tensor, groups: Groups) -> Tensor:
         """As `_attend`, for a group's value and all of its K baselines at once. Each takes K of the same 2K vectors."""
         members, present, (count, size), width = groups.members, groups.present, groups.members.shape, embedded.shape[1]
         embedded = functional.layer_norm(embedded, [width])
-        places = torch.cat([members, members + len(embedded) // 2], dim=1).flatten()
-        query, key, value = (
-            layer(embedded).index_select(0, places).view(count, 2 * size, HEADS, -1).transpose(1, 2)
-            for layer in (self.query, self.key, self.value)
-        )  # [G, heads, 2K, head size]
+        places = torch.cat([members, members + len(embedded) // 2], dim=1)  # [G, 2K]
+        query, key, value = self._by_head(embedded, places)
         # [K + 1, K]: who comes with an action in each baseline, and last in the value.
         acts = functional.pad(~torch.eye(size, dtype=torch.bool, device=members.device), (0, 0, 0, 1))
         taken = (torch.arange(size, device=members.device) + size * acts).flatten()
@@ -112,13 +113,14 @@ class GroupCritic(nn.Module):
         weights = scores.masked_fill(~is_seen[:, :, None, None], -math.inf).softmax(dim=4)  # [G, K + 1, K, heads, 2K]
         # `out` is linear, so it can take the 2K values in place of their (K + 1) K mixtures.
         value = torch.einsum("ghkd,whd->ghkw", value, self.out.weight.view(width, HEADS, -1)).flatten(1, 2)
-        own = (embedded + self.out.bias).index_select(0, places).view(count, -1, width).index_select(1, taken)
+        own = (embedded + self.out.bias).index_select(0, places.flatten()).view(count, -1, width).index_select(1, taken)
         mixed = torch.baddbmm(own, weights.view(count, len(taken), -1), value).view(-1, size, width)
         features = _mean_of_present(mixed, present.repeat_interleave(size + 1, dim=0))
 
         firsts = torch.arange(count, device=members.device) * (size + 1)
-        ranks = ((members[groups.group_of] == groups.agents[:, None]) & present[groups.group_of]).byte().argmax(dim=1)
-        return features.index_select(0, torch.cat([firsts + size, firsts[groups.group_of] + ranks]))
+        is_own = (members[groups.group_of] == groups.agents[:, None]) & present[groups.group_of]  # [B, K]
+        baselines = firsts[groups.group_of] + is_own.byte().argmax(dim=1)
+        return features.index_select(0, torch.cat([firsts + size, baselines]))
 
 
 def _gains_from_sharing(groups: Groups, width: int) -> bool:

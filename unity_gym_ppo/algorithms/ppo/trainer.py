@@ -104,7 +104,7 @@ class PPOTrainer(OnPolicyTrainer[PPOSettings]):
         lowers = is_forced or (settings.precision == "auto" and gains_from_bfloat16(policy, settings.batch_size))
         fast_path = None if lowers else self.gradient_fast_path()
         with ExitStack() as stack:
-            if fast_path is None and self._has_two_halves():
+            if fast_path is None and self._runs_side_by_side():
                 take_gradients = stack.enter_context(side_by_side(policy, self.n_threads, settings.joint_ratio))
             else:
                 take_gradients = stack.enter_context(self.taking_gradients(settings.joint_ratio, not lowers))
@@ -112,8 +112,8 @@ class PPOTrainer(OnPolicyTrainer[PPOSettings]):
                 take_gradients = stack.enter_context(with_lower_precision(take_gradients, policy, is_forced))
             yield take_gradients
 
-    def _has_two_halves(self) -> bool:
-        """Whether actor and critic are alike, share nothing, and run no user's code, which may not expect threads."""
+    def _runs_side_by_side(self) -> bool:
+        """For an actor and a critic that are alike and share nothing. A user's code may not expect threads."""
         policy = self.state.policy
         if not policy.memory_size and all(len(shape) == 1 for shape in policy.inputs.shapes.values()):
             return False  # Threads share its few large products as well, and two passes at once take more memory.
