@@ -62,8 +62,8 @@ def calling_hub(repo_id: str) -> Iterator[Any]:
             warnings.filterwarnings("ignore", module="huggingface_hub")
             yield hub.HfApi()
     except Exception as error:  # The client's HTTP library has exception classes of its own.
-        if "Bearer" in str(error):  # It quotes a header that it cannot send.
-            raise OSError("The Hub's token has a character that none may have. Log in with: hf auth login.") from None
         status = getattr(getattr(error, "response", None), "status_code", None)
+        if status is None and "Bearer " in str(error):  # It quotes a header that it cannot send.
+            raise OSError("The Hub's token has a character that none may have. Log in with: hf auth login.") from None
         hint = " Check the name, and log in with: hf auth login." if status in (401, 403, 404) else ""
         raise OSError(f"The Hub's repository {repo_id} could not be used.{hint} {error}") from error

@@ -86,7 +86,7 @@ def test_inspect_describes_a_build_and_a_checkpoint(say, tmp_path):
     )
     assert "exited with code 1" in say("inspect", write_build(tmp_path / "Broken", "-c", "1/0"), code=1)
     quick_model(UnityVecEnv("scene:ball")).learn(1).save("model")
-    assert re.search("UnityPPO at step .*\\(8,\\).*'hidden_units': 16", say("inspect", "model.zip"), re.DOTALL)
+    assert re.search("UnityPPO at step .*\\(8,\\).*network: hidden_units 16", say("inspect", "model.zip"), re.DOTALL)
 
 
 def test_a_users_classes_come_in_with_import(say):

@@ -32,7 +32,9 @@ def test_a_temperature_scales_the_noise_and_flattens_the_allowed_choices(tempera
         0,
         torch.tensor([0, 1, 5]),
     )
-    outputs = outputs_of(model.export_onnx("model", temperature=temperature, value=True), 20_000, masks=(1, 1, 0))
+    with pytest.warns(UserWarning, match="critic has not been trained"):
+        path = model.export_onnx("model", temperature=temperature, value=True)
+    outputs = outputs_of(path, 20_000, masks=(1, 1, 0))
     share = 1 / (1 + np.exp(-1 / temperature))
     np.testing.assert_allclose(outputs["discrete_action_probabilities"][0], [1 - share, share, 0], atol=1e-6)
     assert outputs["discrete_actions"].mean() == pytest.approx(share, abs=0.02)

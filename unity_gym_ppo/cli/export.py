@@ -2,7 +2,6 @@
 
 import argparse
 import contextlib
-import warnings
 from pathlib import Path
 from typing import Any
 
@@ -41,10 +40,6 @@ def run(options: argparse.Namespace) -> None:
         model = open_model(path, env)
         if options.snapshot is not None:
             _go_back(model, options)
-        if options.value and not model.num_timesteps:
-            warnings.warn(
-                "This model's critic has not been trained, as after distill, so its value means nothing.", stacklevel=1
-            )
         written = model.export_onnx(options.output, temperature=options.temperature, value=options.value)
     print(f"Model for Unity: {written}")
 

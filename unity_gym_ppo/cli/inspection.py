@@ -2,7 +2,7 @@
 
 import argparse
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -152,6 +152,11 @@ def _onnx(path: Path) -> Iterator[str]:
     yield f"  memory: {interface.memory_size}"
 
 
+def _in_words(settings: Mapping[str, Any]) -> str:
+    shown = (f"{key} {getattr(value, '__name__', value)}" for key, value in settings.items())
+    return ", ".join(shown) or "the defaults"
+
+
 def _model(path: Path) -> Iterator[str]:
     from unity_gym_ppo.algorithms.opening import open_model
     from unity_gym_ppo.players.fixed_policy import describe_spaces
@@ -159,7 +164,7 @@ def _model(path: Path) -> Iterator[str]:
     model = open_model(path)
     yield f"A {type(model).__name__} at step {model.num_timesteps}, with {describe_spaces(model)}"
     yield f"  streams: {', '.join(model.policy.streams)}"
-    yield f"  network: {model.policy.settings.model_dump(exclude_defaults=True) or 'the defaults'}"
+    yield f"  network: {_in_words(model.policy.settings.model_dump(exclude_defaults=True))}"
     if (state := model.training_state.extras.get("self_play")) is not None:
         steps = [str(snapshot["step"]) for snapshot in state["snapshots"]]
         yield f"  ELO {state['elo']:.1f}, with {len(steps)} snapshots, of the steps {', '.join(steps)}"
@@ -178,4 +183,4 @@ def _checkpoint(path: Path) -> Iterator[str]:
     else:
         yield from _spec(exported[1])
     yield f"  streams: {', '.join(checkpoint.streams) or 'none of PPO or SAC'}"
-    yield f"  network: {checkpoint.network_settings()}"
+    yield f"  network: {_in_words(checkpoint.network_settings())}"

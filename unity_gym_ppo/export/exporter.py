@@ -55,6 +55,10 @@ def export_onnx(model: Any, path: str | os.PathLike[str], *, temperature: float 
         own_spec = BehaviorSpec([sensor_spec(shape, key) for key, shape in actor.shapes.items()], actor.layout.spec)
         check_contract(exported, unity.behavior_spec if unity else own_spec, strict=True)
         verify(graph, actor)
+    if value and getattr(model, "num_timesteps", None) == 0:
+        warnings.warn(
+            "This model's critic has not been trained, as after distill, so its value means nothing.", stacklevel=2
+        )
     target = Path(path) if Path(path).suffix.lower() == ".onnx" else Path(f"{os.fspath(path)}.onnx")
     with atomic_write(target) as file:
         file.write(exported.SerializeToString())
