@@ -5,13 +5,15 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
 from tests.helpers import quick_config, quick_model
 from tests.toy_scenes import Toy
-from unity_gym_ppo import UnityVecEnv, train
+from unity_gym_ppo import UnityPolicy, UnityVecEnv, train
 from unity_gym_ppo.cli.main import main
 from unity_gym_ppo.match.ratings import fit_ratings, win_interval
 from unity_gym_ppo.scenes import catalog
+from unity_gym_ppo.training.devices import torch_threads
 
 
 class Bidder(Toy):
@@ -150,3 +152,19 @@ def test_the_interval_is_wilsons_and_ratings_are_recovered_from_their_own_odds()
     records = {(a, b): (1e6 * chances[a, b], 0, 1e6 * chances[b, a]) for a in range(4) for b in range(a)}
     assert fit_ratings(4, records) == pytest.approx(ratings, abs=0.1)
     assert np.diff(fit_ratings(2, {(0, 1): (0, 0, 200)})) == pytest.approx(400 * np.log10(401))
+
+
+@pytest.mark.parametrize(
+    "command", ["match a.zip b.zip --games 2 --env scene:auction", "eval ball.zip --episodes 2 --env scene:ball"]
+)
+def test_models_play_on_one_thread_since_idle_ones_spin_on_the_games_cores(command, monkeypatch):
+    bidding(0.1, "a.zip")
+    bidding(0.5, "b.zip")
+    quick_model(UnityVecEnv("scene:ball")).save("ball")
+    seen, predict = set(), UnityPolicy.predict
+    monkeypatch.setattr(
+        UnityPolicy, "predict", lambda *args, **kwargs: seen.add(torch.get_num_threads()) or predict(*args, **kwargs)
+    )
+    with torch_threads(2):
+        assert main(command.split()) == 0
+        assert (seen, torch.get_num_threads()) == ({1}, 2)

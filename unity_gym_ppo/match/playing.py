@@ -10,6 +10,7 @@ from unity_gym_ppo.players.behaviors import EXCHANGES_TO_APPEAR, team_of, withou
 from unity_gym_ppo.players.fixed_policy import FixedPolicy
 from unity_gym_ppo.players.games import Games
 from unity_gym_ppo.players.pool import PlayerPool
+from unity_gym_ppo.training.devices import playing
 
 
 class Record(NamedTuple):
@@ -43,6 +44,7 @@ class Referee:
             )
         self._teams = teams
 
+    @playing()
     def play(self, first: Contestant, second: Contestant) -> Record:
         """On each side that their models fit. Where the sides have different behaviors, that may be only one."""
         sides, misfits = [], []

@@ -12,6 +12,7 @@ from unity_gym_ppo.envs.vec_env import UnityVecEnv, camera_pictures
 from unity_gym_ppo.export.onnx_policy import OnnxPolicy, import_onnxruntime
 from unity_gym_ppo.players.agent_slots import grown
 from unity_gym_ppo.players.fixed_policy import FixedPolicy, Predictor
+from unity_gym_ppo.training.devices import playing
 
 
 def read_model(
@@ -39,6 +40,7 @@ class Scores:
     pictures: list[np.ndarray] = field(default_factory=list)
 
 
+@playing()
 def play_episodes(
     policy: Predictor, env: UnityVecEnv, n_episodes: int, deterministic: bool, max_steps: int, n_pictures: int
 ) -> Scores:
