@@ -82,6 +82,25 @@ def test_a_baseline_sees_the_mates_actions_and_not_its_own():
     assert set(moved) == set(buffer.columns["members"][changed]) - {changed}
 
 
+def test_the_critic_gets_mates_together_and_the_actor_gets_the_same_rows_singly():
+    model = poca("raggedcrew", buffer_size=10**4)
+    model.learn(1, lambda *_: model.num_timesteps < 600)
+    buffer = model._collector.experience
+    rollout = model._trainer.make_rollout(buffer)
+    [batch] = rollout.minibatches(len(rollout.rows), 1, True, np.random.default_rng(0))
+
+    def changes_of_group(rows):
+        return np.diff(buffer.columns["members"][rows], axis=0).any(axis=1).sum()
+
+    n_groups = len(np.unique(buffer.columns["members"][rollout.rows], axis=0))
+    assert changes_of_group(batch.of_critic.rows) == n_groups - 1 < 0.8 * len(rollout.rows)
+    assert changes_of_group(batch.rows) > 0.95 * len(rollout.rows)
+    assert sorted(batch.rows.tolist()) == sorted(batch.of_critic.rows.tolist()) == sorted(rollout.rows)
+    places = [rollout.rows.tolist().index(row) for row in batch.of_critic.rows.tolist()]
+    np.testing.assert_array_equal(batch.of_critic.returns, rollout.returns[places])
+    np.testing.assert_array_equal(batch.old_baselines, rollout.baselines[places])
+
+
 def test_the_scale_of_rewards_changes_nothing_with_the_preset():
     def actor(scale):
         env = UnityVecEnv("scene:cue", transform_reward=lambda rewards, _: scale * rewards)

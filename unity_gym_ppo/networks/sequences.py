@@ -16,14 +16,7 @@ def spans(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     return np.arange(lengths.sum()) + np.repeat(starts - (np.cumsum(lengths) - lengths), lengths)
 
 
-def shuffled_batches(
-    count: int, per_batch: int, rng: np.random.Generator, clusters: np.ndarray | None = None
-) -> np.ndarray:
-    """[batches, per_batch] numbers below ``count``. A last, partial batch is left out, unless it is the only one.
-
-    Numbers that share an entry in the [count] ``clusters``, which are below ``count`` too, stay next to each other.
-    """
-    per_batch, order = min(max(per_batch, 1), count), rng.permutation(count)
-    if clusters is not None:
-        order = order[clusters].argsort(kind="stable")
-    return order[: count // per_batch * per_batch].reshape(-1, per_batch)
+def shuffled_batches(count: int, per_batch: int, rng: np.random.Generator) -> np.ndarray:
+    """[batches, per_batch] numbers below ``count``. A last, partial batch is left out, unless it is the only one."""
+    per_batch = min(max(per_batch, 1), count)
+    return rng.permutation(count)[: count // per_batch * per_batch].reshape(-1, per_batch)

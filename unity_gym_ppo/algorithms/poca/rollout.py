@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
@@ -17,10 +16,13 @@ from unity_gym_ppo.training.experience import NONE
 
 @dataclass(kw_only=True)
 class GroupMinibatch(Minibatch):
+    """Its own rows are the actor's. All further fields are about the critic's, among which mates stay together."""
+
+    of_critic: Minibatch  # Without observations.
     group_observations: dict[str, Tensor]  # Of the U agents in `groups`.
     groups: Groups
     old_baselines: Tensor  # [B, S]
-    baseline_states: Tensor | None  # With memory, as the critic's in `sequences`.
+    baseline_states: Tensor | None  # With memory, as the critic's in `of_critic.sequences`.
 
 
 def group_features(policy: UnityPolicy, observations: dict[str, Tensor], groups: Groups) -> tuple[Tensor, ...]:
@@ -39,31 +41,39 @@ class GroupRollout(Rollout):
     def baselines(self) -> np.ndarray:
         return self._baselines[self.rows] if len(self.rows) else self.values
 
-    def minibatches(self, *arguments: Any) -> Iterator[GroupMinibatch | None]:
-        for batch in super().minibatches(*arguments):
-            if batch is None:
+    def _epoch(self, sequences: np.ndarray, counts: np.ndarray, tensors: list[Tensor]) -> Iterator[Minibatch | None]:
+        """Mates share most of the critic's work if they share a minibatch. The actor learns sooner if they do not."""
+        if not len(sequences):
+            yield from super()._epoch(sequences, counts, tensors)
+            return
+        of_critic = super()._epoch(self._with_mates_together(sequences), counts, tensors)
+        for batch, other in zip(super()._epoch(sequences, counts, tensors), of_critic, strict=True):
+            if batch is None or other is None:
                 yield None
                 continue
-            rows, states = batch.rows.cpu().numpy(), None
-            if batch.sequences is not None:
-                lengths = batch.sequences.lengths.numpy()
+            rows, states = other.rows.cpu().numpy(), None
+            if other.sequences is not None:
+                lengths = other.sequences.lengths.numpy()
                 states = self._tensor(self._columns["baseline_state"][rows[lengths.cumsum() - lengths]])
             observations, groups = self._groups_of(rows)
             yield GroupMinibatch(
                 **vars(batch),
+                of_critic=other,
                 group_observations=observations,
                 groups=groups,
                 old_baselines=self._tensor(self._baselines[rows]),
                 baseline_states=states,
             )
 
+    def _with_mates_together(self, sequences: np.ndarray) -> np.ndarray:
+        """Each group goes where its lowest-numbered sequence was, so that its size has no say in its place."""
+        places = sequences.argsort()
+        moments = self._moments(self.rows[self._starts[sequences[places]]])
+        _, lowest, group_of = np.unique(moments, return_index=True, return_inverse=True)
+        return sequences[places[places[lowest][group_of].argsort(kind="stable")]]
+
     def _advantages(self, over_values: np.ndarray) -> np.ndarray:
         return over_values + self.values - self.baselines
-
-    def _clusters(self, first_rows: np.ndarray, first_sequence: int) -> np.ndarray:
-        """Mates that decided together share most of the critic's work, if they share a minibatch."""
-        own = first_sequence + np.unique(self._moments(first_rows), return_inverse=True)[1]
-        return np.concatenate(self._ranks.gather(own))
 
     def _moments(self, rows: np.ndarray) -> np.ndarray:
         """Equal for the decisions of one group in one exchange, which have the same members."""

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from unity_gym_ppo.algorithms.poca.experience import GroupExperience
 from unity_gym_ppo.algorithms.poca.rollout import GroupRollout, group_features
-from unity_gym_ppo.algorithms.ppo.loss import clipped_value_loss, loss_of_outputs
+from unity_gym_ppo.algorithms.ppo.loss import actor_loss, clipped_value_loss, critic_loss
 from unity_gym_ppo.algorithms.ppo.trainer import PPOTrainer
 from unity_gym_ppo.training.experience import NONE
 from unity_gym_ppo.training.fast_path import FastPath
@@ -26,17 +26,19 @@ class POCATrainer(PPOTrainer):
         return super().make_rollout(buffer)
 
     def loss(self, batch: Any, coefficients: Mapping[str, Any]) -> tuple[Tensor, dict[str, Tensor]]:
-        policy, settings, sequences = self.state.policy, self.settings(), batch.sequences
+        policy, judged = self.state.policy, batch.of_critic
         of_values, of_baselines, sizes = group_features(policy, batch.group_observations, batch.groups)
         if (memory := policy.critic_memory) is not None:
-            of_values = memory.unroll(of_values, sequences.critic_states, sequences.lengths)
-            of_baselines = memory.unroll(of_baselines, batch.baseline_states, sequences.lengths)
+            of_values = memory.unroll(of_values, judged.sequences.critic_states, judged.sequences.lengths)
+            of_baselines = memory.unroll(of_baselines, batch.baseline_states, judged.sequences.lengths)
         values, baselines = (policy.values_of(features, sizes) for features in (of_values, of_baselines))
-        distribution = policy.actor_distribution(batch.observations, sequences)
-        loss, terms = loss_of_outputs(distribution, values, batch, coefficients, settings.joint_ratio)
+        distribution = policy.actor_distribution(batch.observations, batch.sequences)
+        of_actor, terms = actor_loss(distribution, batch, coefficients, self.settings().joint_ratio)
+        of_critic, other_terms = critic_loss(values, judged, coefficients)
         clip_range = coefficients["clip_range"] * self.value_scale
-        terms["baseline_loss"] = clipped_value_loss(baselines, batch.old_baselines, batch.returns, clip_range)
-        return loss + _BASELINE_WEIGHT * coefficients["vf_coef"] * terms["baseline_loss"], terms
+        baseline_loss = clipped_value_loss(baselines, batch.old_baselines, judged.returns, clip_range)
+        loss = of_actor + of_critic + _BASELINE_WEIGHT * coefficients["vf_coef"] * baseline_loss
+        return loss, {**terms, **other_terms, "baseline_loss": baseline_loss}
 
     def fast_path(self, for_gradients: bool = True) -> FastPath | None:
         """Only for acting, since groups give each minibatch another shape."""

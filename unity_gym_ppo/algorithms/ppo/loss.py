@@ -16,16 +16,6 @@ def ppo_loss(
 ) -> tuple[Tensor, dict[str, Tensor]]:
     """Returns the loss, and its terms. ``coefficients`` are the scheduled settings and ``vf_coef``."""
     distribution, values = policy.run_actor_and_critic(batch.observations, batch.sequences)
-    return loss_of_outputs(distribution, values, batch, coefficients, joint_ratio)
-
-
-def loss_of_outputs(
-    distribution: ActionDistribution,
-    values: Tensor,
-    batch: Minibatch,
-    coefficients: Mapping[str, Any],
-    joint_ratio: bool,
-) -> tuple[Tensor, dict[str, Tensor]]:
     of_actor, terms = actor_loss(distribution, batch, coefficients, joint_ratio)
     of_critic, other_terms = critic_loss(values, batch, coefficients)
     return of_actor + of_critic, terms | other_terms

@@ -74,6 +74,7 @@ class Rollout:
         # Without memory, each row is a sequence of its own.
         self._sequence_length = experience.sequence_length
         self._lengths = cut_into_sequences(self._segment_lengths, self._sequence_length)
+        self._starts = np.cumsum(self._lengths) - self._lengths
         if not len(self.rows):  # Other ranks have all the experience, and this one must still take part.
             self.rewards = self.values = self.returns = np.empty((0, len(streams)), np.float32)
             self.advantages, self._rows_per_pass = np.empty(0, np.float32), 1
@@ -128,35 +129,36 @@ class Rollout:
         rng = rng if ranks.is_leader else leaders_rng
         acted = [self._columns[name][self.rows] for name in ("actions", "log_probs")]
         tensors = [self._tensor(column) for column in (self.rows, *acted, advantages, self.values, self.returns)]
-        starts = np.cumsum(self._lengths) - self._lengths
-        clusters = self._clusters(self.rows[starts], first)
         for _ in range(n_epochs):
-            everyones = shuffled_batches(int(count), batch_size // self._sequence_length, rng, clusters) - first
+            everyones = shuffled_batches(int(count), batch_size // self._sequence_length, rng) - first
             is_own = (everyones >= 0) & (everyones < len(self._lengths))
-            own = everyones[is_own]
-            chosen = np.split(own, is_own.sum(axis=1).cumsum()[:-1])
-            places = spans(starts[own], self._lengths[own])
-            order = self._tensor(places)
-            sizes = np.bincount(is_own.nonzero()[0], self._lengths[own], len(chosen)).astype(int).tolist()
-            first_rows = self._tensor(self.rows[starts[own]]).split(list(map(len, chosen)))
-            shuffled = (tensor[order].split(sizes) for tensor in tensors)
-            for picked, firsts, rows, *rest in zip(chosen, first_rows, *shuffled, strict=True):
-                if not len(picked):
-                    yield None
-                    continue
-                batch = Minibatch(self._gather(rows), *rest)
-                batch.rows = rows
-                if self._policy.memory_size:
-                    actor, critic = (self._column(name, firsts) for name in ("actor_state", "critic_state"))
-                    batch.sequences = Sequences(torch.from_numpy(self._lengths[picked]), actor, critic)
+            for batch in self._epoch(everyones[is_own], is_own.sum(axis=1), tensors):
+                if batch is not None:
+                    batch.observations = self._gather(batch.rows)
                 yield batch
+
+    def _epoch(self, sequences: np.ndarray, counts: np.ndarray, tensors: list[Tensor]) -> Iterator[Minibatch | None]:
+        """These sequences in turn, ``counts`` at a time, without observations. Each of the ``tensors`` has N rows."""
+        starts, lengths = self._starts[sequences], self._lengths[sequences]
+        order = self._tensor(spans(starts, lengths))
+        sizes = np.bincount(np.arange(len(counts)).repeat(counts), lengths, len(counts)).astype(int).tolist()
+        first_rows = self._tensor(self.rows[starts]).split(counts.tolist())
+        shuffled = (tensor[order].split(sizes) for tensor in tensors)
+        for own, firsts, rows, *rest in zip(
+            np.split(lengths, counts.cumsum()[:-1]), first_rows, *shuffled, strict=True
+        ):
+            if not len(own):
+                yield None
+                continue
+            batch = Minibatch({}, *rest)
+            batch.rows = rows
+            if self._policy.memory_size:
+                actor, critic = (self._column(name, firsts) for name in ("actor_state", "critic_state"))
+                batch.sequences = Sequences(torch.from_numpy(own), actor, critic)
+            yield batch
 
     def _advantages(self, over_values: np.ndarray) -> np.ndarray:
         return over_values
-
-    def _clusters(self, first_rows: np.ndarray, first_sequence: int) -> np.ndarray | None:
-        """For all ranks' sequences, which of them are to share a minibatch. This rank's start at ``first_sequence``."""
-        return None
 
     def _tensor(self, array: np.ndarray) -> Tensor:
         return to_device(array, self._device)

@@ -8,7 +8,7 @@ behaviors:
       batch_size: 256
       buffer_size: 2048
       learning_rate: 3.0e-3
-      beta: 0.02  # Goals are rare at first. With less, a team may drift away from the ball and never score.
+      beta: 0.05  # Goals are rare at first. With less, a team may drift away from the ball and never score.
     network_settings:
       hidden_units: 64
     reward_signals:
