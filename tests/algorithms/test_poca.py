@@ -1,6 +1,7 @@
 """`UnityPOCA`, and ``trainer_type: poca``."""
 
 import warnings
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -99,6 +100,19 @@ def test_the_critic_gets_mates_together_and_the_actor_gets_the_same_rows_singly(
     places = [rollout.rows.tolist().index(row) for row in batch.of_critic.rows.tolist()]
     np.testing.assert_array_equal(batch.of_critic.returns, rollout.returns[places])
     np.testing.assert_array_equal(batch.old_baselines, rollout.baselines[places])
+
+
+@pytest.mark.parametrize("policy_kwargs", [{}, MEMORY])
+def test_an_overridden_loss_can_change_the_critics_targets(policy_kwargs):
+    class Hopeful(UnityPOCA):
+        def compute_loss(self, batch, coefficients):
+            loss, terms = super().compute_loss(replace(batch, returns=batch.returns + 100), coefficients)
+            value_losses.append(terms["value_loss"].item())
+            return loss, terms
+
+    value_losses = []
+    quick_model(UnityVecEnv("scene:crew"), Hopeful, policy_kwargs=policy_kwargs).learn(100)
+    assert min(value_losses) > 50**2
 
 
 def test_the_scale_of_rewards_changes_nothing_with_the_preset():

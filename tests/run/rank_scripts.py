@@ -25,6 +25,14 @@ BATCHES = {
     "one has nothing": ((0, 60), {"reward_signals": CURIOUS}),
     "preset": ((25, 60), {"preset": "auto"}),
     "poca": ((25, 60), {"model_class": UnityPOCA, "batch_size": 10**4}),
+    "poca with memory": (
+        (25, 60),
+        {
+            "model_class": UnityPOCA,
+            "batch_size": 10**4,
+            "policy_kwargs": {**NETWORK, "memory_size": 8, "sequence_length": 4},
+        },
+    ),
     "poca, and one has nothing": ((60, 0), {"model_class": UnityPOCA, "preset": "auto"}),
     "memory and curiosity": (
         (25, 60),

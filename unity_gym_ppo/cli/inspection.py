@@ -1,9 +1,11 @@
 """``unity-gym-ppo inspect``."""
 
 import argparse
+import json
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -153,8 +155,11 @@ def _onnx(path: Path) -> Iterator[str]:
 
 
 def _in_words(settings: Mapping[str, Any]) -> str:
-    shown = (f"{key} {getattr(value, '__name__', value)}" for key, value in settings.items())
-    return ", ".join(shown) or "the defaults"
+    """Each value as a YAML file may write it."""
+    as_text = partial(json.dumps, ensure_ascii=False, default=lambda value: getattr(value, "__name__", str(value)))
+    return (
+        ", ".join(f"{key} {as_text(value)}" for key, value in settings.items() if value is not None) or "the defaults"
+    )
 
 
 def _model(path: Path) -> Iterator[str]:

@@ -57,7 +57,8 @@ def export_onnx(model: Any, path: str | os.PathLike[str], *, temperature: float 
         verify(graph, actor)
     if value and getattr(model, "num_timesteps", None) == 0:
         warnings.warn(
-            "This model's critic has not been trained, as after distill, so its value means nothing.", stacklevel=2
+            "This model is at step 0, as after distill. If its critic has not been trained, its value means nothing.",
+            stacklevel=2,
         )
     target = Path(path) if Path(path).suffix.lower() == ".onnx" else Path(f"{os.fspath(path)}.onnx")
     with atomic_write(target) as file:

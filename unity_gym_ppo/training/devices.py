@@ -90,7 +90,7 @@ def numpy_threads(count: int) -> Iterator[None]:
 
 @contextmanager
 def playing() -> Iterator[None]:
-    """For every loop that steps a game. NumPy does not warn, since `all_or_nothing` and the learners check results."""
+    """For training and scoring. NumPy does not warn, since `all_or_nothing` and the learners check results."""
     with torch_threads(1), threadpool_limits(1, "blas"), np.errstate(over="ignore", invalid="ignore"):
         yield
 

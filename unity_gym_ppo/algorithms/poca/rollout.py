@@ -16,13 +16,13 @@ from unity_gym_ppo.training.experience import NONE
 
 @dataclass(kw_only=True)
 class GroupMinibatch(Minibatch):
-    """Its own rows are the actor's. All further fields are about the critic's, among which mates stay together."""
+    """The fields below are about the critic's rows. Those are the batch's own, unless it has ``of_critic``."""
 
-    of_critic: Minibatch  # Without observations.
+    of_critic: Minibatch | None  # Without observations.
     group_observations: dict[str, Tensor]  # Of the U agents in `groups`.
     groups: Groups
     old_baselines: Tensor  # [B, S]
-    baseline_states: Tensor | None  # With memory, as the critic's in `of_critic.sequences`.
+    baseline_states: Tensor | None  # With memory, as the critic's in `sequences`.
 
 
 def group_features(policy: UnityPolicy, observations: dict[str, Tensor], groups: Groups) -> tuple[Tensor, ...]:
@@ -36,6 +36,8 @@ class GroupRollout(Rollout):
     """Its ``values`` are the group's, and its advantages are measured from its [N, S] ``baselines``."""
 
     _ending_column = "group_terminated"
+    #: Whether the critic gets other minibatches than the actor, in which mates stay together.
+    keeps_mates_together = True
 
     @property
     def baselines(self) -> np.ndarray:
@@ -43,22 +45,22 @@ class GroupRollout(Rollout):
 
     def _epoch(self, sequences: np.ndarray, counts: np.ndarray, tensors: list[Tensor]) -> Iterator[Minibatch | None]:
         """Mates share most of the critic's work if they share a minibatch. The actor learns sooner if they do not."""
-        if not len(sequences):
-            yield from super()._epoch(sequences, counts, tensors)
-            return
-        of_critic = super()._epoch(self._with_mates_together(sequences), counts, tensors)
-        for batch, other in zip(super()._epoch(sequences, counts, tensors), of_critic, strict=True):
-            if batch is None or other is None:
+        is_apart = self.keeps_mates_together and len(sequences) > 0
+        others = super()._epoch(self._with_mates_together(sequences), counts, tensors) if is_apart else iter(())
+        for batch in super()._epoch(sequences, counts, tensors):
+            of_critic = next(others, None)
+            if batch is None:
                 yield None
                 continue
-            rows, states = other.rows.cpu().numpy(), None
-            if other.sequences is not None:
-                lengths = other.sequences.lengths.numpy()
+            judged = of_critic or batch
+            rows, states = judged.rows.cpu().numpy(), None
+            if judged.sequences is not None:
+                lengths = judged.sequences.lengths.numpy()
                 states = self._tensor(self._columns["baseline_state"][rows[lengths.cumsum() - lengths]])
             observations, groups = self._groups_of(rows)
             yield GroupMinibatch(
                 **vars(batch),
-                of_critic=other,
+                of_critic=of_critic,
                 group_observations=observations,
                 groups=groups,
                 old_baselines=self._tensor(self._baselines[rows]),

@@ -23,10 +23,13 @@ class POCATrainer(PPOTrainer):
         if critic.usual_size == 1:  # It is set only once, since a change shifts every value.
             sizes = (buffer.columns["members"][: buffer.size] != NONE).sum(axis=1)
             critic.usual_size.fill_(max(self.ranks.gather(int(sizes.max(initial=1)))))
-        return super().make_rollout(buffer)
+        rollout: Any = super().make_rollout(buffer)
+        # A user's loss may change a batch's returns, or pair them with its observations.
+        rollout.keeps_mates_together = self._custom_loss() is None
+        return rollout
 
     def loss(self, batch: Any, coefficients: Mapping[str, Any]) -> tuple[Tensor, dict[str, Tensor]]:
-        policy, judged = self.state.policy, batch.of_critic
+        policy, judged = self.state.policy, batch.of_critic or batch
         of_values, of_baselines, sizes = group_features(policy, batch.group_observations, batch.groups)
         if (memory := policy.critic_memory) is not None:
             of_values = memory.unroll(of_values, judged.sequences.critic_states, judged.sequences.lengths)
@@ -37,7 +40,9 @@ class POCATrainer(PPOTrainer):
         of_critic, other_terms = critic_loss(values, judged, coefficients)
         clip_range = coefficients["clip_range"] * self.value_scale
         baseline_loss = clipped_value_loss(baselines, batch.old_baselines, judged.returns, clip_range)
-        loss = of_actor + of_critic + _BASELINE_WEIGHT * coefficients["vf_coef"] * baseline_loss
+        # With memory, as many sequences may hold more rows or fewer. Ranks weight their gradients by the actor's rows.
+        share = len(judged.returns) / len(batch.returns)
+        loss = of_actor + share * (of_critic + _BASELINE_WEIGHT * coefficients["vf_coef"] * baseline_loss)
         return loss, {**terms, **other_terms, "baseline_loss": baseline_loss}
 
     def fast_path(self, for_gradients: bool = True) -> FastPath | None:
