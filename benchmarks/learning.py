@@ -17,6 +17,7 @@ from benchmarks.learning_report import baseline_of
 from benchmarks.learning_runs import train_here, train_on_player
 from benchmarks.learning_tasks import BASELINES, TASKS
 from benchmarks.measuring import OURS
+from benchmarks.workloads import WORKLOADS
 
 _OFF = {
     "muon": False,
@@ -31,7 +32,16 @@ _OFF = {
 _PRESET = {"preset": "auto"}
 ABLATIONS = {f"no-{key}": {**_PRESET, "hyperparameters": {key: value}} for key, value in _OFF.items()}
 ABLATIONS["no-use_open_segments"] = {**_PRESET, "hyperparameters": {"use_open_segments": False}, "time_horizon": 64}
-SETTINGS = {**BASELINES, "auto": _PRESET, **ABLATIONS}
+# Crawler's settings, since `precision: auto` leaves a small network in float32.
+PRECISIONS = {
+    f"crawler-{precision}": {
+        "hyperparameters": {**WORKLOADS["crawler"].hyperparameters, "precision": precision},
+        "network_settings": WORKLOADS["crawler"].network,
+        "time_horizon": WORKLOADS["crawler"].time_horizon,
+    }
+    for precision in ("float32", "auto")
+}
+SETTINGS = {**BASELINES, "auto": _PRESET, **ABLATIONS, **PRECISIONS}
 
 
 def config_for(label, task):
