@@ -72,6 +72,25 @@ def test_auto_needs_the_hardware_a_large_update_and_actions_whose_noise_hides_th
     assert {kind for _, kind in seen[128]} == {torch.bfloat16 if lowers else torch.float32}
 
 
+class OwnPolicy(UnityPolicy):
+    pass
+
+
+class OwnLoss(UnityPPO):
+    def compute_loss(self, batch, coefficients):
+        return super().compute_loss(batch, coefficients)
+
+
+@pytest.mark.parametrize("own", [{"policy": OwnPolicy}, {"model_class": OwnLoss}])
+@pytest.mark.parametrize(("asked", "kind"), [("auto", torch.float32), ("bfloat16", torch.bfloat16)])
+def test_a_users_code_gets_bfloat16_only_by_name(own, asked, kind, monkeypatch):
+    monkeypatch.setattr(precision, "has_native_bfloat16", lambda _: True)
+    monkeypatch.setattr(precision, "_WORK_FOR_BFLOAT16", 0)
+    seen = watched(monkeypatch)
+    trained("ball", precision=asked, **own)
+    assert {one for _, one in seen[128]} == {kind}
+
+
 def test_an_error_inside_a_body_leaves_autocast_off():
     policy = trained("ball", steps=0).policy
     with pytest.raises(RuntimeError), precision.in_bfloat16(policy):
@@ -99,10 +118,6 @@ def test_precision_in_yaml():
         read("float16")
     with pytest.raises(ValueError, match="precision.* trainer_type: ppo"):
         read("auto", "sac")
-
-
-class OwnPolicy(UnityPolicy):
-    pass
 
 
 @pytest.mark.parametrize("network", [{}, {"memory_size": 8, "sequence_length": 4}])

@@ -101,7 +101,9 @@ class PPOTrainer(OnPolicyTrainer[PPOSettings]):
     def _taking_gradients_quickly(self) -> Iterator[TakeGradients]:
         policy, settings = self.state.policy, self.settings()
         is_forced = settings.precision == "bfloat16"
-        lowers = is_forced or (settings.precision == "auto" and gains_from_bfloat16(policy, settings.batch_size))
+        lowers = is_forced or (
+            settings.precision == "auto" and gains_from_bfloat16(policy, settings.batch_size) and self._is_stock()
+        )
         fast_path = None if lowers else self.gradient_fast_path()
         with ExitStack() as stack:
             if fast_path is None and self._runs_side_by_side():
@@ -112,13 +114,18 @@ class PPOTrainer(OnPolicyTrainer[PPOSettings]):
                 take_gradients = stack.enter_context(with_lower_precision(take_gradients, policy, is_forced))
             yield take_gradients
 
+    def _is_stock(self) -> bool:
+        """A user's code may expect neither threads nor bfloat16."""
+        policy = self.state.policy
+        return type(policy) is UnityPolicy and self._custom_loss() is None and runs_own_code_only([policy])
+
     def _runs_side_by_side(self) -> bool:
-        """For an actor and a critic that are alike and share nothing. A user's code may not expect threads."""
+        """For an actor and a critic that are alike and share nothing."""
         policy = self.state.policy
         if not policy.memory_size and all(len(shape) == 1 for shape in policy.inputs.shapes.values()):
             return False  # Threads share its few large products as well, and two passes at once take more memory.
-        is_stock = type(policy) is UnityPolicy and self._custom_loss() is None and runs_own_code_only([policy])
-        return is_stock and type(policy.critic_body) is Body and self.n_threads > 1 and policy.device.type == "cpu"
+        has_threads = self.n_threads > 1 and policy.device.type == "cpu"
+        return has_threads and type(policy.critic_body) is Body and self._is_stock()
 
     def _misfit(self, buffer: Experience) -> str | None:
         """Why another trainer would suit this game better."""
