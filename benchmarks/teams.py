@@ -12,7 +12,12 @@ TASKS, STEPS = ("spread", "foraging"), 100_000
 _COMMON = {"trainer_type": "poca", "max_steps": STEPS, "reward_signals": {"extrinsic": {"gamma": 0.95}}}
 # With ML-Agents' defaults, so few steps would give only nine updates.
 _PLAIN = {"hyperparameters": {"batch_size": 256, "buffer_size": 2048, "learning_rate": 1e-3}}
-SETTINGS = {"poca": _PLAIN, "mlagents-poca": _PLAIN, "poca-auto": {"preset": "auto"}}
+SETTINGS = {
+    "poca": _PLAIN,
+    "mlagents-poca": _PLAIN,
+    "poca-auto": {"preset": "auto"},
+    "poca-bfloat16": {"hyperparameters": {**_PLAIN["hyperparameters"], "precision": "bfloat16"}},
+}
 
 
 def main():
