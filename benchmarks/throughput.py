@@ -5,15 +5,22 @@ A time of inf means that the target was not reached.
 """
 
 import argparse
+import dataclasses
 import os
 import statistics
 
 from benchmarks.measuring import OURS, ZEROS, measure
 from benchmarks.workloads import WORKLOADS
 
+LARGE = ("crawler", "soccer", "pushblock")  # The workloads that `precision: auto` runs in bfloat16.
+
 
 def medians(measurements):
     return {name: statistics.median(getattr(one, name) for one in measurements) for name in vars(measurements[0])}
+
+
+def with_auto_precision(workload):
+    return dataclasses.replace(workload, hyperparameters={**workload.hyperparameters, "precision": "auto"})
 
 
 def draw(results, path):
@@ -39,18 +46,25 @@ def main():
     parser.add_argument("--workloads", nargs="+", choices=list(WORKLOADS), default=list(WORKLOADS))
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--chart", help="a PNG to draw")
+    parser.add_argument("--auto-precision", action="store_true", help="also run the large networks with that setting")
     options = parser.parse_args()
     trainers, results = {"ours": OURS, "peer": [os.path.abspath(options.mlagents_learn)], "zeros": ZEROS}, {}
     for name in options.workloads:
-        workload, runs = WORKLOADS[name], {trainer: [] for trainer in trainers}
+        workload, runs, lowered = WORKLOADS[name], {trainer: [] for trainer in trainers}, []
         for seed in range(options.seeds):
             for trainer, command in trainers.items():
                 runs[trainer].append(measure(command, name, workload.config(), seed, target=workload.target))
+            if options.auto_precision and name in LARGE:
+                config = with_auto_precision(workload).config()
+                lowered.append(measure(OURS, name, config, seed, target=workload.target))
         ours, peer, zeros = (results.setdefault(name, {}).setdefault(one, medians(runs[one])) for one in trainers)
         ratios = [own.rate / other.rate for own, other in zip(runs["ours"], runs["peer"], strict=True)]
         print(f"{workload.title} (ours, mlagents-learn)")
         print(f"  decisions/s   {ours['rate']:,.0f}, {peer['rate']:,.0f}: {ours['rate'] / peer['rate']:.2f}x", end=" ")
         print(f"({min(ratios):.1f} to {max(ratios):.1f} by seed); only answering {zeros['rate']:,.0f}")
+        if lowered:
+            auto = medians(lowered)
+            print(f"  auto precision {auto['rate']:,.0f}: {auto['rate'] / peer['rate']:.2f}x; {auto['memory']:.0f} MB")
         for title, field in {"s to target": "to_target", "updates": "updates"}.items():
             by_seed = (" ".join(f"{getattr(one, field):.3g}" for one in runs[trainer]) for trainer in ("ours", "peer"))
             print(f"  {title:13} {', '.join(by_seed)}: {peer[field] / ours[field]:.2f}x".replace(": nanx", ""))
