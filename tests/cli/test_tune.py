@@ -136,7 +136,8 @@ def test_compare_joins_seeds_and_names_what_differs(capsys):
         (["a", "b"], [1, 1], 400, [1]),
         (["bare"], [1], 400, []),
     ]
-    assert Image.open("compare.png").size == (800, 450)
+    with Image.open("compare.png") as picture:
+        assert picture.size == (800, 450)
     assert main(["compare", "results/a", "--tag", "Environment/Episode Length"]) == 0
     assert re.search(r"1.000 +400  a", capsys.readouterr().out)
     for arguments, message in [(["results", "--tag", "Policy/Entrop"], "Did you mean"), (["a"], "no folder a")]:

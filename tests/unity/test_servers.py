@@ -120,3 +120,9 @@ def test_the_transport_is_chosen_by_name(tmp_path):
     assert type(result.models["Toy"].env.player_pool.players[0]._link.server) is GrpcioServer
     with pytest.raises(ValueError, match="'direct', 'grpcio'"):
         UnityVecEnv("player:toy", transport="grpc")
+
+
+def test_a_wakeup_that_is_dropped_closes_its_sockets(recwarn):
+    wakeup = Wakeup()
+    del wakeup
+    assert [str(one.message) for one in recwarn] == []

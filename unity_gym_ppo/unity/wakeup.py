@@ -3,6 +3,7 @@
 import contextlib
 import selectors
 import socket
+import weakref
 from collections.abc import Iterable
 
 
@@ -12,6 +13,8 @@ class Wakeup:
     def __init__(self) -> None:
         self._reader, self._writer = socket.socketpair()
         self._writer.setblocking(False)
+        for end in (self._reader, self._writer):
+            weakref.finalize(self, end.close)  # Scripts often drop an env without closing it.
         self._watched: list[selectors.SelectorKey] = []
 
     def set(self) -> None:
