@@ -55,9 +55,11 @@ def flag_lines(title, parser):
             for name, command in action.choices.items():
                 yield from flag_lines(f"{title} {name}", command)
             continue
+        # Python 3.12 stopped calling a positional remainder required, though it parses one as before.
+        required = action.required or (not action.option_strings and action.nargs == argparse.REMAINDER)
         for flag in action.option_strings or [action.dest.upper()]:
             default = action.default.as_posix() if isinstance(action.default, Path) else action.default
-            yield f"{title} {flag}: nargs={action.nargs}, default={default!r}, required={action.required}"
+            yield f"{title} {flag}: nargs={action.nargs}, default={default!r}, required={required}"
             yield from (f"{title} {flag} {choice}" for choice in action.choices or ())
 
 
