@@ -5,7 +5,6 @@ A time of inf means that the target was not reached.
 """
 
 import argparse
-import dataclasses
 import os
 import statistics
 
@@ -17,10 +16,6 @@ LARGE = ("crawler", "soccer", "pushblock")  # The workloads that `precision: aut
 
 def medians(measurements):
     return {name: statistics.median(getattr(one, name) for one in measurements) for name in vars(measurements[0])}
-
-
-def with_auto_precision(workload):
-    return dataclasses.replace(workload, hyperparameters={**workload.hyperparameters, "precision": "auto"})
 
 
 def draw(results, path):
@@ -55,8 +50,8 @@ def main():
             for trainer, command in trainers.items():
                 runs[trainer].append(measure(command, name, workload.config(), seed, target=workload.target))
             if options.auto_precision and name in LARGE:
-                config = with_auto_precision(workload).config()
-                lowered.append(measure(OURS, name, config, seed, target=workload.target))
+                flags = ["--set", "hyperparameters.precision=auto"]
+                lowered.append(measure(OURS, name, workload.config(), seed, flags, target=workload.target))
         ours, peer, zeros = (results.setdefault(name, {}).setdefault(one, medians(runs[one])) for one in trainers)
         ratios = [own.rate / other.rate for own, other in zip(runs["ours"], runs["peer"], strict=True)]
         print(f"{workload.title} (ours, mlagents-learn)")
