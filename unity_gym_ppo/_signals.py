@@ -3,6 +3,7 @@
 import _thread
 import ctypes
 import signal
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -68,8 +69,36 @@ def unwinding_on_signals() -> Iterator[None]:
     def terminate(number: int, _: Any) -> None:
         raise SystemExit(128 + number)
 
-    with _handling(terminate, _ENDING), _outliving_the_console():
+    with _handling(terminate, _ENDING), _outliving_the_console(), _repeating_lost_signals():
         yield
+
+
+@contextmanager
+def _repeating_lost_signals() -> Iterator[None]:
+    """Python drops an exception that is raised in a finalizer, so a signal that lands in one would end nothing."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    earlier, repeats = sys.unraisablehook, []
+
+    def on_dropped(dropped: Any) -> None:
+        error = dropped.exc_value
+        numbers = [one for one in _ENDING if isinstance(error, SystemExit) and error.code == 128 + one]
+        if isinstance(error, KeyboardInterrupt) or numbers:
+            # Later, since an exception in this hook is dropped too.
+            repeat = threading.Timer(0.05, _thread.interrupt_main, numbers or [signal.SIGINT])
+            repeats.append(repeat)
+            repeat.start()
+        else:
+            earlier(dropped)
+
+    sys.unraisablehook = on_dropped
+    try:
+        yield
+    finally:
+        sys.unraisablehook = earlier
+        for repeat in repeats:
+            repeat.cancel()
 
 
 @contextmanager
