@@ -15,8 +15,8 @@ from unity_gym_ppo.tools.distillation.student import student_of
 pytestmark = pytest.mark.filterwarnings("ignore:No agent has been in a group")
 
 
-def model_with(ray_sensors, make=quick_model, **settings):
-    network = {"hidden_units": 8, "normalize": True, "ray_sensors": ray_sensors}
+def model_with(ray_sensors, make=quick_model, critic_layer_norm=False, **settings):
+    network = {"hidden_units": 8, "normalize": True, "ray_sensors": ray_sensors, "critic_layer_norm": critic_layer_norm}
     return make(UnityVecEnv("scene:corridor"), policy_kwargs=network, **settings)
 
 
@@ -64,14 +64,21 @@ def test_the_flag_for_the_preset_leaves_a_files_statement(stated):
 
 
 @pytest.mark.parametrize(("trained", "wanted"), [({}, "auto"), ("auto", {})])
-def test_weights_keep_their_form_of_rays_however_they_are_passed_on(trained, wanted, tmp_path):
-    (source := model_with(trained)).save(tmp_path / "source")
-    (taker := model_with(wanted)).set_parameters(tmp_path / "source.zip")
+@pytest.mark.parametrize("name", ["source.zip", "parameters.pt"])
+def test_weights_keep_their_form_of_rays_however_they_are_passed_on(trained, wanted, name, tmp_path):
+    source, taker = (model_with(one, critic_layer_norm="auto") for one in (trained, wanted))
+    source.learn(1).save(tmp_path / "source")
+    torch.save(source.get_parameters(), tmp_path / "parameters.pt")
+    taker.set_parameters(tmp_path / name if name.endswith(".zip") else torch.load(tmp_path / name, weights_only=True))
     taker.save(tmp_path / "taker")
     env = UnityVecEnv("scene:corridor")
     loaded = UnityPPO.load(tmp_path / "taker", custom_objects={"observation_space": env.observation_space})
     for model in (taker, loaded, student_of(taker, env, 4, 1, None, np.random.default_rng(0))):
         assert model.policy.inputs.ray_inputs == source.policy.inputs.ray_inputs
+    changed = UnityPPO.load(tmp_path / "source", policy_kwargs=model_with(wanted).policy_kwargs)
+    observations = source.policy.obs_to_tensor(env.reset())[0]
+    for model in (taker, loaded, changed):
+        assert model.policy.predict_values(observations).equal(source.policy.predict_values(observations))
 
 
 @pytest.mark.parametrize(

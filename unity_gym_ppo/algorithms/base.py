@@ -25,7 +25,7 @@ from unity_gym_ppo.checkpoints.mlagents import importing as mlagents_import
 from unity_gym_ppo.checkpoints.mlagents.adam import take_moments
 from unity_gym_ppo.checkpoints.mlagents.checkpoint import Checkpoint
 from unity_gym_ppo.checkpoints.mlagents.weights import copy_weights
-from unity_gym_ppo.checkpoints.model_file import STATE_KEYS, ModelFile, write_model
+from unity_gym_ppo.checkpoints.model_file import STATE_KEYS, ModelFile, with_network, write_model
 from unity_gym_ppo.checkpoints.transfer.weights import Transfer, take_progress, take_weights
 from unity_gym_ppo.config.run_config import load_config
 from unity_gym_ppo.demos.demonstrations import Demonstrations
@@ -282,7 +282,7 @@ class UnityAlgorithm(ConfiguredAlgorithm):
     def _load_parameters(self, file: ModelFile) -> None:
         # An optimizer may have been left out in saving, and cloning may have been turned on or off since.
         parameters = {name: state for name, state in self.get_parameters().items() if name.endswith("optimizer")}
-        parameters.update(file.parameters)
+        parameters = with_network(parameters | file.parameters, file.network)
         if self.cloning_optimizer is None:
             parameters.pop("cloning_optimizer", None)
         try:

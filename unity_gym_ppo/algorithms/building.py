@@ -15,7 +15,7 @@ from unity_gym_ppo._launch import launch
 from unity_gym_ppo.algorithms.keywords import show_keywords
 from unity_gym_ppo.algorithms.learning import FeedAlgorithm
 from unity_gym_ppo.checkpoints.float_orders import reconcile_float_orders
-from unity_gym_ppo.checkpoints.model_file import ModelFile
+from unity_gym_ppo.checkpoints.model_file import ModelFile, with_network
 from unity_gym_ppo.config.presets import keywords_with_preset
 from unity_gym_ppo.config.registry import TRAINER_TYPES, preset_takers
 from unity_gym_ppo.config.settings import EXTRINSIC, Schedule
@@ -170,6 +170,9 @@ class ConfiguredAlgorithm(FeedAlgorithm):
     def lr_schedule(self, schedule: Schedule) -> None:
         self.learning_rate, self.learning_rate_schedule = schedule, "constant"
 
+    def get_parameters(self) -> dict[str, dict[str, Any]]:
+        return with_network(super().get_parameters(), self.policy.input_settings)
+
     def set_parameters(
         self, load_path_or_dict: Any, exact_match: bool = True, device: torch.device | str = "auto"
     ) -> None:
@@ -177,11 +180,15 @@ class ConfiguredAlgorithm(FeedAlgorithm):
             self._collector.abandon_update()  # Otherwise a threaded update would overwrite these weights.
         if not isinstance(load_path_or_dict, dict):
             file = ModelFile(load_path_or_dict)
-            load_path_or_dict = file.parameters
-            if self.policy.inputs.ray_inputs or file.ray_inputs:  # No weight shows how it was given the rays.
-                self.policy.set_input_settings({"ray_inputs": file.ray_inputs})
-                self._fit_sensors_to_env()
+            load_path_or_dict = with_network(file.parameters, file.network)
         super().set_parameters(load_path_or_dict, exact_match, device="cpu" if device == "auto" else device)
+        if "policy" in load_path_or_dict and (network := getattr(load_path_or_dict, "network", None)):
+            # SAC's target network has to stay a copy of the critic, so there only the rays follow.
+            taken = {"ray_inputs": network["ray_inputs"]} if self.training_state.networks else network
+            statistics = self.policy.inputs.state_dict()
+            self.policy.set_input_settings(taken)
+            self.policy.inputs.load_state_dict(statistics)
+            self._fit_sensors_to_env()
         self.training_state.note_taught()
         stage = NormalizerStage.TRAINED if self.policy.inputs.has_statistics else NormalizerStage.EMPTY
         self.training_state.progress.normalizer_stage = stage

@@ -1,6 +1,6 @@
 """A training state and a model's settings, to and from the model zip. Each format adds keys to the one before."""
 
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import Collection, Mapping
 from operator import attrgetter
 from typing import Any
@@ -30,6 +30,18 @@ STATE_KEYS = {
 _HISTORY_KEYS = {"ep_info_buffer": "episodes", "ep_success_buffer": "successes"}
 _ALWAYS_SAVED = ("policy", "n_envs", "_float_orders", "_trained_wrappers", "_trained_under")
 _VARIABLES = "pytorch_variables"
+# The settings that change what weights compute, though no weight shows them. Each has the value that turns it off.
+_UNSEEN_IN_WEIGHTS: dict[str, Any] = {"ray_inputs": (), "critic_layer_norm": False}
+
+
+def with_network(parameters: Mapping[str, Any], settings: Mapping[str, Any]) -> dict[str, Any]:
+    """The parameters, with the policy's settings that must go along with them as the attribute ``network``.
+
+    SB3 takes every key for a module's name. An ``OrderedDict`` keeps an attribute when it is copied or saved by torch.
+    """
+    marked: Any = OrderedDict(parameters)
+    marked.network = {name: settings[name] for name in _UNSEEN_IN_WEIGHTS}
+    return marked
 
 
 def write_model(
@@ -83,9 +95,10 @@ class ModelFile:
         self.run = RunState.from_stored(self._variables.get("run", {}))
 
     @property
-    def ray_inputs(self) -> tuple[tuple[str, int], ...]:
-        """That setting of its policy."""
-        return decode(self._data["attributes"].get("policy_kwargs", {}).get("ray_inputs"), {}) or ()
+    def network(self) -> dict[str, Any]:
+        """Those of its policy's settings that `with_network` takes."""
+        stored = self._data["attributes"].get("policy_kwargs", {})
+        return {name: decode(stored.get(name), {}) or off for name, off in _UNSEEN_IN_WEIGHTS.items()}
 
     def attributes(self, custom_objects: Mapping[str, Any], leave_out: Collection[str]) -> dict[str, Any]:
         stored = self._data["attributes"].items()
