@@ -47,6 +47,8 @@ def update_on(halves):
     for name, (lengths, settings) in BATCHES.items():
         env = UnityVecEnv("scene:crew" if "poca" in name else "scene:cue")
         model = quick_model(env, **{"policy_kwargs": NETWORK, **settings, "buffer_size": 10**5, "learning_rate": 3e-3})
+        # Adam divides a gradient by its own size plus this. Near 1e-8, the order of a sum would decide the step.
+        model.policy.optimizer.param_groups[0]["eps"] = 1e-6
         model._start_counting(10**6, True, "")
         learner = model._collector = OnPolicyRankCollector(
             model._trainer, model._calls(), env.player_pool, model._trainer.make_buffer()

@@ -130,11 +130,22 @@ def test_each_stream_has_its_own_gamma_strength_and_endings():
     assert batch.returns[:, 1].unique().tolist() == [1 + 0.25 * 8]
 
 
-def test_the_first_ratio_is_1_although_the_normalizer_learns():
+def test_the_first_update_sees_inputs_on_the_scale_of_its_buffer():
+    """The balls start at rest, so the first reports tell nothing about their speeds."""
+    with UnityVecEnv("scene:ball", seed=0) as env:
+        model = quick_model(env, Recording, n_epochs=1, batch_size=1000, policy_kwargs={"normalize": True})
+        model.buffer_size, during = 1000, []
+        model.policy.optimizer.register_step_pre_hook(lambda *_: during.append(normalizer.std.clone()))
+        [normalizer] = model.policy.inputs.normalizers
+        [batch] = model.learn(1)._batches
+    torch.testing.assert_close(during[0], batch.observations["obs_0"].std(dim=0), rtol=0.1, atol=0.02)
+
+
+def test_the_first_ratio_of_each_later_update_is_1_although_the_normalizer_learns():
     class Checking(UnityPPO):
         def compute_loss(self, batch, coefficients):
             loss, terms = super().compute_loss(batch, coefficients)
-            assert terms["log_ratios"].abs().max() < 1e-4
+            assert not self._n_updates or terms["log_ratios"].abs().max() < 1e-4
             return loss, terms
 
     with UnityVecEnv("scene:both") as env:

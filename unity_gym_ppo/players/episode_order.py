@@ -1,7 +1,6 @@
 """Episodes in the order in which they began, which is what makes their mean reward a fair one."""
 
 import heapq
-import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -29,8 +28,7 @@ class EpisodeOrder:
     def __init__(self, agent_slots: AgentSlots) -> None:
         self._agent_slots, self._n_begun = agent_slots, 0
         self._places = np.empty(0, np.int64)  # By agent slot: how many episodes had begun before its first exchange.
-        self._held: list[tuple[int, int, int, dict[str, Any]]] = []  # A heap: place, slot, tie-breaker and episode.
-        self._tie_breakers = itertools.count()
+        self._held: list[tuple[int, int, dict[str, Any]]] = []  # A heap: place, slot and episode.
 
     def update(self, slot_update: SlotUpdate, episodes: Sequence[dict[str, Any] | None]) -> list[dict[str, Any]]:
         """Returns the episodes that count from now on. ``episodes`` has a summary, or None, for each ending."""
@@ -39,7 +37,7 @@ class EpisodeOrder:
             ended = slots[answers[: len(episodes)]]
             for place, slot, episode in zip(self._places[ended].tolist(), ended.tolist(), episodes, strict=True):
                 if place != _UNCOUNTED and episode is not None:
-                    heapq.heappush(self._held, (place, slot, next(self._tie_breakers), episode))
+                    heapq.heappush(self._held, (place, slot, episode))
             self._places[ended] = _UNCOUNTED
         if len(answers) < len(slots):
             begins = slots >= 0

@@ -110,7 +110,7 @@ class OnPolicyCollector(Collector):
             self.experience.discard_finished()
 
     def _count_and_update(self, reports: Reports, slot_update: SlotUpdate, closed: np.ndarray) -> None:
-        if self._state.progress.normalizer_stage == NormalizerStage.EMPTY and reports.n_deciding:
+        if self._state.progress.normalizer_stage != NormalizerStage.TRAINED and reports.n_deciding:
             self._prime_normalizer()
         if self._background is not None and self._background.is_done:
             self._adopt_update()
@@ -123,7 +123,11 @@ class OnPolicyCollector(Collector):
             self.update()
 
     def _prime_normalizer(self) -> None:
-        """Give an empty normalizer the decisions that wait, so that the first actions see about the right scale."""
+        """Until its first update, the normalizer follows each exchange.
+
+        The first reports alone would not do. Most agents start at rest, so speeds would be taken for huge, and the
+        first update would learn from inputs that the next one no longer has.
+        """
         if (reports := self._reports) is not None and reports.n_deciding:
             self._policy.inputs.update_statistics(self._sensors(reports), slice(reports.n_ended, None))
         self._state.progress.normalizer_stage = NormalizerStage.PRIMED

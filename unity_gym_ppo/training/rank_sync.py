@@ -142,6 +142,8 @@ class OnPolicyRankCollector(RankCollector, OnPolicyCollector):
             self.update()
 
     def _count_and_update(self, reports: Reports, slot_update: SlotUpdate, closed: np.ndarray) -> None:
+        if self._state.progress.normalizer_stage == NormalizerStage.PRIMED:
+            self._prime_normalizer()  # From this rank's own reports, since the first update merges them all.
         self._hold_back(slot_update, closed)
 
 

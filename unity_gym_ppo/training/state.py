@@ -21,7 +21,7 @@ from unity_gym_ppo.training.run_state import RunState
 
 class NormalizerStage(str, Enum):
     EMPTY = "empty"
-    PRIMED = "primed"  # From the first reports, which the first update forgets again.
+    PRIMED = "primed"  # From the reports so far. The first update counts its rows in their place.
     TRAINED = "trained"
 
 
