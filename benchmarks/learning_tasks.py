@@ -1,78 +1,95 @@
-"""The learning benchmark's tasks, which other people wrote. Importing this registers each as ``Logged/NAME``.
+"""The learning benchmark's tasks, and the settings that it compares on them."""
 
-Whichever trainer plays them, each episode adds its end's time, the steps so far and its return to ``episodes.txt``.
-"""
-
-import time
 from typing import NamedTuple
 
-import gymnasium
-
-LOG = "episodes.txt"
+from benchmarks.outside_envs import source_of
+from unity_gym_ppo.config.section import merged
+from unity_gym_ppo.scenes import catalog
 
 
 class Task(NamedTuple):
-    env_id: str
-    gamma: float = 0.99
+    source: str
+    unitys: dict  # Unity's own settings for this kind of game, where they differ from ML-Agents' defaults.
+    n_steps: int  # How long the baselines run.
+    own: dict  # What describes the game, so that all settings have it.
+    n_episodes: int = 64  # Of each score.
     is_held_out: bool = False
 
-    @property
-    def source(self):
-        return f"gym:{__name__}:Logged/{self.env_id.rpartition('/')[2]}"
 
-
-TASKS = {
-    "HalfCheetah": Task("HalfCheetah-v5"),
-    "Walker2d": Task("Walker2d-v5"),
-    "BipedalWalker": Task("BipedalWalker-v3"),
-    "LunarLander": Task("LunarLander-v3", 0.999),
-    "Breakout": Task("MinAtar/Breakout-v1"),
-    "Freeway": Task("MinAtar/Freeway-v1"),
-    "Swimmer": Task("Swimmer-v5", 0.999, is_held_out=True),
-    "Acrobot": Task("Acrobot-v1", is_held_out=True),
-    "Asterix": Task("MinAtar/Asterix-v1", is_held_out=True),
+_SMALL_BATCHES = {"batch_size": 128, "buffer_size": 2048, "beta": 0.01}
+_PUSH_BLOCK = {"hyperparameters": _SMALL_BATCHES, "network_settings": {"hidden_units": 256}, "max_steps": 2_000_000}
+_FOOD_COLLECTOR = {"network_settings": {"hidden_units": 256, "num_layers": 1}, "max_steps": 2_000_000}
+_PYRAMIDS = {
+    "hyperparameters": _SMALL_BATCHES,
+    "network_settings": {"hidden_units": 512},
+    "reward_signals": {"extrinsic": {}, "curiosity": {"strength": 0.02, "network_settings": {"hidden_units": 256}}},
+    "time_horizon": 128,
+    "max_steps": 10_000_000,
+}
+_HALLWAY = {"hyperparameters": {"batch_size": 128, "buffer_size": 1024, "beta": 0.03}, "max_steps": 10_000_000}
+_3D_BALL = {
+    "hyperparameters": {"batch_size": 64, "buffer_size": 12_000, "beta": 0.001, "lambd": 0.99},
+    "network_settings": {"normalize": True},
+    "time_horizon": 1000,
 }
 
-#: Those of ML-Agents, and of Unity's 3DBall.yaml.
-BASELINES = {
-    "defaults": {},
-    "3dball": {
-        "hyperparameters": {"batch_size": 64, "buffer_size": 12_000, "beta": 0.001, "lambd": 0.99},
-        "network_settings": {"normalize": True},
-        "time_horizon": 1000,
+
+def _rays(name, unitys, n_steps, own=None, **more):
+    catalog.SCENES[f"rays-{name}"] = f"benchmarks.ray_scenes.{name}:{name.title()}"
+    return name, Task(f"scene:rays-{name}", unitys, n_steps, own or {}, **more)
+
+
+def _outside(name, gamma=0.99, unitys=_3D_BALL, n_episodes=32, **more):
+    own = {"max_steps": 1_000_000, "reward_signals": {"extrinsic": {"gamma": gamma}}}
+    return name, Task(source_of(name), unitys, own["max_steps"], own, n_episodes, **more)
+
+
+RAY_TASKS = dict(
+    [
+        _rays("push", _PUSH_BLOCK, 400_000),
+        _rays("collect", _FOOD_COLLECTOR, 2_000_000),
+        _rays("pyramids", _PYRAMIDS, 200_000),
+        _rays("hallway", _HALLWAY, 1_000_000, {"network_settings": {"memory": {}}}, is_held_out=True),
+        _rays("car", _PUSH_BLOCK, 1_000_000, is_held_out=True),  # Unity has no example of a car.
+    ]
+)
+OUTSIDE_TASKS = dict(
+    [
+        _outside("HalfCheetah", n_episodes=16),
+        _outside("Walker2d"),
+        _outside("BipedalWalker", n_episodes=16),
+        _outside("LunarLander", 0.999),
+        _outside("Acrobot"),
+        _outside("Breakout", n_episodes=128),
+        _outside("Freeway", n_episodes=8),
+        _outside("DoorKey", unitys=_PUSH_BLOCK),
+        _outside("Swimmer", 0.999, n_episodes=16, is_held_out=True),
+        _outside("Asterix", n_episodes=128, is_held_out=True),
+        _outside("KeyCorridor", unitys=_PUSH_BLOCK, is_held_out=True),
+    ]
+)
+TASKS = RAY_TASKS | OUTSIDE_TASKS
+
+_PRESET = {"preset": "auto"}
+_INGREDIENTS = (
+    *("muon", "recompute_advantages", "desired_kl", "scale_by_advantages", "joint_ratio", "normalize_value"),
+    *("log_std_init", "critic_layer_norm", "use_open_segments", "reused_buffers", "hold_noise", "self_imitation"),
+)
+#: None stands for the task's own ``unitys``.
+BASELINES = {"unitys": None, "defaults": {"max_steps": 2_000_000}}
+SETTINGS = {
+    **BASELINES,
+    "auto": _PRESET,
+    **{f"times-{scale}": {**_PRESET, "reward_signals": {"extrinsic": {"strength": scale}}} for scale in (0.001, 1000)},
+    **{f"no-{key}": {**_PRESET, "hyperparameters": {key: 0}} for key in _INGREDIENTS},
+    "no-ray_sensors": {
+        **_PRESET,
+        "network_settings": {"ray_sensors": {}},
+        "hyperparameters": {"critic_layer_norm": False},
     },
 }
 
 
-class Logged(gymnasium.Wrapper):
-    steps = 0  # Of all copies in this process.
-
-    def __init__(self, env_id):
-        if env_id.startswith("MinAtar") and env_id not in gymnasium.registry:
-            from minatar.gym import register_envs
-
-            register_envs()
-        super().__init__(gymnasium.make(env_id))
-        Logged.steps = 0
-
-    def reset(self, **arguments):
-        self._return = 0.0
-        return self.env.reset(**arguments)
-
-    def step(self, action):
-        _, reward, terminated, truncated, _ = outcome = self.env.step(action)
-        Logged.steps += 1
-        self._return += float(reward)
-        if terminated or truncated:
-            with open(LOG, "a") as file:
-                print(time.time(), Logged.steps, self._return, file=file)
-        return outcome
-
-
-for task in TASKS.values():
-    gymnasium.register(
-        task.source.rpartition(":")[2],
-        lambda env_id=task.env_id: Logged(env_id),
-        order_enforce=False,
-        disable_env_checker=True,
-    )
+def config_for(label, name):
+    task = TASKS[name]
+    return {"default_settings": merged(SETTINGS[label] or task.unitys, task.own)}

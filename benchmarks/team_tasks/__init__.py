@@ -1,10 +1,8 @@
 """Team tasks that other people wrote, each as a module for the source ``pettingzoo:``."""
 
-import time
-
 from pettingzoo.utils import BaseParallelWrapper
 
-from benchmarks.learning_tasks import LOG
+from benchmarks.episode_log import log_episode
 
 
 class Team(BaseParallelWrapper):
@@ -25,6 +23,5 @@ class Team(BaseParallelWrapper):
         earned = float(sum(rewards.values()))
         Team.steps, self._return = Team.steps + len(actions), self._return + earned
         if not self.env.agents:
-            with open(LOG, "a") as file:
-                print(time.time(), Team.steps, self._return, file=file)
+            log_episode(Team.steps, self._return)
         return observations, {}, terminated, truncated, {name: {"group_reward": earned} for name in rewards}

@@ -78,7 +78,7 @@ def test_keys_beside_a_preset_win_and_it_wins_over_inherited_ones():
             256,
             2,
             0.01,
-            True,
+            "auto",
             plain_batch,
         )
         assert (read.behavior("A").max_steps, load_config(read.as_dict()).behaviors) == (7, read.behaviors)
@@ -133,7 +133,7 @@ def test_going_on_with_or_without_it_keeps_how_the_weights_see_their_inputs(firs
 def test_a_run_that_began_without_it_can_be_resumed_with_it():
     plain = train(quick_config(max_steps=80), "scene:cue").models["Toy"]
     model = train(quick_config(preset="auto"), "scene:cue", resume=True).models["Toy"]
-    assert (model.muon, model._n_updates > plain._n_updates) == (True, True)
+    assert (model.muon, model._n_updates > plain._n_updates) == ("auto", True)
     assert (model.policy.settings.normalize, model.policy.settings.critic_layer_norm) == (False, False)
     with pytest.raises(ValueError, match="A cannot take back the preset"):
         load_config({"default_settings": {"preset": "auto"}, "behaviors": {"A": {"preset": None}}})

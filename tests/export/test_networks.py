@@ -196,7 +196,7 @@ def test_a_layer_that_is_not_square_leaves_barracuda_nothing_to_swap(tmp_path, l
     for node in exported.graph.node:  # As Barracuda reads them.
         for field in node.attribute:
             if field.name in ("strides", "pads") or (field.name == "kernel_shape" and node.op_type != "Conv"):
-                field.ints[0::2], field.ints[1::2] = field.ints[1::2], field.ints[0::2]
+                field.ints[:] = np.reshape(field.ints, (-1, 2))[:, ::-1].ravel().tolist()
     onnx.save(exported, tmp_path / "swapped.onnx")
     seen = {
         key: values + np.random.default_rng(0).random(values.shape, np.float32) for key, values in env.reset().items()

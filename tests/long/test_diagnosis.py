@@ -5,8 +5,7 @@ import re
 import pytest
 from stable_baselines3.common.evaluation import evaluate_policy
 
-from benchmarks.learning import config_for
-from benchmarks.learning_tasks import TASKS
+from benchmarks.learning_tasks import OUTSIDE_TASKS, config_for
 from tests.broken_games import CASES, SETTINGS
 from tests.run.test_diagnosis import play_broken, run_and_listen
 from tests.scoring import expert_play, mean_return, random_play
@@ -50,10 +49,8 @@ def test_a_built_in_scene_raises_none(scene, capsys):
     assert run_and_listen(None, f"scene:{scene}", 60_000, seed=0)[1] == []
 
 
-@pytest.mark.parametrize("task", TASKS)
+@pytest.mark.parametrize("task", OUTSIDE_TASKS)
 def test_a_benchmark_task_raises_none(task):
-    pytest.importorskip("minatar", reason="needs the extra benchmarks")
-    assert (
-        run_and_listen(config_for("auto", task), TASKS[task].source, 50_000, seed=0, set={"summary_freq": 10_000})[1]
-        == []
-    )
+    pytest.importorskip("minigrid", reason="needs the extra benchmarks")
+    run = config_for("auto", task), OUTSIDE_TASKS[task].source, 50_000
+    assert run_and_listen(*run, seed=0, set={"summary_freq": 10_000})[1] == []

@@ -21,18 +21,18 @@ AUTO: dict[str, Any] = {
         "beta_schedule": "linear",
         "epsilon": 0.2,
         "epsilon_schedule": "constant",
-        "lambd": 0.95,
+        "lambd": 0.9,
         "num_epoch": 10,
         "use_open_segments": True,
         "desired_kl": 0.03,
         "scale_by_advantages": True,
         "joint_ratio": True,
         "normalize_value": True,
-        "muon": True,
+        "muon": "auto",
         "recompute_advantages": True,
         "critic_layer_norm": "auto",
         "log_std_init": 0.4,
-        "reused_buffers": 7,
+        "reused_buffers": 4,
         "hold_noise": 0.8,
         "self_imitation": 0.25,
     },
@@ -70,7 +70,7 @@ def _choices(gamma: float) -> dict[str, Any]:
     """
     usual, reach = AUTO["hyperparameters"], math.log10(0.01 / min(max(1 - gamma, 0.001), 0.01))  # From 0 to 1.
     n_batches = round(usual["buffer_size"] * 4**reach / usual["batch_size"])
-    grown = {"buffer_size": n_batches * usual["batch_size"], "lambd": round(1 - (1 - usual["lambd"]) * 0.4**reach, 3)}
+    grown = {"buffer_size": n_batches * usual["batch_size"], "lambd": round(1 - (1 - usual["lambd"]) * 0.2**reach, 3)}
     return merged(AUTO, {"hyperparameters": grown})
 
 

@@ -85,8 +85,8 @@ def _as_plain_data(entry: Any) -> dict[str, Any]:
 ChangedSensors = dict[str, Annotated[dict[str, Any], BeforeValidator(_as_plain_data)]]
 
 
-#: With "auto" it is on unless the network reads rays. It helps with bodies and arcade games, and harms there.
-LayerNorm = bool | Literal["auto"]
+#: With "auto" it is on unless the network reads rays. Such a setting helps with bodies and arcade games, and harms there.
+UnlessRays = bool | Literal["auto"]
 #: Those found by their values, or by each one's key or name its number of tags.
 RaySensors = Literal["auto"] | dict[str, _Place]
 
@@ -111,7 +111,7 @@ class NetworkSettings(SignalNetwork):
     conditional_sigma: bool = False
     tanh_squash: bool = False
     log_std_init: LogStd = 0.0
-    critic_layer_norm: LayerNorm = False
+    critic_layer_norm: UnlessRays = False
     features_extractor_class: type | None = None
     features_extractor_kwargs: dict[str, Any] | None = None
     # Observation keys. On a Unity env, `UnityPPO` fills in the first two from the behavior's spec.

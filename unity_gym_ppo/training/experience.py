@@ -146,11 +146,10 @@ class Experience:
         slots = np.arange(len(self._segment)) if slots is None else slots
         self._finish(slots[self._segment_length[slots] > 0])
 
-    def finished_segments(self, with_used: bool = False) -> tuple[np.ndarray, np.ndarray]:
+    def finished_segments(self) -> tuple[np.ndarray, np.ndarray]:
         """Returns the finished rows, segment after segment and each in time order, and the segments' lengths."""
         segment = self.columns["segment"][: self.size]
         rows = np.flatnonzero((segment != NONE) & ~np.isin(segment, self._segment))
-        rows = rows if with_used else rows[~self.is_used(rows)]
         rows = rows[segment[rows].argsort(kind="stable")]
         return rows, np.unique(segment[rows], return_counts=True)[1]
 

@@ -8,6 +8,8 @@ from unity_gym_ppo.training.experience import Experience
 
 # After so many, rewards count as rare no longer.
 _ENOUGH_OUTCOMES = 100
+# Held noise lasts longer. It also keeps a policy from settling on the first clumsy way to a reward that it finds.
+_OUTCOMES_WITH_HELD_NOISE = 2000
 
 
 def of_game(streams: Streams) -> list[bool]:
@@ -18,6 +20,11 @@ def of_game(streams: Streams) -> list[bool]:
 def rarity(n_outcomes: int | None) -> float:
     """From 1 while nothing has been found, down to 0. It is 0 too while outcomes have not been counted."""
     return 0.0 if n_outcomes is None else max(1 - n_outcomes / _ENOUGH_OUTCOMES, 0)
+
+
+def share_of_hold(n_outcomes: int | None) -> float:
+    """Likewise, but it falls to two thirds over the first 75 outcomes, and then ever more slowly."""
+    return 0.0 if n_outcomes is None else max(1 - (n_outcomes / _OUTCOMES_WITH_HELD_NOISE) ** (1 / 3), 0)
 
 
 def find_outcomes(experience: Experience, rows: np.ndarray, rewards: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -24,10 +24,8 @@ _LEAST_SHARE, _LARGEST_SURPRISE = 0.1, 10  # So that one huge reward does not st
 def rates_by_part(policy: UnityPolicy, settings: PPOSettings, progress: Progress, share: float) -> Iterator[None]:
     """Split the optimizer's groups for one update. What is stored keeps its form, so each setting can be changed."""
     optimizer, groups = policy.optimizer, policy.optimizer.param_groups
-    factors, matrices = (
-        _factors(policy, settings, progress, share),
-        _hidden_matrices(policy) if settings.muon else set(),
-    )
+    factors = _factors(policy, settings, progress, share)
+    matrices = _hidden_matrices(policy) if policy.inputs.is_on(settings.muon) else set()
     if not (factors or matrices):  # A user's optimizer may keep state in its groups.
         yield
         return

@@ -49,7 +49,7 @@ class Minibatch:
 class Rollout:
     """Computes rewards, values and advantages for all finished segments at once.
 
-    With ``reuses``, the segments of earlier updates join them. Those were played by earlier policies, so each row is
+    Any segments that the experience has kept of earlier updates join them. Those were played by earlier policies, so each row is
     weighted by how much likelier the present policy is to take its action. As in V-trace, returns and advantages look
     less far past an action that has become unlikely.
 
@@ -74,14 +74,13 @@ class Rollout:
         signals: RewardStreams,
         gae_lambda: float,
         ranks: Ranks = _ALONE,
-        reuses: bool = False,
     ) -> None:
         self._ranks, self._streams, self._gae_lambda = ranks, streams, gae_lambda
         self._policy, self._device, self._columns = policy, policy.device, dict(experience.columns)
         self.stored = dict(experience.observations)
         self._info_keys, self._size = experience.info_keys, experience.size
         self._moved: dict[str, Tensor] = {}
-        self.rows, self._segment_lengths = experience.finished_segments(with_used=reuses)
+        self.rows, self._segment_lengths = experience.finished_segments()
         self.is_new = ~experience.is_used(self.rows)
         self.successes: Successes | None = None
         self._log_probs, self._weights = self._columns["log_probs"][self.rows], np.ones(len(self.rows), np.float32)

@@ -13,7 +13,7 @@ from stable_baselines3.common.utils import explained_variance
 from torch import Tensor
 
 from unity_gym_ppo.algorithms.ppo.loss import approximate_kl, clip_fraction, ppo_loss
-from unity_gym_ppo.algorithms.ppo.outcomes import find_outcomes, of_game, rarity
+from unity_gym_ppo.algorithms.ppo.outcomes import find_outcomes, of_game, rarity, share_of_hold
 from unity_gym_ppo.algorithms.ppo.rates import actor_factor, follow_advantages, follow_kl, follow_returns, rates_by_part
 from unity_gym_ppo.algorithms.ppo.rollout import Minibatch, Rollout
 from unity_gym_ppo.algorithms.ppo.self_imitation import Successes
@@ -55,7 +55,7 @@ class PPOTrainer(OnPolicyTrainer[PPOSettings]):
 
     @property
     def hold_chance(self) -> float:
-        return self.settings().hold_noise * rarity(self.state.progress.n_outcomes)
+        return self.settings().hold_noise * share_of_hold(self.state.progress.n_outcomes)
 
     def update(self, buffer: Experience) -> None:
         with all_or_nothing({"signals": self.state.rewards.signals}):  # Their statistics move as they give rewards.
@@ -68,12 +68,9 @@ class PPOTrainer(OnPolicyTrainer[PPOSettings]):
             self._has_warned = True
             warnings.warn(misfit, stacklevel=2)
         with torch_threads(self.n_threads):
-            # While outcomes are rare, most advantages are only the critic's errors, which reuse would drill in.
-            reuses = settings.reused_buffers > 0 and not rarity(state.progress.n_outcomes)
-            rollout = self._rollout_class(
-                buffer, state.policy, streams, state.rewards, settings.gae_lambda, self.ranks, reuses
-            )
-            if any(of_game(streams)):
+            rollout = self._rollout_class(buffer, state.policy, streams, state.rewards, settings.gae_lambda, self.ranks)
+            needs_outcomes = settings.scale_by_advantages or settings.hold_noise or settings.self_imitation
+            if needs_outcomes and any(of_game(streams)):
                 self._note_outcomes(buffer, rollout)
         buffer.n_remembered = settings.reused_buffers * int(rollout.is_new.sum())
         return rollout
@@ -127,11 +124,11 @@ class PPOTrainer(OnPolicyTrainer[PPOSettings]):
 
     def _actors_share(self, rollout: Rollout) -> float:
         """Of its rate. Before any outcome there is nothing to learn."""
-        progress = self.state.progress
+        progress, settings = self.state.progress, self.settings()
         if progress.n_outcomes == 0:
             return 0.0
-        # With successes to imitate, a buffer without a surprise is still worth a full step.
-        least = rarity(progress.n_outcomes) if self.settings().self_imitation else 0.0
+        # With earlier successes at hand, a buffer without a surprise is still worth a full step.
+        least = rarity(progress.n_outcomes) if settings.self_imitation or settings.reused_buffers else 0.0
         return max(follow_advantages(progress, rollout.advantages, self.ranks), least)
 
     def _misfit(self, buffer: Experience) -> str | None:

@@ -7,7 +7,15 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, model_validator
 
 from unity_gym_ppo.config.hyperparameters import hyperparameters_of
-from unity_gym_ppo.config.settings import AlgorithmSettings, LayerNorm, LogStd, Preset, Scheduled, ScheduleKind, setting
+from unity_gym_ppo.config.settings import (
+    AlgorithmSettings,
+    LogStd,
+    Preset,
+    Scheduled,
+    ScheduleKind,
+    UnlessRays,
+    setting,
+)
 from unity_gym_ppo.config.trainers.spec import RATE_SEARCH, TrainerSpec
 from unity_gym_ppo.config.validation import AnyCase, Count, Fraction, Integer, NonNegative, Positive
 
@@ -53,10 +61,10 @@ class PPOSettings(AlgorithmSettings):
     scale_by_advantages: bool = setting(False, "Lower the actor's rate when advantages are smaller than of late.")
     joint_ratio: bool = setting(False, "Clip one ratio for the whole action, not one for each of its parts.")
     normalize_value: bool = setting(False, "Train the critic alike at any scale of rewards.")
-    muon: bool = setting(False, "Step the actor's hidden layers with Muon in place of Adam.")
+    muon: UnlessRays = setting(False, "Step the actor's hidden layers with Muon; with `auto`, unless it reads rays.")
     recompute_advantages: bool = setting(False, "Before each epoch, with the critic as it is then.")
     reused_buffers: Annotated[Integer, Field(ge=0)] = setting(0, "An update also draws on so many earlier buffers.")
-    hold_noise: Fraction = setting(0.0, "While rewards are rare, the chance that an agent's noise lasts another step.")
+    hold_noise: Fraction = setting(0.0, "The chance that an agent's noise lasts another step. Outcomes lower it.")
     self_imitation: NonNegative = setting(0.0, "While rewards are rare, how strongly the steps to one are repeated.")
     precision: Annotated[Literal["float32", "bfloat16", "auto"], AnyCase] = setting(
         "float32", "Of the hidden layers in an update. `auto` takes `bfloat16` where it is quicker and exact enough."
@@ -64,7 +72,7 @@ class PPOSettings(AlgorithmSettings):
 
 
 class POCAHyperparameters(hyperparameters_of(PPOSettings)):  # type: ignore[misc]
-    critic_layer_norm: LayerNorm = setting(False, "In Python, one of the `policy_kwargs`.")
+    critic_layer_norm: UnlessRays = setting(False, "In Python, one of the `policy_kwargs`.")
     log_std_init: LogStd = setting(0.0, "Likewise.")
 
     @model_validator(mode="before")
