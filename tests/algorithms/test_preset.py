@@ -290,7 +290,7 @@ def test_it_works_with(scene, changes):
     assert (len(result.onnx_files), "Scene/Masked Actions" in game_stats(model.env)) == (1, False)
 
 
-@pytest.mark.parametrize(("gamma", "expected"), [(0.8, (1024, 0.95)), (0.995, (1536, 0.962)), (1, (4096, 0.98))])
+@pytest.mark.parametrize(("gamma", "expected"), [(0.8, (1024, 0.9)), (0.995, (1536, 0.938)), (1, (4096, 0.98))])
 def test_the_buffer_and_lambd_follow_gamma_however_the_preset_is_named(gamma, expected):
     own = {"reward_signals": {"extrinsic": {"gamma": gamma}}}
     configs = (

@@ -7,7 +7,7 @@ import pytest
 import torch
 from mlagents_envs.base_env import ActionSpec
 
-from tests.helpers import game_stats, weights
+from tests.helpers import game_stats
 from unity_gym_ppo import UnityPOCA, UnityPPO, UnityVecEnv
 from unity_gym_ppo.algorithms.ppo.gae import estimate_advantages
 from unity_gym_ppo.algorithms.ppo.outcomes import find_outcomes
@@ -40,6 +40,11 @@ def test_the_actor_stays_as_it_is_while_each_step_costs_the_same():
     model.learn(600)
     assert (model.training_state.progress.n_outcomes, actor(model).equal(before)) == (0, True)
     assert not model.policy.value_head.bias.equal(critic)
+
+
+def test_outcomes_are_counted_only_for_a_setting_that_uses_them():
+    model = auto("corridor", scale_by_advantages=False, hold_noise=0, self_imitation=0)
+    assert model.learn(1).training_state.progress.n_outcomes is None
 
 
 def test_a_signal_with_rewards_of_its_own_ends_the_wait():
@@ -76,10 +81,12 @@ def test_held_noise_finds_the_door_more_often_and_obeys_masks(network):
     assert "Scene/Masked Actions" not in game_stats(held.env)
 
 
-def test_frequent_rewards_and_trained_weights_get_no_held_noise():
-    assert weights(auto("cue", buffer_size=512).learn(1500)).equal(
-        weights(auto("cue", buffer_size=512, hold_noise=0, self_imitation=0).learn(1500))
-    )
+def test_held_noise_fades_with_frequent_rewards_and_trained_weights_get_none():
+    model, chances = auto("cue", buffer_size=1024, batch_size=512, learning_rate=0), []
+    for _ in range(7):
+        chances.append(model.learn(1, reset_num_timesteps=False)._trainer.hold_chance)
+    assert chances == sorted(chances, reverse=True)
+    assert 0.4 > chances[0] > chances[-1] == 0
     trained = auto("corridor").learn(200)
     assert trained._trainer.hold_chance > 0.7
     assert auto("corridor").initialize_from(trained).learn(200)._trainer.hold_chance == 0

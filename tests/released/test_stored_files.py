@@ -17,6 +17,11 @@ from unity_gym_ppo import UnityPOCA, UnityPPO, UnitySAC, UnityVecEnv, load_confi
 pytestmark = pytest.mark.filterwarnings("ignore:The game sends group rewards")
 
 FOLDERS = ["format_1", "format_2", "format_3"]
+# A run keeps the values that the preset had when it was written.
+PRESET_THEN = {
+    "format_2": {"lambd": 0.95, "muon": True, "critic_layer_norm": True},
+    "format_3": {"lambd": 0.95, "muon": True, "reused_buffers": 7},
+}
 
 
 @pytest.fixture(params=FOLDERS)
@@ -116,8 +121,7 @@ def test_a_self_play_run_resumes_with_its_rating_snapshots_lesson_and_curve(file
     run, steps = Path("results/duel"), expected["duel"]["steps"]
     stored = contents(run / "Duel/checkpoint.zip")
     given = {**SELF_PLAY["behaviors"]["Duel"], **({"preset": None} if files.name == "format_1" else {})}
-    if files.name == "format_2":  # It keeps the value that the preset had then.
-        given["hyperparameters"] = {**given["hyperparameters"], "critic_layer_norm": True}
+    given["hyperparameters"] = given["hyperparameters"] | PRESET_THEN.get(files.name, {})
     assert load_config(run / "configuration.yaml").behaviors == load_config({"behaviors": {"Duel": given}}).behaviors
 
     model = train(run / "configuration.yaml", resume=True).models["Duel"]  # It has no steps left.

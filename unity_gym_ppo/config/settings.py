@@ -85,7 +85,7 @@ def _as_plain_data(entry: Any) -> dict[str, Any]:
 ChangedSensors = dict[str, Annotated[dict[str, Any], BeforeValidator(_as_plain_data)]]
 
 
-#: With "auto" it is on unless the network reads rays. Such a setting helps with bodies and arcade games, and harms there.
+#: With "auto" it is on unless the network reads rays. It is for what helps with other sensors, and harms with rays.
 UnlessRays = bool | Literal["auto"]
 #: Those found by their values, or by each one's key or name its number of tags.
 RaySensors = Literal["auto"] | dict[str, _Place]

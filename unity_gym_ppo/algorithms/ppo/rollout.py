@@ -49,9 +49,9 @@ class Minibatch:
 class Rollout:
     """Computes rewards, values and advantages for all finished segments at once.
 
-    Any segments that the experience has kept of earlier updates join them. Those were played by earlier policies, so each row is
-    weighted by how much likelier the present policy is to take its action. As in V-trace, returns and advantages look
-    less far past an action that has become unlikely.
+    Any segments that the experience has kept of earlier updates join them. Those were played by earlier policies, so
+    each row is weighted by how much likelier the present policy is to take its action. As in V-trace, returns and
+    advantages look less far past an action that has become unlikely.
 
     Attributes:
         rows: [N] rows of the experience, segment after segment.
