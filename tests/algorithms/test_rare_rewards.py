@@ -7,7 +7,7 @@ import pytest
 import torch
 from mlagents_envs.base_env import ActionSpec
 
-from tests.helpers import game_stats
+from tests.helpers import game_stats, weights
 from unity_gym_ppo import UnityPOCA, UnityPPO, UnityVecEnv
 from unity_gym_ppo.algorithms.ppo.gae import estimate_advantages
 from unity_gym_ppo.algorithms.ppo.outcomes import find_outcomes
@@ -34,12 +34,20 @@ def rollouts_of(model, n_steps):
     return made
 
 
-def test_the_actor_stays_as_it_is_while_each_step_costs_the_same():
+def test_the_networks_stay_as_they_are_while_each_step_costs_the_same():
     model = auto("endlesscorridor")
-    before, critic = actor(model), model.policy.value_head.bias.clone()
+    before = weights(model)
     model.learn(600)
-    assert (model.training_state.progress.n_outcomes, actor(model).equal(before)) == (0, True)
-    assert not model.policy.value_head.bias.equal(critic)
+    assert (model.training_state.progress.n_outcomes, weights(model).equal(before)) == (0, True)
+
+
+@pytest.mark.parametrize("scale", [2**-10, 2**10])
+def test_the_value_head_starts_with_both_signs_on_the_scale_of_the_returns(scale):
+    model = auto("corridor", learning_rate=0)
+    model.env.set_environment_parameters(scale=scale)
+    row = model.learn(1000).policy.value_head.weight[0]
+    assert row.sum().item() == 0
+    assert 0.02 < row.norm() / scale < 1
 
 
 def test_outcomes_are_counted_only_for_a_setting_that_uses_them():

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import numpy as np
+import torch
 from torch import nn
 
 from unity_gym_ppo.config.trainers.ppo import PPOSettings
@@ -97,6 +98,16 @@ def follow_returns(progress: Progress, returns: np.ndarray, ranks: Ranks) -> Non
     # The variance, and a hundredth of the mean's square, so that returns which are all alike have a scale too.
     if scale := math.sqrt(np.mean(squares / count - 0.99 * np.square(total / count))):
         progress.value_scale = _SCALE_MEMORY * (progress.value_scale or scale) + (1 - _SCALE_MEMORY) * scale
+
+
+def start_value_head(policy: UnityPolicy, scale: float) -> None:
+    """Give each stream's row its first weights, which stayed 0 while the returns' scale was unknown.
+
+    The signs alternate. From 0, all weights would follow the returns' mean, and so move all units the same way.
+    """
+    if isinstance(head := policy.value_head, nn.Linear):
+        signs = 1 - 2 * (torch.arange(head.in_features, device=head.weight.device) % 2)
+        head.weight.data[~head.weight.data.any(dim=1)] = signs * scale / math.sqrt(head.in_features)
 
 
 def _sums(values: np.ndarray, ranks: Ranks) -> Iterator[np.ndarray]:

@@ -14,7 +14,14 @@ from torch import Tensor
 
 from unity_gym_ppo.algorithms.ppo.loss import approximate_kl, clip_fraction, ppo_loss
 from unity_gym_ppo.algorithms.ppo.outcomes import find_outcomes, of_game, rarity, share_of_hold
-from unity_gym_ppo.algorithms.ppo.rates import actor_factor, follow_advantages, follow_kl, follow_returns, rates_by_part
+from unity_gym_ppo.algorithms.ppo.rates import (
+    actor_factor,
+    follow_advantages,
+    follow_kl,
+    follow_returns,
+    rates_by_part,
+    start_value_head,
+)
 from unity_gym_ppo.algorithms.ppo.rollout import Minibatch, Rollout
 from unity_gym_ppo.algorithms.ppo.self_imitation import Successes
 from unity_gym_ppo.config.trainers.ppo import DEFAULT_BUFFER_SIZE, PPOSettings
@@ -80,27 +87,42 @@ class PPOTrainer(OnPolicyTrainer[PPOSettings]):
         with torch_threads(self.n_threads), state.all_or_nothing():
             state.policy.set_training_mode(True)
             state.rewards.signals.train()
-            if settings.normalize_value:
-                follow_returns(state.progress, rollout.returns, self.ranks)
-            share = self._actors_share(rollout) if settings.scale_by_advantages else 1.0
-            counts = np.sum(self.ranks.gather([rollout.is_new.sum(), len(rollout.rows)]), axis=0)
-            # Fewer passes over more rows, rounded up to whole ones.
-            n_epochs = math.ceil(settings.n_epochs * counts[0] / counts[1])
             # Before the critic has learned these returns.
             fit = explained_variance(rollout.values.ravel(), rollout.returns.ravel()) if len(rollout.rows) else 0.0
-            history = self._run_epochs(rollout, n_epochs, coefficients, share)
-            statistics = self._review_epochs(history, n_epochs, len(rollout.rows), coefficients, share)
+            statistics = {} if self._waits else {**self._fit_to(rollout, coefficients), "explained_variance": fit}
             self.update_normalizer(rollout.stored, rollout.rows[rollout.is_new])
             self.finish_signals(len(rollout.rows))
             self.clone()
         state.progress.n_updates += settings.n_epochs
-        self._log(rollout, {**statistics, "explained_variance": fit, **coefficients})
+        self._log(rollout, statistics | coefficients)
 
     def loss(self, batch: Minibatch, coefficients: Mapping[str, Any]) -> tuple[Tensor, dict[str, Tensor]]:
         return ppo_loss(self.state.policy, batch, coefficients, self.settings().joint_ratio)
 
     def allows_fast_path(self) -> bool:
         return True
+
+    @property
+    def _waits(self) -> bool:
+        """Before any outcome there is nothing to learn.
+
+        The critic waits too. It would spend all its units on the constant cost, and the first reward, which pulls the
+        other way, would then switch them all off for tens of thousands of steps.
+        """
+        return self.settings().scale_by_advantages and self.state.progress.n_outcomes == 0
+
+    def _fit_to(self, rollout: Rollout, coefficients: Mapping[str, float]) -> dict[str, float]:
+        """Train the actor and the critic. Returns the statistics to log."""
+        state, settings = self.state, self.settings()
+        if settings.normalize_value:
+            follow_returns(state.progress, rollout.returns, self.ranks)
+            start_value_head(state.policy, state.progress.value_scale or 0.0)
+        share = self._actors_share(rollout) if settings.scale_by_advantages else 1.0
+        counts = np.sum(self.ranks.gather([rollout.is_new.sum(), len(rollout.rows)]), axis=0)
+        # Fewer passes over more rows, rounded up to whole ones.
+        n_epochs = math.ceil(settings.n_epochs * counts[0] / counts[1])
+        history = self._run_epochs(rollout, n_epochs, coefficients, share)
+        return self._review_epochs(history, n_epochs, len(rollout.rows), coefficients, share)
 
     def _note_outcomes(self, buffer: Experience, rollout: Rollout) -> None:
         """Count them, and while they are rare, give the rollout the successes so far."""
@@ -123,10 +145,8 @@ class PPOTrainer(OnPolicyTrainer[PPOSettings]):
         rollout.successes = self._successes and self._successes.weighted(policy, strength)
 
     def _actors_share(self, rollout: Rollout) -> float:
-        """Of its rate. Before any outcome there is nothing to learn."""
+        """Of its rate."""
         progress, settings = self.state.progress, self.settings()
-        if progress.n_outcomes == 0:
-            return 0.0
         # With earlier successes at hand, a buffer without a surprise is still worth a full step.
         least = rarity(progress.n_outcomes) if settings.self_imitation or settings.reused_buffers else 0.0
         return max(follow_advantages(progress, rollout.advantages, self.ranks), least)
