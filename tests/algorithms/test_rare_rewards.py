@@ -7,7 +7,7 @@ import pytest
 import torch
 from mlagents_envs.base_env import ActionSpec
 
-from tests.helpers import game_stats, weights
+from tests.helpers import game_stats
 from unity_gym_ppo import UnityPOCA, UnityPPO, UnityVecEnv
 from unity_gym_ppo.algorithms.ppo.gae import estimate_advantages
 from unity_gym_ppo.algorithms.ppo.outcomes import find_outcomes
@@ -36,9 +36,9 @@ def rollouts_of(model, n_steps):
 
 def test_the_networks_stay_as_they_are_while_each_step_costs_the_same():
     model = auto("endlesscorridor")
-    before = weights(model)
-    model.learn(600)
-    assert (model.training_state.progress.n_outcomes, weights(model).equal(before)) == (0, True)
+    before = model.policy.parameters_to_vector()
+    assert np.array_equal(model.learn(600).policy.parameters_to_vector(), before)
+    assert model.training_state.progress.n_outcomes == 0
 
 
 @pytest.mark.parametrize("scale", [2**-10, 2**10])
