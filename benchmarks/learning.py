@@ -6,6 +6,7 @@
 import argparse
 import contextlib
 import itertools
+import sys
 import tempfile
 import warnings
 
@@ -48,6 +49,8 @@ def record(options):
         scorer, agents = Scorer(task, seed, n_steps), ["--agents", str(options.agents)]
         with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder), contextlib.redirect_stdout(None):
             train(config_for(label, name), task.source, seed=seed, callback=scorer, env_args=agents)
+        if len(scorer.scores) <= MARKS.index(n_steps):
+            sys.exit(f"With {label}, {name} reaches its max_steps before step {n_steps}.")
         curves.record(file, name, seed, scorer.scores)
         print(label, name, seed, *scorer.scores, flush=True)
 

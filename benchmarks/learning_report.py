@@ -32,9 +32,12 @@ def first_crossing(curve, target):
 
 
 def baseline_of(name, n_agents):
-    """The label and the median curve of the baseline that ends highest; None if there is no curve yet."""
-    found = {label: median_curve(curves.of_task(file_of(label, n_agents), name)) for label in BASELINES}
-    return max(((label, curve) for label, curve in found.items() if curve), key=lambda one: one[1][-1], default=None)
+    """The label and the median curve of the baseline that ends highest, from its whole runs. None if there is none."""
+    length, found = MARKS.index(TASKS[name].n_steps) + 1, {}
+    for label in BASELINES:
+        if whole := [run[:length] for run in curves.of_task(file_of(label, n_agents), name) if len(run) >= length]:
+            found[label] = median_curve(whole)
+    return max(found.items(), key=lambda one: one[1][-1], default=None)
 
 
 def print_scores(names, labels, n_agents):
@@ -57,14 +60,23 @@ def print_steps(names, n_agents):
     """The steps at which each side's median curve first reaches the end of the baseline's."""
     print("\n| Task | Baseline | Its final score | Its own steps to that | The preset's | Share |")
     shares = {}
-    for name in filter(lambda name: baseline_of(name, n_agents), names):
-        (label, curve), own = baseline_of(name, n_agents), median_curve(curves.of_task(file_of("auto", n_agents), name))
+    for name in names:
+        own = median_curve(curves.of_task(file_of("auto", n_agents), name))
+        if not (own and (baseline := baseline_of(name, n_agents))):
+            continue
+        label, curve = baseline
         theirs, ours = first_crossing(curve, curve[-1]), first_crossing(own, curve[-1])
-        shares[name] = ours / theirs
-        print(f"| {name} | {label} | {curve[-1]:.4g} | {theirs:,.0f} | {ours:,.0f} | {shares[name]:.0%} |")
+        if theirs == MARKS[0]:
+            cells = f"it has not learned | {own[-1]:.4g} at {MARKS[len(own) - 1]:,} |"
+        else:
+            shares[name], more = ours / theirs, "over " * (ours == np.inf)
+            least = min(ours, MARKS[len(own) - 1])
+            cells = f"{theirs:,.0f} | {more}{least:,.0f} | {more}{least / theirs:.0%}"
+        print(f"| {name} | {label} | {curve[-1]:.4g} | {cells} |")
     for has_rays, is_held_out in itertools.product((True, False), (False, True)):
         if group := [one for one in shares if (one in RAY_TASKS, TASKS[one].is_held_out) == (has_rays, is_held_out)]:
-            print(f"The median share of {', '.join(group)}: {np.median([shares[one] for one in group]):.0%}")
+            median = np.median([shares[one] for one in group])
+            print(f"The median share of {', '.join(group)}: {f'{median:.0%}' if median < np.inf else 'not reached'}")
 
 
 def draw(names, path):

@@ -73,7 +73,7 @@ TASKS = RAY_TASKS | OUTSIDE_TASKS
 _PRESET = {"preset": "auto"}
 _INGREDIENTS = (
     *("muon", "recompute_advantages", "desired_kl", "scale_by_advantages", "joint_ratio", "normalize_value"),
-    *("log_std_init", "critic_layer_norm", "use_open_segments", "reused_buffers", "hold_noise", "self_imitation"),
+    *("log_std_init", "critic_layer_norm", "reused_buffers", "hold_noise", "self_imitation"),
 )
 #: None stands for the task's own ``unitys``.
 BASELINES = {"unitys": None, "defaults": {"max_steps": 2_000_000}}
@@ -82,10 +82,11 @@ SETTINGS = {
     "auto": _PRESET,
     **{f"times-{scale}": {**_PRESET, "reward_signals": {"extrinsic": {"strength": scale}}} for scale in (0.001, 1000)},
     **{f"no-{key}": {**_PRESET, "hyperparameters": {key: 0}} for key in _INGREDIENTS},
+    "no-use_open_segments": {**_PRESET, "hyperparameters": {"use_open_segments": False}, "time_horizon": 64},
     "no-ray_sensors": {
         **_PRESET,
         "network_settings": {"ray_sensors": {}},
-        "hyperparameters": {"critic_layer_norm": False},
+        "hyperparameters": {"critic_layer_norm": False, "muon": False},
     },
 }
 

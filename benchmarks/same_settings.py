@@ -109,7 +109,7 @@ def main():
             train_peer(options.mlagents_learn, *run) if label.startswith("mlagents") else train_here(*run)
             curves.record(label, task, seed, curve_of(np.loadtxt(LOG, ndmin=2), options.steps))
     for task, label in itertools.product(options.tasks, options.settings):
-        ends = (one[n_points - _FINAL_POINTS : n_points] for one in curves.of_task(label, task) if len(one) >= n_points)
+        ends = (one[:n_points][-_FINAL_POINTS:] for one in curves.of_task(label, task) if len(one) >= n_points)
         print(f"{task}, {label}: {'; '.join(f'{np.nanmean(np.array(one, float)):.4g}' for one in ends)}")
 
 

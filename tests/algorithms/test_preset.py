@@ -190,7 +190,7 @@ def test_a_setting_takes_effect_when_it_is_turned_on_in_mid_training(setting):
 
 def test_muon_refuses_another_optimizer():
     with pytest.raises(ValueError, match="With SGD, pass muon=False"):
-        auto("scene:cue", policy_kwargs={"optimizer_class": torch.optim.SGD})
+        auto("scene:cue", muon=True, policy_kwargs={"optimizer_class": torch.optim.SGD})
 
 
 def test_the_actor_moves_less_after_a_buffer_with_smaller_advantages_than_usual():

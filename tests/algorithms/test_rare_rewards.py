@@ -10,7 +10,7 @@ from mlagents_envs.base_env import ActionSpec
 from tests.helpers import game_stats
 from unity_gym_ppo import UnityPOCA, UnityPPO, UnityVecEnv
 from unity_gym_ppo.algorithms.ppo.gae import estimate_advantages
-from unity_gym_ppo.algorithms.ppo.outcomes import find_outcomes
+from unity_gym_ppo.algorithms.ppo.outcomes import find_outcomes, share_of_hold
 from unity_gym_ppo.training.noise import ActionNoise
 
 MEMORY = {"memory_size": 4, "sequence_length": 4}
@@ -48,6 +48,23 @@ def test_the_value_head_starts_with_both_signs_on_the_scale_of_the_returns(scale
     row = model.learn(1000).policy.value_head.weight[0]
     assert row.sum().item() == 0
     assert 0.02 < row.norm() / scale < 1
+
+
+def test_a_model_that_has_only_waited_counts_as_untrained(tmp_path):
+    (waited := auto("endlesscorridor").learn(300)).save(tmp_path / "waited")
+    assert waited.logger.name_to_value["train/outcomes"] == 0
+    with pytest.raises(ValueError, match="critic"):
+        waited.export_onnx(tmp_path / "model", value=True)
+    assert auto("corridor").initialize_from(waited).learn(1)._trainer.hold_chance > 0.6
+    with pytest.warns(UserWarning, match="start fresh"):
+        curious = UnityPPO.load(tmp_path / "waited", waited.env, reward_signals={"rnd": {}})
+    assert not actor(curious.learn(1)).equal(actor(waited))
+    assert waited.initialize_from(auto("corridor").learn(600)).learn(1)._trainer.hold_chance == 0
+
+
+def test_held_noise_ends_by_steps_unless_outcomes_are_still_rare():
+    assert (share_of_hold(300, 100_000), share_of_hold(300, 200_000)) == (pytest.approx(0.47, abs=0.01), 0)
+    assert share_of_hold(0, 10**7) == 1
 
 
 def test_outcomes_are_counted_only_for_a_setting_that_uses_them():
@@ -95,8 +112,8 @@ def test_held_noise_fades_with_frequent_rewards_and_trained_weights_get_none():
         chances.append(model.learn(1, reset_num_timesteps=False)._trainer.hold_chance)
     assert chances == sorted(chances, reverse=True)
     assert 0.4 > chances[0] > chances[-1] == 0
-    trained = auto("corridor").learn(200)
-    assert trained._trainer.hold_chance > 0.7
+    trained = auto("corridor").learn(600)
+    assert 0.8 > trained._trainer.hold_chance > 0.6
     assert auto("corridor").initialize_from(trained).learn(200)._trainer.hold_chance == 0
     (other := auto("corridor")).set_parameters(trained.get_parameters())
     assert other.learn(200)._trainer.hold_chance == 0

@@ -275,7 +275,9 @@ class UnityAlgorithm(ConfiguredAlgorithm):
             name.startswith("critic") or name == "value_head" for name in transfer.fresh
         )
         state.trained_under = earlier.trained_under
-        state.trained_streams = earlier.valued_streams if keeps_critic else []
+        if not (earlier.has_met_no_outcome and state.is_untaught):  # Such weights need all the help that new ones get.
+            state.note_taught()
+            state.trained_streams = earlier.valued_streams if keeps_critic else []
         self._fit_sensors_to_env()
         return transfer
 

@@ -37,7 +37,7 @@ _UNSEEN_IN_WEIGHTS: dict[str, Any] = {"ray_inputs": (), "critic_layer_norm": Fal
 def with_network(parameters: Mapping[str, Any], settings: Mapping[str, Any]) -> dict[str, Any]:
     """The parameters, with the policy's settings that must go along with them as the attribute ``network``.
 
-    SB3 takes every key for a module's name. An ``OrderedDict`` keeps an attribute when it is copied or saved by torch.
+    SB3 takes every key for a module's name. An ``OrderedDict`` keeps an attribute in a deep copy and in torch's files.
     """
     marked: Any = OrderedDict(parameters)
     marked.network = {name: settings[name] for name in _UNSEEN_IN_WEIGHTS}

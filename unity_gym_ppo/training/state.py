@@ -92,9 +92,16 @@ class TrainingState:
     @property
     def valued_streams(self) -> list[str]:
         """Those whose values mean something. Without a record, all do once there has been an update."""
+        if self.has_met_no_outcome:
+            return []
         if self.trained_streams is None:
             return list(self.policy.streams) if self.progress.n_updates else []
         return self.trained_streams
+
+    @property
+    def has_met_no_outcome(self) -> bool:
+        """Whether its updates so far have had nothing to learn from."""
+        return self.progress.n_outcomes == 0
 
     @property
     def is_untaught(self) -> bool:
@@ -102,8 +109,8 @@ class TrainingState:
 
     def note_taught(self) -> None:
         """The actor has got its weights in another way than by updates."""
-        if self.is_untaught:
-            self.trained_streams = []
+        if self.is_untaught or self.has_met_no_outcome:
+            self.trained_streams, self.progress.n_outcomes = [], None
 
     @contextmanager
     def all_or_nothing(self) -> Iterator[None]:

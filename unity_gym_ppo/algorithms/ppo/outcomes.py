@@ -9,7 +9,7 @@ from unity_gym_ppo.training.experience import Experience
 # After so many, rewards count as rare no longer.
 _ENOUGH_OUTCOMES = 100
 # Held noise lasts longer. It also keeps a policy from settling on the first clumsy way to a reward that it finds.
-_OUTCOMES_WITH_HELD_NOISE = 2000
+_OUTCOMES_WITH_HELD_NOISE, _STEPS_OF_FADING = 2000, (100_000, 200_000)
 
 
 def of_game(streams: Streams) -> list[bool]:
@@ -22,9 +22,15 @@ def rarity(n_outcomes: int | None) -> float:
     return 0.0 if n_outcomes is None else max(1 - n_outcomes / _ENOUGH_OUTCOMES, 0)
 
 
-def share_of_hold(n_outcomes: int | None) -> float:
-    """Likewise, but it falls to two thirds over the first 75 outcomes, and then ever more slowly."""
-    return 0.0 if n_outcomes is None else max(1 - (n_outcomes / _OUTCOMES_WITH_HELD_NOISE) ** (1 / 3), 0)
+def share_of_hold(n_outcomes: int | None, n_steps: int) -> float:
+    """Likewise, but it falls to two thirds over the first 75 outcomes, and then ever more slowly.
+
+    An agent that has learned not to fail meets no more outcomes. So once they have not been rare, steps end it too.
+    """
+    if n_outcomes is None:
+        return 0.0
+    by_steps = np.interp(n_steps, _STEPS_OF_FADING, (1, rarity(n_outcomes)))
+    return float(by_steps * max(1 - (n_outcomes / _OUTCOMES_WITH_HELD_NOISE) ** (1 / 3), 0))
 
 
 def find_outcomes(experience: Experience, rows: np.ndarray, rewards: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -62,7 +62,8 @@ class PPOTrainer(OnPolicyTrainer[PPOSettings]):
 
     @property
     def hold_chance(self) -> float:
-        return self.settings().hold_noise * share_of_hold(self.state.progress.n_outcomes)
+        progress = self.state.progress
+        return self.settings().hold_noise * share_of_hold(progress.n_outcomes, progress.lifetime_steps)
 
     def update(self, buffer: Experience) -> None:
         with all_or_nothing({"signals": self.state.rewards.signals}):  # Their statistics move as they give rewards.
@@ -79,6 +80,8 @@ class PPOTrainer(OnPolicyTrainer[PPOSettings]):
             needs_outcomes = settings.scale_by_advantages or settings.hold_noise or settings.self_imitation
             if needs_outcomes and any(of_game(streams)):
                 self._note_outcomes(buffer, rollout)
+            else:  # A count from earlier settings would stand still, and a wait would never end.
+                state.progress.n_outcomes = None
         buffer.n_remembered = settings.reused_buffers * int(rollout.is_new.sum())
         return rollout
 
@@ -214,5 +217,7 @@ class PPOTrainer(OnPolicyTrainer[PPOSettings]):
         statistics = self.ranks.mean_of(statistics, len(rollout.rows))
         if isinstance(log_std := getattr(policy.action_head, "log_std", None), torch.Tensor):
             statistics["std"] = log_std.exp().mean().item()
+        if (n_outcomes := self.state.progress.n_outcomes) is not None:
+            statistics["outcomes"] = n_outcomes
         self.stats.add_update(statistics)
         self.stats.add_streams(policy.streams, rollout.values, rollout.rewards, self.ranks)

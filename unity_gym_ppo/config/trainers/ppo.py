@@ -58,7 +58,7 @@ class PPOSettings(AlgorithmSettings):
     )
     use_open_segments: bool = setting(False, "Train on every step so far, not waiting for endings or `time_horizon`.")
     desired_kl: NonNegative = setting(0.0, "Adapt the actor's rate, so that an update moves about this far. 0 is off.")
-    scale_by_advantages: bool = setting(False, "Lower the actor's rate when advantages are smaller than of late.")
+    scale_by_advantages: bool = setting(False, "Wait for an outcome, and slow the actor when advantages are small.")
     joint_ratio: bool = setting(False, "Clip one ratio for the whole action, not one for each of its parts.")
     normalize_value: bool = setting(False, "Train the critic alike at any scale of rewards.")
     muon: UnlessRays = setting(False, "Step the actor's hidden layers with Muon; with `auto`, unless it reads rays.")
