@@ -23,7 +23,9 @@ BATCHES = {
     "equal": ((40, 40), {}),
     "unequal": ((9, 70), {"max_grad_norm": 0.1, "target_kl": 1e-5}),
     "one has nothing": ((0, 60), {"reward_signals": CURIOUS}),
-    "preset": ((25, 60), {"preset": "auto"}),
+    "preset": ((25, 60), {"preset": "auto", "reused_buffers": 0}),
+    # Kept rows lie in another order in one process than in two, so only a batch of all rows is the same for both.
+    "preset with reuse": ((25, 60), {"preset": "auto", "batch_size": 10**4}),
     "poca": ((25, 60), {"model_class": UnityPOCA, "batch_size": 10**4}),
     "poca with memory": (
         (25, 60),
@@ -106,7 +108,7 @@ def scripts():
         quick_model(VecNormalize(make_vec_env("CartPole-v1"))).learn(1)
 
     sac = quick_sac(UnityVecEnv("scene:cue"), policy_kwargs=NETWORK, reward_signals=CURIOUS).learn(1000)
-    assert (110 < sac._n_updates <= 125, sac.replay_buffer.n_added < 1000) == (True, True)
+    assert (110 < sac._n_updates <= 125, sac.replay_buffer.n_added < 1000) == (True, True), sac._n_updates
     results["sac"] = sac.num_timesteps, sac._n_updates, sac.get_parameters()
     config = quick_config(trainer_type="sac", hyperparameters={"steps_per_update": 8, "buffer_size": 500})
     config["behaviors"] = {"Toy": {"max_steps": 1000}, "Late/Cue": {"max_steps": 200}}

@@ -114,6 +114,7 @@ class Collector(ABC):
 
     def cut(self, player: int | None = None) -> None:
         self.experience.cut(self._agent_slots.clear(player))
+        self._noise = ActionNoise(self._policy.action_spec)  # So that none is held across a reset.
         self.skip_earlier_episodes()
 
     def skip_earlier_episodes(self) -> None:
