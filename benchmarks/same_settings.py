@@ -104,7 +104,7 @@ def main():
         if len(curves.read(label).get((task, seed), ())) >= n_points:
             continue
         kind = "pettingzoo:benchmarks.team_tasks." if task in _TEAM_TASKS else "gym:benchmarks.episode_log:Logged/"
-        run = {"default_settings": SETTINGS[label]}, kind + task, seed, options.steps
+        run = {"default_settings": {"trainer_type": "ppo", **SETTINGS[label]}}, kind + task, seed, options.steps
         with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
             train_peer(options.mlagents_learn, *run) if label.startswith("mlagents") else train_here(*run)
             curves.record(label, task, seed, curve_of(np.loadtxt(LOG, ndmin=2), options.steps))
