@@ -114,7 +114,7 @@ def test_an_update_agrees_with_mlagents(tmp_path, monkeypatch, actions, shared, 
     # Away from the acting policy, so that some ratios are clipped.
     generator = torch.Generator().manual_seed(0)
     for weight in policy.action_head.parameters():
-        weight.data += 0.03 * torch.randn(weight.shape, generator=generator)
+        weight.data += 0.07 * torch.randn(weight.shape, generator=generator)
     model.batch_size = experience.n_finished
 
     hyperparameters = PPOSettings(batch_size=model.batch_size, shared_critic=shared)
