@@ -68,12 +68,19 @@ OUTSIDE_TASKS = dict(
         _outside("KeyCorridor", unitys=_PUSH_BLOCK, is_held_out=True),
     ]
 )
-TASKS = RAY_TASKS | OUTSIDE_TASKS
+_GRID_WORLD = {
+    "hyperparameters": {"shared_critic": True},
+    "network_settings": {"hidden_units": 64, "num_layers": 1},
+    "reward_signals": {"extrinsic": {"gamma": 0.9}},
+    "max_steps": 160_000,
+}
+#: The last has a camera. It is only for trying the preset's ingredients.
+TASKS = RAY_TASKS | OUTSIDE_TASKS | {"gridworld": Task("scene:gridworld", {}, 150_000, _GRID_WORLD, 256)}
 
 _PRESET = {"preset": "auto"}
 _INGREDIENTS = (
-    *("muon", "recompute_advantages", "desired_kl", "scale_by_advantages", "joint_ratio", "normalize_value"),
-    *("log_std_init", "critic_layer_norm", "reused_buffers", "hold_noise", "self_imitation"),
+    *("recompute_advantages", "desired_kl", "scale_by_advantages", "normalize_value", "critic_layer_norm"),
+    *("reused_buffers", "hold_noise", "decay_logits"),
 )
 #: None stands for the task's own ``unitys``.
 BASELINES = {"unitys": None, "defaults": {"max_steps": 2_000_000}}
@@ -86,7 +93,7 @@ SETTINGS = {
     "no-ray_sensors": {
         **_PRESET,
         "network_settings": {"ray_sensors": {}},
-        "hyperparameters": {"critic_layer_norm": False, "muon": False},
+        "hyperparameters": {"critic_layer_norm": False},
     },
 }
 

@@ -1,4 +1,4 @@
-"""Waiting for a first outcome, held noise, self-imitation, and learning from earlier buffers."""
+"""Waiting for a first outcome, held noise, and learning from earlier buffers."""
 
 from types import SimpleNamespace
 
@@ -10,7 +10,7 @@ from mlagents_envs.base_env import ActionSpec
 from tests.helpers import game_stats
 from unity_gym_ppo import UnityPOCA, UnityPPO, UnityVecEnv
 from unity_gym_ppo.algorithms.ppo.gae import estimate_advantages
-from unity_gym_ppo.algorithms.ppo.outcomes import find_outcomes, share_of_hold
+from unity_gym_ppo.algorithms.ppo.outcomes import count_outcomes, share_of_hold
 from unity_gym_ppo.training.noise import ActionNoise
 
 MEMORY = {"memory_size": 4, "sequence_length": 4}
@@ -68,7 +68,7 @@ def test_held_noise_ends_by_steps_unless_outcomes_are_still_rare():
 
 
 def test_outcomes_are_counted_only_for_a_setting_that_uses_them():
-    model = auto("corridor", scale_by_advantages=False, hold_noise=0, self_imitation=0)
+    model = auto("corridor", scale_by_advantages=False, hold_noise=0)
     assert model.learn(1).training_state.progress.n_outcomes is None
 
 
@@ -82,7 +82,7 @@ def test_a_signal_with_rewards_of_its_own_ends_the_wait():
 @pytest.mark.parametrize(("rewards", "timed_out"), [([-1, -1, 0], True), ([100, 100, 100.01], False)])
 def test_rewards_that_vary_at_all_are_outcomes(rewards, timed_out):
     experience = SimpleNamespace(columns={"truncated": np.full(3, timed_out), "terminated": np.zeros(3, bool)})
-    assert find_outcomes(experience, np.arange(3), np.float32(rewards)[:, None])[1].tolist() == [False, False, True]
+    assert count_outcomes(experience, np.arange(3), np.float32(rewards)[:, None]) == 1
 
 
 @pytest.mark.parametrize("scene", ["ball", "corridor"])
@@ -117,27 +117,6 @@ def test_held_noise_fades_with_frequent_rewards_and_trained_weights_get_none():
     assert auto("corridor").initialize_from(trained).learn(200)._trainer.hold_chance == 0
     (other := auto("corridor")).set_parameters(trained.get_parameters())
     assert other.learn(200)._trainer.hold_chance == 0
-
-
-def test_a_success_is_kept_with_its_whole_episode_though_that_began_in_earlier_buffers():
-    model = auto("corridor", buffer_size=64)
-    rollouts = rollouts_of(model, 1500)
-    first = next(index for index, rollout in enumerate(rollouts) if rollout.successes)
-    assert all(rollout.successes for rollout in rollouts[first:])
-    kept = rollouts[first].successes
-    places = (kept.observations["obs_0"][:, 7] * 14 - 1).round()
-    n_wins = int((places == 11).logical_and(kept.actions[:, 0] == 1).sum())
-    assert n_wins > 0
-    assert np.array([-1, 1, 0])[kept.actions[:, 0].long()].sum() == 12 * n_wins  # From the wall to the door.
-    assert (float(kept.returns.max()), bool(kept.weights.min() > 0)) == (pytest.approx(0.99), True)
-
-
-@pytest.mark.parametrize(("model_class", "network"), [(UnityPPO, {}), (UnityPPO, MEMORY), (UnityPOCA, MEMORY)])
-def test_self_imitation_makes_the_kept_actions_likelier(model_class, network):
-    models = [auto("corridor", model_class, network, self_imitation=one, desired_kl=0) for one in (1e-9, 10)]
-    kept = [rollouts_of(model, 1000)[-1].successes for model in models][1]
-    without, imitating = (kept.loss(model.policy).item() for model in models)
-    assert imitating < without
 
 
 def test_a_trace_stops_where_its_decay_is_0():

@@ -36,7 +36,7 @@ class POCATrainer(PPOTrainer):
             of_baselines = memory.unroll(of_baselines, batch.baseline_states, judged.sequences.lengths)
         values, baselines = (policy.values_of(features, sizes) for features in (of_values, of_baselines))
         distribution = policy.actor_distribution(batch.observations, batch.sequences)
-        of_actor, terms = actor_loss(policy, distribution, batch, coefficients, self.settings().joint_ratio)
+        of_actor, terms = actor_loss(distribution, batch, coefficients, self.settings().joint_ratio)
         of_critic, other_terms = critic_loss(values, judged, coefficients)
         clip_range = coefficients["clip_range"] * self.value_scale
         baseline_loss = clipped_value_loss(baselines, batch.old_baselines, judged.returns, clip_range)

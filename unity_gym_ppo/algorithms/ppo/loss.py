@@ -16,17 +16,13 @@ def ppo_loss(
 ) -> tuple[Tensor, dict[str, Tensor]]:
     """Returns the loss, and its terms. ``coefficients`` are the scheduled settings and ``vf_coef``."""
     distribution, values = policy.run_actor_and_critic(batch.observations, batch.sequences)
-    of_actor, terms = actor_loss(policy, distribution, batch, coefficients, joint_ratio)
+    of_actor, terms = actor_loss(distribution, batch, coefficients, joint_ratio)
     of_critic, other_terms = critic_loss(values, batch, coefficients)
     return of_actor + of_critic, terms | other_terms
 
 
 def actor_loss(
-    policy: UnityPolicy,
-    distribution: ActionDistribution,
-    batch: Minibatch,
-    coefficients: Mapping[str, Any],
-    joint_ratio: bool,
+    distribution: ActionDistribution, batch: Minibatch, coefficients: Mapping[str, Any], joint_ratio: bool
 ) -> tuple[Tensor, dict[str, Tensor]]:
     log_ratios = distribution.log_prob_parts(batch.actions) - batch.old_log_probs
     if joint_ratio:
@@ -34,8 +30,7 @@ def actor_loss(
     policy_loss = clipped_policy_loss(log_ratios, batch.advantages, coefficients["clip_range"])
     entropy = distribution.entropy().mean()
     terms = {"policy_gradient_loss": policy_loss, "entropy": entropy, "log_ratios": log_ratios}
-    loss = policy_loss - coefficients["ent_coef"] * entropy
-    return loss if batch.successes is None else loss + batch.successes.loss(policy), terms
+    return policy_loss - coefficients["ent_coef"] * entropy, terms
 
 
 def critic_loss(values: Tensor, batch: Minibatch, coefficients: Mapping[str, Any]) -> tuple[Tensor, dict[str, Tensor]]:

@@ -33,13 +33,12 @@ def share_of_hold(n_outcomes: int | None, n_steps: int) -> float:
     return float(by_steps * max(1 - (n_outcomes / _OUTCOMES_WITH_HELD_NOISE) ** (1 / 3), 0))
 
 
-def find_outcomes(experience: Experience, rows: np.ndarray, rewards: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For these N rows, which have earned the [N, streams] rewards: whether each is an outcome, and a good one."""
+def count_outcomes(experience: Experience, rows: np.ndarray, rewards: np.ndarray) -> int:
+    """Among these N rows, which have earned the [N, streams] rewards."""
     usual = np.median(rewards, axis=0) if len(rows) else 0.0
     timed_out, ended = (experience.columns[name][rows, None] for name in ("truncated", "terminated"))
     # An episode that runs out between two decisions pays for only a part of its last step.
     is_part = timed_out & (not timed_out.all()) & (rewards * usual >= 0) & (np.abs(rewards) <= np.abs(usual))
-    extra = np.where(is_part | np.isclose(rewards, usual, rtol=1e-5, atol=0), 0, rewards - usual)
+    is_usual = is_part | np.isclose(rewards, usual, rtol=1e-5, atol=0)
     # An ending is an outcome by itself, since the usual pay or cost stops with it.
-    gains = np.where(extra == 0, -usual * ended, extra)
-    return np.count_nonzero(gains, axis=1) > 0, gains.sum(axis=1) > 0
+    return int((~is_usual | (ended & (usual != 0))).any(axis=1).sum())

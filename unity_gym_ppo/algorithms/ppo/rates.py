@@ -17,6 +17,7 @@ from unity_gym_ppo.training.state import Progress
 
 _FACTOR_RANGE, _CHANGE_RANGE, _GAIN = (0.01, 3.0), (0.6, 1.3), 0.3
 _LAST_KL_SHARE = 0.1
+_LOGIT_DECAY = 0.08
 _SCALE_MEMORY, _ADVANTAGE_MEMORY = 0.9, 0.95
 _LEAST_SHARE, _LARGEST_SURPRISE = 0.1, 10  # So that one huge reward does not stall the updates after it.
 
@@ -26,8 +27,7 @@ def rates_by_part(policy: UnityPolicy, settings: PPOSettings, progress: Progress
     """Split the optimizer's groups for one update. What is stored keeps its form, so each setting can be changed."""
     optimizer, groups = policy.optimizer, policy.optimizer.param_groups
     factors = _factors(policy, settings, progress, share)
-    uses_muon = policy.inputs.is_on(settings.muon) and isinstance(optimizer, torch.optim.Adam)
-    matrices = _hidden_matrices(policy) if uses_muon else set()
+    matrices = _hidden_matrices(policy) if settings.muon else set()
     if not (factors or matrices):  # A user's optimizer may keep state in its groups.
         yield
         return
@@ -77,6 +77,21 @@ def follow_kl(progress: Progress, settings: PPOSettings, kl: float) -> None:
     desired = settings.desired_kl * (_LAST_KL_SHARE + (1 - _LAST_KL_SHARE) * remaining)
     change = np.clip((desired / max(kl, 1e-12)) ** _GAIN, *_CHANGE_RANGE)
     progress.actor_rate_factor = float(np.clip(progress.actor_rate_factor * change, *_FACTOR_RANGE))
+
+
+def decay_logits(policy: UnityPolicy, settings: PPOSettings, progress: Progress, share: float) -> None:
+    """With a camera, draw the discrete choices back towards equal chances.
+
+    Until an encoder has learned to see, advantages are noise, and following them makes the policy sure of bad moves.
+    A real advantage points the same way in every update, and so outgrows this decay. A larger entropy bonus would
+    instead blur what the policy already knows.
+    """
+    layer = getattr(policy.action_head, "logits", None)
+    has_camera = any(len(shape) == 3 for shape in policy.inputs.shapes_for(critic=False).values())
+    if settings.decay_logits and has_camera and isinstance(layer, nn.Linear):
+        remaining = progress.remaining if settings.ent_coef_schedule == "linear" else 1.0
+        for weight in layer.parameters():
+            weight.data.mul_(1 - _LOGIT_DECAY * remaining * share)
 
 
 def follow_advantages(progress: Progress, advantages: np.ndarray, ranks: Ranks) -> float:

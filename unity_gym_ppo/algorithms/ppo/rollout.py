@@ -12,7 +12,6 @@ from torch import Tensor
 
 from unity_gym_ppo.algorithms.ppo.critic_memory import unroll_critic
 from unity_gym_ppo.algorithms.ppo.gae import estimate_advantages
-from unity_gym_ppo.algorithms.ppo.self_imitation import Successes
 from unity_gym_ppo.config.settings import StreamSettings
 from unity_gym_ppo.networks.layers import to_device
 from unity_gym_ppo.networks.memory import Sequences
@@ -43,7 +42,6 @@ class Minibatch:
     returns: Tensor  # [B, S]
     sequences: Sequences | None = None  # With memory.
     rows: Any = None  # [B], of the experience
-    successes: Successes | None = None  # Other steps, for `self_imitation`.
 
 
 class Rollout:
@@ -56,7 +54,6 @@ class Rollout:
     Attributes:
         rows: [N] rows of the experience, segment after segment.
         is_new: bool [N]: whether this is the row's first update.
-        successes: If they are set, each minibatch gets some of them.
         stored: The experience's observations, which ``rows`` index.
         rewards: [N, S], scaled by strength.
         values: [N, S].
@@ -82,7 +79,6 @@ class Rollout:
         self._moved: dict[str, Tensor] = {}
         self.rows, self._segment_lengths = experience.finished_segments()
         self.is_new = ~experience.is_used(self.rows)
-        self.successes: Successes | None = None
         self._log_probs, self._weights = self._columns["log_probs"][self.rows], np.ones(len(self.rows), np.float32)
         # Without memory, each row is a sequence of its own.
         self._sequence_length = experience.sequence_length
@@ -144,8 +140,6 @@ class Rollout:
         if standardize:
             mean, spread = total / n_rows, max(squares / n_rows - (total / n_rows) ** 2, 0) ** 0.5
             advantages = ((exact - mean) / (spread + 1e-10)).astype(np.float32)
-        # Ranks must draw alike from the generator that shuffles, whether or not they have successes.
-        own_rng = np.random.default_rng(rng.integers(2**62) if self.successes else 0)
         leaders_rng = ranks.share(rng)
         rng = rng if ranks.is_leader else leaders_rng
         acted = self._columns["actions"][self.rows], self._log_probs, advantages * self._weights
@@ -156,7 +150,6 @@ class Rollout:
             for batch in self._epoch(everyones[is_own], is_own.sum(axis=1), tensors):
                 if batch is not None:
                     batch.observations = self._gather(batch.rows)
-                    batch.successes = self.successes and self.successes.sample(own_rng)
                 yield batch
 
     def _epoch(self, sequences: np.ndarray, counts: np.ndarray, tensors: list[Tensor]) -> Iterator[Minibatch | None]:

@@ -13,9 +13,10 @@ from stable_baselines3.common.utils import explained_variance
 from torch import Tensor
 
 from unity_gym_ppo.algorithms.ppo.loss import approximate_kl, clip_fraction, ppo_loss
-from unity_gym_ppo.algorithms.ppo.outcomes import find_outcomes, of_game, rarity, share_of_hold
+from unity_gym_ppo.algorithms.ppo.outcomes import count_outcomes, of_game, rarity, share_of_hold
 from unity_gym_ppo.algorithms.ppo.rates import (
     actor_factor,
+    decay_logits,
     follow_advantages,
     follow_kl,
     follow_returns,
@@ -23,7 +24,6 @@ from unity_gym_ppo.algorithms.ppo.rates import (
     start_value_head,
 )
 from unity_gym_ppo.algorithms.ppo.rollout import Minibatch, Rollout
-from unity_gym_ppo.algorithms.ppo.self_imitation import Successes
 from unity_gym_ppo.config.trainers.ppo import DEFAULT_BUFFER_SIZE, PPOSettings
 from unity_gym_ppo.networks.heads import LOG_STD_RANGE
 from unity_gym_ppo.rewards.registry import game_sources
@@ -33,11 +33,13 @@ from unity_gym_ppo.training.finite import all_or_nothing
 from unity_gym_ppo.training.on_policy import OnPolicyTrainer
 from unity_gym_ppo.training.optimizers import UpdateRule
 
+# A loss on standardized returns is far larger than the actor's, and would have a shared body to itself.
+_SHARED_CRITICS_WEIGHT = 0.1
+
 
 class PPOTrainer(OnPolicyTrainer[PPOSettings]):
     _rollout_class: type[Rollout] = Rollout
     _has_warned = False
-    _successes: Successes | None = None
 
     @property
     def rows_per_update(self) -> int:
@@ -54,7 +56,9 @@ class PPOTrainer(OnPolicyTrainer[PPOSettings]):
 
     @property
     def value_coefficient(self) -> float:
-        return self.settings().vf_coef / self.value_scale**2
+        settings = self.settings()
+        is_shared = settings.normalize_value and self.state.policy.settings.shared_critic
+        return settings.vf_coef * (_SHARED_CRITICS_WEIGHT if is_shared else 1) / self.value_scale**2
 
     @property
     def n_buffers(self) -> int:
@@ -77,8 +81,7 @@ class PPOTrainer(OnPolicyTrainer[PPOSettings]):
             warnings.warn(misfit, stacklevel=2)
         with torch_threads(self.n_threads):
             rollout = self._rollout_class(buffer, state.policy, streams, state.rewards, settings.gae_lambda, self.ranks)
-            needs_outcomes = settings.scale_by_advantages or settings.hold_noise or settings.self_imitation
-            if needs_outcomes and any(of_game(streams)):
+            if (settings.scale_by_advantages or settings.hold_noise) and any(of_game(streams)):
                 self._note_outcomes(buffer, rollout)
             else:  # A count from earlier settings would stand still, and a wait would never end.
                 state.progress.n_outcomes = None
@@ -112,7 +115,7 @@ class PPOTrainer(OnPolicyTrainer[PPOSettings]):
         The critic waits too. It would spend all its units on the constant cost, and the first reward, which pulls the
         other way, would then switch them all off for tens of thousands of steps.
         """
-        return self.settings().scale_by_advantages and self.state.progress.n_outcomes == 0
+        return self.settings().scale_by_advantages and self.state.has_met_no_outcome
 
     def _fit_to(self, rollout: Rollout, coefficients: Mapping[str, float]) -> dict[str, float]:
         """Train the actor and the critic. Returns the statistics to log."""
@@ -125,33 +128,24 @@ class PPOTrainer(OnPolicyTrainer[PPOSettings]):
         # Fewer passes over more rows, rounded up to whole ones.
         n_epochs = math.ceil(settings.n_epochs * counts[0] / counts[1])
         history = self._run_epochs(rollout, n_epochs, coefficients, share)
+        decay_logits(state.policy, settings, state.progress, share)
         return self._review_epochs(history, n_epochs, len(rollout.rows), coefficients, share)
 
     def _note_outcomes(self, buffer: Experience, rollout: Rollout) -> None:
-        """Count them, and while they are rare, give the rollout the successes so far."""
-        state, streams = self.state, self.stream_settings()
-        policy, progress = state.policy, state.progress
+        state, streams, progress = self.state, self.stream_settings(), self.state.progress
         # Weights that come trained need no help to get around, and a good agent may well meet no outcome.
         if progress.n_outcomes is None and not all(self.ranks.gather(state.is_untaught)):
             return
-        rows, rewards, returns = (one[rollout.is_new] for one in (rollout.rows, rollout.rewards, rollout.returns))
-        is_outcome, is_success = find_outcomes(buffer, rows, rewards[:, of_game(streams)])
-        progress.n_outcomes = (progress.n_outcomes or 0) + sum(self.ranks.gather(int(is_outcome.sum())))
+        rows, rewards = rollout.rows[rollout.is_new], rollout.rewards[rollout.is_new][:, of_game(streams)]
+        progress.n_outcomes = (progress.n_outcomes or 0) + sum(self.ranks.gather(count_outcomes(buffer, rows, rewards)))
         if self.settings().behavioral_cloning or not all(of_game(streams)):
             progress.n_outcomes += 1  # The actor has another teacher, so it must not wait for the game for ever.
-        if not (strength := self.settings().self_imitation * rarity(progress.n_outcomes)):
-            self._successes = None
-        elif is_success.any():
-            gammas = np.array([stream.gamma for stream in streams.values()])
-            found = Successes.leading_to(rows[is_success], returns[is_success], gammas, buffer, policy.device)
-            self._successes = found.after(self._successes)
-        rollout.successes = self._successes and self._successes.weighted(policy, strength)
 
     def _actors_share(self, rollout: Rollout) -> float:
         """Of its rate."""
         progress, settings = self.state.progress, self.settings()
         # With earlier successes at hand, a buffer without a surprise is still worth a full step.
-        least = rarity(progress.n_outcomes) if settings.self_imitation or settings.reused_buffers else 0.0
+        least = rarity(progress.n_outcomes) if settings.reused_buffers else 0.0
         return max(follow_advantages(progress, rollout.advantages, self.ranks), least)
 
     def _misfit(self, buffer: Experience) -> str | None:
