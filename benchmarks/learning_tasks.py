@@ -80,7 +80,7 @@ TASKS = RAY_TASKS | OUTSIDE_TASKS | {"gridworld": Task("scene:gridworld", {}, 15
 _PRESET = {"preset": "auto"}
 _INGREDIENTS = (
     *("recompute_advantages", "desired_kl", "scale_by_advantages", "normalize_value", "critic_layer_norm"),
-    *("reused_buffers", "hold_noise", "decay_logits"),
+    *("log_std_init", "reused_buffers", "hold_noise", "decay_logits"),
 )
 #: None stands for the task's own ``unitys``.
 BASELINES = {"unitys": None, "defaults": {"max_steps": 2_000_000}}

@@ -74,13 +74,7 @@ def test_keys_beside_a_preset_win_and_it_wins_over_inherited_ones():
     for flags, plain_batch in [({}, 8), ({"preset": "auto"}, 256)]:
         read = load_config(config, **flags)
         own, plain = (read.behavior(name).hyperparameters for name in "AB")
-        assert (own.batch_size, own.num_epoch, own.beta, own.muon, plain.batch_size) == (
-            256,
-            2,
-            0.01,
-            "auto",
-            plain_batch,
-        )
+        assert (own.batch_size, own.num_epoch, own.beta, plain.batch_size) == (256, 2, 0.003, plain_batch)
         assert (read.behavior("A").max_steps, load_config(read.as_dict()).behaviors) == (7, read.behaviors)
 
 
@@ -91,12 +85,12 @@ def test_an_inherited_preset_holds_for_poca_and_under_a_blank_key():
 
 
 def test_a_setting_that_is_turned_off_beside_a_preset_stays_off():
-    own = {"preset": "auto", "hyperparameters": {"muon": False, "critic_layer_norm": False}}
+    own = {"preset": "auto", "hyperparameters": {"decay_logits": False, "critic_layer_norm": False}}
     Path("run.yaml").write_text(
         yaml.safe_dump(load_config({"default_settings": own, "behaviors": {"Toy": {}}}).as_dict())
     )
     model = UnityPPO.from_config("run.yaml", UnityVecEnv("scene:cue"))
-    assert (model.muon, model.policy.settings.critic_layer_norm, model.joint_ratio) == (False, False, True)
+    assert (model.decay_logits, model.policy.settings.critic_layer_norm, model.normalize_value) == (False, False, True)
 
 
 def test_the_flag_says_what_it_replaces_and_keeps_the_games_settings(capsys):
@@ -133,7 +127,7 @@ def test_going_on_with_or_without_it_keeps_how_the_weights_see_their_inputs(firs
 def test_a_run_that_began_without_it_can_be_resumed_with_it():
     plain = train(quick_config(max_steps=80), "scene:cue").models["Toy"]
     model = train(quick_config(preset="auto"), "scene:cue", resume=True).models["Toy"]
-    assert (model.muon, model._n_updates > plain._n_updates) == ("auto", True)
+    assert (model.normalize_value, model._n_updates > plain._n_updates) == (True, True)
     assert (model.policy.settings.normalize, model.policy.settings.critic_layer_norm) == (False, False)
     with pytest.raises(ValueError, match="A cannot take back the preset"):
         load_config({"default_settings": {"preset": "auto"}, "behaviors": {"A": {"preset": None}}})
@@ -186,6 +180,28 @@ def test_a_setting_takes_effect_when_it_is_turned_on_in_mid_training(setting):
     setattr(models[2], setting, True)
     first, same, changed = (weights(model.learn(1, reset_num_timesteps=False)) for model in models)
     assert (first.equal(same), first.equal(changed), len(models[2].policy.optimizer.param_groups)) == (True, False, 1)
+
+
+@pytest.mark.parametrize(
+    ("scene", "changes", "kept"),
+    [
+        ("gridworld", {}, 0.92),
+        ("gridworld", {"max_steps": 400, "ent_coef_schedule": "linear"}, 0.96),
+        ("gridworld", {"decay_logits": False}, 1),
+        ("cue", {}, 1),
+    ],
+)
+def test_an_update_shrinks_the_logits_only_with_a_camera(scene, changes, kept):
+    settings = {"buffer_size": 200, "n_epochs": 1, "learning_rate": 0, "ent_coef_schedule": "constant"}
+    model = auto(f"scene:{scene}", **{"max_steps": 10**6, **settings, **changes})
+    before = model.policy.action_head.logits.weight.clone()
+    torch.testing.assert_close(model.learn(1).policy.action_head.logits.weight, kept * before, rtol=5e-3, atol=0)
+
+
+def test_a_shared_critics_standardized_loss_counts_a_tenth():
+    shared, apart = (auto("scene:cue", policy_kwargs={"shared_critic": one}) for one in (True, False))
+    plain = quick_model(UnityVecEnv("scene:cue"), policy_kwargs={"shared_critic": True})
+    assert [one._trainer.value_coefficient for one in (shared, apart, plain)] == [0.05, 0.5, 0.5]
 
 
 def test_muon_refuses_another_optimizer():

@@ -29,6 +29,7 @@ AUTO: dict[str, Any] = {
         "normalize_value": True,
         "recompute_advantages": True,
         "critic_layer_norm": "auto",
+        "log_std_init": 0.4,
         "reused_buffers": 4,
         "hold_noise": 0.8,
         "decay_logits": True,
