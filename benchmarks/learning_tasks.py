@@ -63,7 +63,7 @@ OUTSIDE_TASKS = dict(
         _outside("Breakout", n_episodes=128),
         _outside("Freeway", n_episodes=8),
         _outside("DoorKey", unitys=_PUSH_BLOCK),
-        _outside("Swimmer", 0.999, n_episodes=16, is_held_out=True),
+        _outside("Swimmer", 0.999, n_episodes=16),
         _outside("Asterix", n_episodes=128, is_held_out=True),
         _outside("KeyCorridor", unitys=_PUSH_BLOCK, is_held_out=True),
     ]
@@ -80,7 +80,7 @@ TASKS = RAY_TASKS | OUTSIDE_TASKS | {"gridworld": Task("scene:gridworld", {}, 15
 _PRESET = {"preset": "auto"}
 _INGREDIENTS = (
     *("recompute_advantages", "desired_kl", "scale_by_advantages", "normalize_value", "critic_layer_norm"),
-    *("log_std_init", "reused_buffers", "hold_noise", "decay_logits"),
+    *("muon", "log_std_init", "reused_buffers", "hold_noise", "decay_logits"),
 )
 #: None stands for the task's own ``unitys``.
 BASELINES = {"unitys": None, "defaults": {"max_steps": 2_000_000}}
@@ -93,7 +93,7 @@ SETTINGS = {
     "no-ray_sensors": {
         **_PRESET,
         "network_settings": {"ray_sensors": {}},
-        "hyperparameters": {"critic_layer_norm": False},
+        "hyperparameters": {"critic_layer_norm": False, "muon": False},
     },
 }
 

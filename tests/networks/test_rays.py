@@ -5,7 +5,7 @@ import onnx
 import pytest
 import torch
 
-from tests.helpers import quick_model, quick_sac
+from tests.helpers import quick_model, quick_sac, weights
 from unity_gym_ppo import UnityPOCA, UnityPPO, UnityVecEnv, load_config, load_demo
 from unity_gym_ppo.export.onnx_policy import OnnxPolicy
 from unity_gym_ppo.networks.rays import RayFeatures
@@ -55,6 +55,12 @@ def test_a_key_states_or_denies_rays_also_beside_the_preset(stated, expected):
     config = load_config({"default_settings": {"preset": "auto", "network_settings": {"ray_sensors": stated}}})
     policy = UnityPPO.from_config(config.as_dict(), UnityVecEnv("scene:corridor")).policy
     assert (policy.inputs.ray_inputs, policy.settings.critic_layer_norm) == (expected, not expected)
+
+
+@pytest.mark.parametrize(("ray_sensors", "is_on"), [("auto", False), ({}, True)])
+def test_muon_is_left_off_with_rays(ray_sensors, is_on):
+    chosen, same, other = (weights(model_with(ray_sensors, muon=one).learn(1)) for one in ("auto", is_on, not is_on))
+    assert (chosen.equal(same), chosen.equal(other)) == (True, False)
 
 
 @pytest.mark.parametrize("stated", [{}, {"Eyes": 1}])

@@ -27,6 +27,7 @@ AUTO: dict[str, Any] = {
         "desired_kl": 0.03,
         "scale_by_advantages": True,
         "normalize_value": True,
+        "muon": "auto",
         "recompute_advantages": True,
         "critic_layer_norm": "auto",
         "log_std_init": 0.4,
@@ -64,11 +65,12 @@ def _choices(gamma: float) -> dict[str, Any]:
     """`AUTO`, in which ``lambd`` and ``buffer_size`` grow as gamma goes from 0.99 to 0.999.
 
     The critic knows less about rewards that lie far ahead, so advantages lean on it less. That makes them noisier,
-    so an update takes more of them.
+    so an update takes more of them. They replace earlier buffers, whose advantages cannot look far ahead.
     """
     usual, reach = AUTO["hyperparameters"], math.log10(0.01 / min(max(1 - gamma, 0.001), 0.01))  # From 0 to 1.
     n_batches = round(usual["buffer_size"] * 4**reach / usual["batch_size"])
     grown = {"buffer_size": n_batches * usual["batch_size"], "lambd": round(1 - (1 - usual["lambd"]) * 0.2**reach, 3)}
+    grown["reused_buffers"] = round((1 + usual["reused_buffers"]) / 4**reach) - 1
     return merged(AUTO, {"hyperparameters": grown})
 
 

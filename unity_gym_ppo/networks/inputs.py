@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from unity_gym_ppo._arguments import check_choice, check_integer
-from unity_gym_ppo.config.settings import NetworkSettings
+from unity_gym_ppo.config.settings import NetworkSettings, UnlessRays
 from unity_gym_ppo.networks.normalizer import Normalizer
 from unity_gym_ppo.networks.rays import RayFeatures
 from unity_gym_ppo.players.spaces import sensor_spaces
@@ -76,6 +76,9 @@ class SensorInputs(nn.Module):
 
     def forward(self, observations: Mapping[str, Tensor]) -> dict[str, Tensor]:
         return self.prepare(self.as_floats(observations))
+
+    def is_on(self, setting: UnlessRays) -> bool:
+        return not self.ray_inputs if setting == "auto" else setting
 
     def shapes_for(self, critic: bool) -> dict[str, tuple[int, ...]]:
         return {key: shape for key, shape in self.shapes.items() if critic or key not in self.critic_only}

@@ -77,8 +77,7 @@ class UnityPolicy(BasePolicy):
         self.generator = torch.Generator().manual_seed(int(sampling_seed))
         with seeded_initialization(int(init_seed)):
             self.inputs = SensorInputs(observation_space, self.settings)
-            rays, norm = tuple(self.inputs.ray_inputs.items()), self.settings.critic_layer_norm
-            norm = not rays if norm == "auto" else norm
+            rays, norm = tuple(self.inputs.ray_inputs.items()), self.inputs.is_on(self.settings.critic_layer_norm)
             self.settings = self.settings.model_copy(update={"ray_inputs": rays, "critic_layer_norm": norm})
             self.actor_body, self.actor_memory, n_features = self._with_memory(self._checked_body())
             self.action_head = self.make_action_head(n_features)

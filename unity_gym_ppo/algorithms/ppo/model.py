@@ -68,7 +68,7 @@ class UnityPPO(UnityAlgorithm, OnPolicyAlgorithm):
     def _check_settings(self) -> None:
         super()._check_settings()
         settings, optimizer_class = self._settings(), self.policy_kwargs.get("optimizer_class", torch.optim.Adam)
-        if settings.muon and not issubclass(optimizer_class, torch.optim.Adam):
+        if settings.muon is True and not issubclass(optimizer_class, torch.optim.Adam):
             raise ValueError(f"muon takes its momentum from Adam. With {optimizer_class.__name__}, pass muon=False.")
         if settings.n_steps is not None and settings.buffer_size is not None:
             raise ValueError(f"Pass n_steps ({settings.n_steps}) or buffer_size ({settings.buffer_size}), not both.")

@@ -27,7 +27,8 @@ def rates_by_part(policy: UnityPolicy, settings: PPOSettings, progress: Progress
     """Split the optimizer's groups for one update. What is stored keeps its form, so each setting can be changed."""
     optimizer, groups = policy.optimizer, policy.optimizer.param_groups
     factors = _factors(policy, settings, progress, share)
-    matrices = _hidden_matrices(policy) if settings.muon else set()
+    uses_muon = policy.inputs.is_on(settings.muon) and isinstance(optimizer, torch.optim.Adam)
+    matrices = _hidden_matrices(policy) if uses_muon else set()
     if not (factors or matrices):  # A user's optimizer may keep state in its groups.
         yield
         return

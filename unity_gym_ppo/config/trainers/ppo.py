@@ -61,7 +61,7 @@ class PPOSettings(AlgorithmSettings):
     scale_by_advantages: bool = setting(False, "Wait for an outcome, and slow the actor when advantages are small.")
     joint_ratio: bool = setting(False, "Clip one ratio for the whole action, not one for each of its parts.")
     normalize_value: bool = setting(False, "Train the critic alike at any scale of rewards.")
-    muon: bool = setting(False, "Step the actor's hidden layers with Muon.")
+    muon: UnlessRays = setting(False, "Step the actor's hidden layers with Muon; with `auto`, unless it reads rays.")
     recompute_advantages: bool = setting(False, "Before each epoch, with the critic as it is then.")
     reused_buffers: Annotated[Integer, Field(ge=0)] = setting(0, "An update also draws on so many earlier buffers.")
     hold_noise: Fraction = setting(0.0, "The chance that an agent's noise lasts another step. Outcomes lower it.")
