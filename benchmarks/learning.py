@@ -16,7 +16,7 @@ from stable_baselines3.common.callbacks import BaseCallback
 from benchmarks import learning_curves as curves
 from benchmarks import learning_report
 from benchmarks.learning_report import MARKS, USUAL_AGENTS, file_of
-from benchmarks.learning_tasks import BASELINES, SETTINGS, TASKS, config_for
+from benchmarks.learning_tasks import BASELINES, OUTSIDE_TASKS, RAY_TASKS, SETTINGS, TASKS, config_for
 from unity_gym_ppo import UnityVecEnv, train
 from unity_gym_ppo.export.onnx_policy import OnnxPolicy, import_onnxruntime
 from unity_gym_ppo.tools.evaluation import play_episodes
@@ -66,7 +66,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("command", choices=["record", "report"])
     parser.add_argument("--settings", nargs="+", choices=SETTINGS, default=[*BASELINES, "auto"])
-    parser.add_argument("--tasks", nargs="+", choices=TASKS, default=list(TASKS))
+    parser.add_argument("--tasks", nargs="+", choices=TASKS, default=[*RAY_TASKS, *OUTSIDE_TASKS])
     parser.add_argument("--seeds", nargs="+", type=int, default=range(5))
     parser.add_argument("--agents", type=int, default=USUAL_AGENTS)
     parser.add_argument("--steps", type=int, choices=MARKS, help="where to stop a run")

@@ -183,19 +183,23 @@ def test_a_setting_takes_effect_when_it_is_turned_on_in_mid_training(setting):
 
 
 @pytest.mark.parametrize(
-    ("scene", "changes", "kept"),
+    ("scene", "rate", "prepare", "kept"),
     [
-        ("gridworld", {}, 0.92),
-        ("gridworld", {"max_steps": 400, "ent_coef_schedule": "linear"}, 0.96),
-        ("gridworld", {"decay_logits": False}, 1),
-        ("cue", {}, 1),
+        ("gridworld", 3e-3, id, 0.92),
+        ("gridworld", 5e-4, id, 0.96),
+        ("gridworld", 1e-3, lambda model: model.policy.actor_body.requires_grad_(False), 1),
+        ("gridworld", 1e-3, lambda model: model.set_parameters(model.get_parameters()), 1),
+        ("cue", 1e-3, id, 1),
     ],
+    ids=["camera", "low rate", "frozen", "taught", "no camera"],
 )
-def test_an_update_shrinks_the_logits_only_with_a_camera(scene, changes, kept):
-    settings = {"buffer_size": 200, "n_epochs": 1, "learning_rate": 0, "ent_coef_schedule": "constant"}
-    model = auto(f"scene:{scene}", **{"max_steps": 10**6, **settings, **changes})
-    before = model.policy.action_head.logits.weight.clone()
-    torch.testing.assert_close(model.learn(1).policy.action_head.logits.weight, kept * before, rtol=5e-3, atol=0)
+def test_an_update_shrinks_the_logits_of_an_actor_that_is_learning_to_see(scene, rate, prepare, kept):
+    def logits(decay_logits):
+        settings = {"buffer_size": 200, "n_epochs": 1, "learning_rate": rate, "max_steps": 10**9}
+        prepare(model := auto(f"scene:{scene}", decay_logits=decay_logits, **settings))
+        return model.learn(1).policy.action_head.logits.weight
+
+    torch.testing.assert_close(logits(True), kept * logits(False))
 
 
 def test_a_shared_critics_standardized_loss_counts_a_tenth():
@@ -306,7 +310,9 @@ def test_it_works_with(scene, changes):
     assert (len(result.onnx_files), "Scene/Masked Actions" in game_stats(model.env)) == (1, False)
 
 
-@pytest.mark.parametrize(("gamma", "expected"), [(0.8, (1024, 0.9)), (0.995, (1536, 0.938)), (1, (4096, 0.98))])
+@pytest.mark.parametrize(
+    ("gamma", "expected"), [(0.8, (1024, 0.9, 4)), (0.995, (1536, 0.938, 2)), (1, (4096, 0.98, 0))]
+)
 def test_the_buffer_and_lambd_follow_gamma_however_the_preset_is_named(gamma, expected):
     own = {"reward_signals": {"extrinsic": {"gamma": gamma}}}
     configs = (
@@ -316,10 +322,10 @@ def test_the_buffer_and_lambd_follow_gamma_however_the_preset_is_named(gamma, ex
         load_config({"default_settings": {"preset": "auto", **own}}),
     )
     for chosen in (config.behavior("A").hyperparameters for config in configs):
-        assert (chosen.buffer_size, chosen.lambd) == expected
+        assert (chosen.buffer_size, chosen.lambd, chosen.reused_buffers) == expected
     for given in ({"gamma": gamma}, own):
         model = UnityPPO("MultiInputPolicy", UnityVecEnv("scene:cue"), preset="auto", **given)
-        assert (model.buffer_size, model.gae_lambda) == expected
+        assert (model.buffer_size, model.gae_lambda, model.reused_buffers) == expected
     beside = {"default_settings": {"preset": "auto", "hyperparameters": {"lambd": 0.5}}, "behaviors": {"A": own}}
     kept = load_config(beside).behavior("A").hyperparameters
     assert (kept.buffer_size, kept.lambd) == (expected[0], 0.5)

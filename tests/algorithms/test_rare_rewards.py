@@ -68,7 +68,7 @@ def test_held_noise_ends_by_steps_unless_outcomes_are_still_rare():
 
 
 def test_outcomes_are_counted_only_for_a_setting_that_uses_them():
-    model = auto("corridor", scale_by_advantages=False, hold_noise=0)
+    model = auto("corridor", scale_by_advantages=False, hold_noise=0, decay_logits=False)
     assert model.learn(1).training_state.progress.n_outcomes is None
 
 

@@ -17,7 +17,7 @@ from unity_gym_ppo.training.state import Progress
 
 _FACTOR_RANGE, _CHANGE_RANGE, _GAIN = (0.01, 3.0), (0.6, 1.3), 0.3
 _LAST_KL_SHARE = 0.1
-_LOGIT_DECAY = 0.08
+_LOGIT_DECAY, _RATE_OF_FULL_DECAY = 0.08, 1e-3
 _SCALE_MEMORY, _ADVANTAGE_MEMORY = 0.9, 0.95
 _LEAST_SHARE, _LARGEST_SURPRISE = 0.1, 10  # So that one huge reward does not stall the updates after it.
 
@@ -80,19 +80,23 @@ def follow_kl(progress: Progress, settings: PPOSettings, kl: float) -> None:
     progress.actor_rate_factor = float(np.clip(progress.actor_rate_factor * change, *_FACTOR_RANGE))
 
 
-def decay_logits(policy: UnityPolicy, settings: PPOSettings, progress: Progress, share: float) -> None:
-    """With a camera, draw the discrete choices back towards equal chances.
+def decay_logits(policy: UnityPolicy, learning_rate: float, share: float) -> None:
+    """With a camera or a grid, draw the discrete choices back towards equal chances.
 
     Until an encoder has learned to see, advantages are noise, and following them makes the policy sure of bad moves.
     A real advantage points the same way in every update, and so outgrows this decay. A larger entropy bonus would
     instead blur what the policy already knows.
     """
     layer = getattr(policy.action_head, "logits", None)
-    has_camera = any(len(shape) == 3 for shape in policy.inputs.shapes_for(critic=False).values())
-    if settings.decay_logits and has_camera and isinstance(layer, nn.Linear):
-        remaining = progress.remaining if settings.ent_coef_schedule == "linear" else 1.0
+    has_images = any(len(shape) == 3 for shape in policy.inputs.shapes_for(critic=False).values())
+    # Frozen weights could not make up for it.
+    if (
+        has_images
+        and isinstance(layer, nn.Linear)
+        and all(one.requires_grad for one in policy.actor_parts.parameters())
+    ):
         for weight in layer.parameters():
-            weight.data.mul_(1 - _LOGIT_DECAY * remaining * share)
+            weight.data.mul_(1 - _LOGIT_DECAY * min(learning_rate / _RATE_OF_FULL_DECAY, 1) * share)
 
 
 def follow_advantages(progress: Progress, advantages: np.ndarray, ranks: Ranks) -> float:

@@ -81,7 +81,7 @@ class PPOTrainer(OnPolicyTrainer[PPOSettings]):
             warnings.warn(misfit, stacklevel=2)
         with torch_threads(self.n_threads):
             rollout = self._rollout_class(buffer, state.policy, streams, state.rewards, settings.gae_lambda, self.ranks)
-            if (settings.scale_by_advantages or settings.hold_noise) and any(of_game(streams)):
+            if (settings.scale_by_advantages or settings.hold_noise or settings.decay_logits) and any(of_game(streams)):
                 self._note_outcomes(buffer, rollout)
             else:  # A count from earlier settings would stand still, and a wait would never end.
                 state.progress.n_outcomes = None
@@ -128,7 +128,8 @@ class PPOTrainer(OnPolicyTrainer[PPOSettings]):
         # Fewer passes over more rows, rounded up to whole ones.
         n_epochs = math.ceil(settings.n_epochs * counts[0] / counts[1])
         history = self._run_epochs(rollout, n_epochs, coefficients, share)
-        decay_logits(state.policy, settings, state.progress, share)
+        if settings.decay_logits and state.progress.n_outcomes is not None:  # Weights that came trained can see.
+            decay_logits(state.policy, coefficients["learning_rate"], share)
         return self._review_epochs(history, n_epochs, len(rollout.rows), coefficients, share)
 
     def _note_outcomes(self, buffer: Experience, rollout: Rollout) -> None:
@@ -144,7 +145,7 @@ class PPOTrainer(OnPolicyTrainer[PPOSettings]):
     def _actors_share(self, rollout: Rollout) -> float:
         """Of its rate."""
         progress, settings = self.state.progress, self.settings()
-        # With earlier successes at hand, a buffer without a surprise is still worth a full step.
+        # With earlier buffers at hand, a buffer without a surprise is still worth a full step.
         least = rarity(progress.n_outcomes) if settings.reused_buffers else 0.0
         return max(follow_advantages(progress, rollout.advantages, self.ranks), least)
 
