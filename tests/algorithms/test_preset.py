@@ -75,6 +75,7 @@ def test_keys_beside_a_preset_win_and_it_wins_over_inherited_ones():
         read = load_config(config, **flags)
         own, plain = (read.behavior(name).hyperparameters for name in "AB")
         assert (own.batch_size, own.num_epoch, own.beta, plain.batch_size) == (256, 2, 0.003, plain_batch)
+        assert own.muon == "auto"
         assert (read.behavior("A").max_steps, load_config(read.as_dict()).behaviors) == (7, read.behaviors)
 
 
@@ -85,12 +86,12 @@ def test_an_inherited_preset_holds_for_poca_and_under_a_blank_key():
 
 
 def test_a_setting_that_is_turned_off_beside_a_preset_stays_off():
-    own = {"preset": "auto", "hyperparameters": {"decay_logits": False, "critic_layer_norm": False}}
+    own = {"preset": "auto", "hyperparameters": {"muon": False, "critic_layer_norm": False}}
     Path("run.yaml").write_text(
         yaml.safe_dump(load_config({"default_settings": own, "behaviors": {"Toy": {}}}).as_dict())
     )
     model = UnityPPO.from_config("run.yaml", UnityVecEnv("scene:cue"))
-    assert (model.decay_logits, model.policy.settings.critic_layer_norm, model.normalize_value) == (False, False, True)
+    assert (model.muon, model.policy.settings.critic_layer_norm, model.normalize_value) == (False, False, True)
 
 
 def test_the_flag_says_what_it_replaces_and_keeps_the_games_settings(capsys):
@@ -127,7 +128,7 @@ def test_going_on_with_or_without_it_keeps_how_the_weights_see_their_inputs(firs
 def test_a_run_that_began_without_it_can_be_resumed_with_it():
     plain = train(quick_config(max_steps=80), "scene:cue").models["Toy"]
     model = train(quick_config(preset="auto"), "scene:cue", resume=True).models["Toy"]
-    assert (model.normalize_value, model._n_updates > plain._n_updates) == (True, True)
+    assert (model.muon, model._n_updates > plain._n_updates) == ("auto", True)
     assert (model.policy.settings.normalize, model.policy.settings.critic_layer_norm) == (False, False)
     with pytest.raises(ValueError, match="A cannot take back the preset"):
         load_config({"default_settings": {"preset": "auto"}, "behaviors": {"A": {"preset": None}}})
