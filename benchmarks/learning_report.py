@@ -1,5 +1,6 @@
 """The learning benchmark's tables and chart, from the recorded curves."""
 
+import functools
 import itertools
 
 import numpy as np
@@ -40,19 +41,38 @@ def baseline_of(name, n_agents):
     return max(found.items(), key=lambda one: one[1][-1], default=None)
 
 
+@functools.cache
+def yardstick_of(name):
+    """A ray scene's scores of random play, of having learned it, and of its expert."""
+    chance, best = (mean_return(f"rays-{name}", play, 10) for play in (random_play, expert_play))
+    return chance, chance + 0.9 * (best - chance), best
+
+
+def steps_to_aim(name):
+    """A score, and the steps at which the baseline's and the preset's median curves first reach it.
+
+    It is that of having learned the scene, or the baseline's final score if that is lower.
+    """
+    (_, theirs), ours = (
+        baseline_of(name, USUAL_AGENTS),
+        median_curve(curves.of_task(file_of("auto", USUAL_AGENTS), name)),
+    )
+    aim = min(yardstick_of(name)[1], theirs[-1])
+    return aim, first_crossing(theirs, aim), first_crossing(ours, aim)
+
+
 def print_scores(names, labels, n_agents):
-    """A run has learned a scene once it closes 90% of the gap from random play to the expert."""
     for name in names:
         print(f"\n{name}. Steps are in thousands.")
         if name in RAY_TASKS:
-            chance, best = (mean_return(f"rays-{name}", play, 10) for play in (random_play, expert_play))
+            chance, enough, best = yardstick_of(name)
             print(f"  Random play scores {chance:.2f}, and the expert {best:.2f}.")
         for label in labels:
             if runs := curves.of_task(file_of(label, n_agents), name):
                 medians = (f"{mark // 1000}: {one:.4g}" for mark, one in zip(MARKS, median_curve(runs), strict=False))
                 print(f"  {label}, median of {len(runs)} seeds at {'; '.join(medians)}")
             if runs and name in RAY_TASKS:
-                learned = (first_crossing(run, chance + 0.9 * (best - chance)) / 1000 for run in runs)
+                learned = (first_crossing(run, enough) / 1000 for run in runs)
                 print(f"    Learned at {', '.join(f'{one:.0f}' for one in learned)}")
 
 

@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+import yaml
+
 from benchmarks.outside_envs import source_of
 from unity_gym_ppo.config.section import merged
 from unity_gym_ppo.scenes import catalog
@@ -34,8 +36,12 @@ _3D_BALL = {
 }
 
 
+def location_of(name):
+    return f"benchmarks.ray_scenes.{name}:{name.title()}"
+
+
 def _rays(name, unitys, n_steps, own=None, **more):
-    catalog.SCENES[f"rays-{name}"] = f"benchmarks.ray_scenes.{name}:{name.title()}"
+    catalog.SCENES[f"rays-{name}"] = location_of(name)
     return name, Task(f"scene:rays-{name}", unitys, n_steps, own or {}, **more)
 
 
@@ -68,19 +74,16 @@ OUTSIDE_TASKS = dict(
         _outside("KeyCorridor", unitys=_PUSH_BLOCK, is_held_out=True),
     ]
 )
-_GRID_WORLD = {
-    "hyperparameters": {"shared_critic": True},
-    "network_settings": {"hidden_units": 64, "num_layers": 1},
-    "reward_signals": {"extrinsic": {"gamma": 0.9}},
-    "max_steps": 160_000,
-}
+[_SCENES_OWN] = yaml.safe_load(catalog.settings_file("gridworld").read_text())["behaviors"].values()
+_GRID_WORLD = {key: _SCENES_OWN[key] for key in ("network_settings", "reward_signals", "max_steps")}
+_GRID_WORLD["hyperparameters"] = {"shared_critic": _SCENES_OWN["hyperparameters"]["shared_critic"]}
 #: The last has a camera. It is only for trying the preset's ingredients.
 TASKS = RAY_TASKS | OUTSIDE_TASKS | {"gridworld": Task("scene:gridworld", {}, 150_000, _GRID_WORLD, 256)}
 
 _PRESET = {"preset": "auto"}
 _INGREDIENTS = (
     *("recompute_advantages", "desired_kl", "scale_by_advantages", "normalize_value", "critic_layer_norm"),
-    *("muon", "log_std_init", "reused_buffers", "hold_noise", "decay_logits"),
+    *("muon", "log_std_init", "reused_buffers", "hold_noise", "decay_logits", "overlap_updates"),
 )
 #: None stands for the task's own ``unitys``.
 BASELINES = {"unitys": None, "defaults": {"max_steps": 2_000_000}}

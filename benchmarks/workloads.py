@@ -224,4 +224,4 @@ if __name__ == "__main__":
     if "--loads-slowly" in arguments:  # As a build does.
         arguments.remove("--loads-slowly")
         time.sleep(3)
-    sys.exit(player.main([f"__main__:{name}", *arguments]))
+    sys.exit(player.main([name if ":" in name else f"__main__:{name}", *arguments]))

@@ -149,7 +149,7 @@ def test_updates_change_no_row_and_keep_few(scene, seed):
             new = parts.finished()
             assert not found.keys() & new.keys()
             found.update(new)
-            parts.experience.discard_finished(in_place=bool(time % 2))
+            parts.experience.discard_finished() if time % 2 else parts.experience.hand_over()
             assert parts.experience.size < 60
         academy.send_actions({}, b"")
     expected, found = whole.all(), found | parts.all()

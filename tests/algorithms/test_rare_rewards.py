@@ -1,6 +1,7 @@
 """Waiting for a first outcome, held noise, and learning from earlier buffers."""
 
 from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from tests.helpers import game_stats
 from unity_gym_ppo import UnityPOCA, UnityPPO, UnityVecEnv
 from unity_gym_ppo.algorithms.ppo.gae import estimate_advantages
 from unity_gym_ppo.algorithms.ppo.outcomes import count_outcomes, share_of_hold
+from unity_gym_ppo.algorithms.ppo.trainer import PPOTrainer
 from unity_gym_ppo.training.noise import ActionNoise
 
 MEMORY = {"memory_size": 4, "sequence_length": 4}
@@ -28,9 +30,16 @@ def actor(model):
 
 
 def rollouts_of(model, n_steps):
-    made, learn_from = [], model._trainer.learn_from
-    model._trainer.learn_from = lambda rollout: (made.append(rollout), learn_from(rollout))
-    model.learn(n_steps)
+    made, learn_from = [], PPOTrainer.learn_from
+
+    def keep(trainer, rollout):
+        firsts = rollout.rows[rollout._starts]  # Later rows will overwrite these.
+        rollout.remembers = [rollout._columns[name][firsts].any(axis=1) for name in ("actor_state", "critic_state")]
+        made.append(rollout)
+        learn_from(trainer, rollout)
+
+    with mock.patch.object(PPOTrainer, "learn_from", keep):
+        model.learn(n_steps)
     return made
 
 
@@ -143,23 +152,32 @@ def test_an_unchanged_policy_gives_earlier_rows_the_weight_1(scene, model_class,
     assert sum(rollout.is_new.sum() for rollout in rollouts) == pytest.approx(model.num_timesteps, abs=20)
 
 
-def test_no_kept_sequence_loses_the_critics_memory():
-    model = auto("cue", network=MEMORY, reused_buffers=2, buffer_size=150)
-    learn_from, begun = model._trainer.learn_from, []
+@pytest.mark.parametrize("overlaps", [False, True])
+@pytest.mark.parametrize("reused_buffers", [0, 2])
+def test_no_kept_sequence_loses_the_critics_memory(reused_buffers, overlaps):
+    model = auto("cue", network=MEMORY, reused_buffers=reused_buffers, buffer_size=150, overlap_updates=overlaps)
+    assert [np.array_equal(*rollout.remembers) for rollout in rollouts_of(model, 1200)] == [True] * 8
 
-    def check(rollout):
-        firsts = rollout.rows[rollout._starts]
-        actors, critics = (rollout._columns[name][firsts].any(axis=1) for name in ("actor_state", "critic_state"))
-        begun.append(np.array_equal(actors, critics))
-        learn_from(rollout)
 
-    model._trainer.learn_from = check
-    model.learn(1200)
-    assert begun == [True] * 8
+def test_rows_that_were_played_during_an_update_count_by_how_likely_it_has_made_their_actions():
+    first, *_, last = rollouts_of(auto("cue", learning_rate=0.01, reused_buffers=0), 600)
+    was_right = last.rewards[:, 0] == 1
+    assert (first._weights == 1).all()
+    assert last._weights[~was_right].mean() < 0.97 < 1.03 < last._weights[was_right].mean()
+
+
+def test_an_action_that_has_become_all_but_impossible_cannot_overflow_a_ratio():
+    def flip(rollout):
+        nonlocal sign
+        model.policy.action_head.logits.bias.data[0] = (sign := -sign) * 200
+
+    model, sign = auto("cue", overlap_updates=False), 1
+    with mock.patch.object(PPOTrainer, "_actors_share", lambda _, rollout: flip(rollout) or 1.0):
+        assert np.isfinite(model.learn(500).policy.parameters_to_vector()).all()
 
 
 def test_earlier_rows_count_by_how_likely_their_actions_have_become():
-    model = auto("cue", learning_rate=0.01, network={"normalize": True})
+    model = auto("cue", learning_rate=0.01, network={"normalize": True}, overlap_updates=False)
     last = rollouts_of(model, 1200)[-1]
     assert model.policy.inputs.normalizers[0].get_extra_state()[0, 0] == pytest.approx(model.num_timesteps, abs=5)
     was_right, earlier = last.rewards[:, 0] == 1, ~last.is_new

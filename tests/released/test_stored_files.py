@@ -20,7 +20,7 @@ FOLDERS = ["format_1", "format_2", "format_3"]
 # A run keeps the values that the preset had when it was written.
 PRESET_THEN = {
     "format_2": {"lambd": 0.95, "beta": 0.01, "joint_ratio": True, "muon": True, "critic_layer_norm": True},
-    "format_3": {"lambd": 0.9, "muon": "auto", "reused_buffers": 4},
+    "format_3": {"lambd": 0.9, "muon": "auto", "reused_buffers": 4, "overlap_updates": True},
 }
 
 

@@ -22,6 +22,7 @@ from unity_gym_ppo.envs.wrappers import changes_to_observations
 from unity_gym_ppo.networks.layers import drawing_from
 from unity_gym_ppo.networks.policy import UnityPolicy
 from unity_gym_ppo.players.feed import ReportFeed
+from unity_gym_ppo.training.background import BackgroundUpdate
 from unity_gym_ppo.training.callbacks import close_progress_bars
 from unity_gym_ppo.training.collector import Collector, ModelCalls
 from unity_gym_ppo.training.devices import is_small, playing
@@ -31,7 +32,6 @@ from unity_gym_ppo.training.rank_sync import OnPolicyRankCollector, RankSync
 from unity_gym_ppo.training.ranks import Ranks
 from unity_gym_ppo.training.state import TrainingState
 from unity_gym_ppo.training.stats import TrainingStats
-from unity_gym_ppo.training.threaded import BackgroundUpdate
 from unity_gym_ppo.training.trainer import Trainer
 
 SelfModel = TypeVar("SelfModel", bound="FeedAlgorithm")

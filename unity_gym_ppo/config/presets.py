@@ -34,6 +34,7 @@ AUTO: dict[str, Any] = {
         "reused_buffers": 4,
         "hold_noise": 0.8,
         "decay_logits": True,
+        "overlap_updates": True,
     },
     "network_settings": {"normalize": True, "ray_sensors": "auto"},
     "time_horizon": 2048,

@@ -27,7 +27,7 @@ def _parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     parser.add_argument("scene", help=f"one of {', '.join(catalog.SCENES)}, gym:ID or pettingzoo:MODULE")
     parser.add_argument("--mlagents-port", type=int, default=5004, help="the trainer's port; the Editor's by default")
     parser.add_argument("--package-version", default="4.0.0", help="the ML-Agents package to imitate")
-    parser.add_argument("--delay", type=float, default=0, help="seconds to wait before each exchange")
+    parser.add_argument("--delay", type=float, default=0, help="the least seconds that a step of the game takes")
     parser.add_argument("--work", type=float, default=0, help="seconds to keep a core busy for each decision")
     parser.add_argument("--jitter", type=float, default=0, help="at most this many more seconds, whatever the seed")
     parser.add_argument("--timeline", help="a file that gets each exchange's time, decisions, reward and wait")
@@ -93,7 +93,7 @@ def _serve(options: argparse.Namespace, timeline: list[tuple[float, ...]]) -> No
     writers: dict[str, BehaviorWriter] = {}
     reply, exchanges = send(new_message()), itertools.count()
     while reply.header.status == schema.STATUS_OK and reply.unity_input.HasField("rl_input"):
-        rl_input = reply.unity_input.rl_input
+        rl_input, began = reply.unity_input.rl_input, time.perf_counter()
         if rl_input.command == schema.QUIT:
             return
         if rl_input.command == schema.RESET:
@@ -105,11 +105,12 @@ def _serve(options: argparse.Namespace, timeline: list[tuple[float, ...]]) -> No
             return
         exchange = academy.receive()
         n_deciding = sum(one.n_deciding for one in exchange.reports.values())
-        if options.delay or options.jitter:
-            time.sleep(options.delay + random.uniform(0, options.jitter))
         if options.work:
             _keep_busy(options.work * n_deciding)
-        message, sent_at = _write(exchange, academy, writers, options.package_version), time.time()
+        message = _write(exchange, academy, writers, options.package_version)
+        if options.delay or options.jitter:
+            time.sleep(max(began + options.delay - time.perf_counter(), 0) + random.uniform(0, options.jitter))
+        sent_at = time.time()
         reply = send(message)
         if options.timeline:
             now, reward = time.time(), sum(one.rewards.sum() for one in exchange.reports.values())

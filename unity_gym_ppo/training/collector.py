@@ -15,10 +15,10 @@ from unity_gym_ppo.players.agent_slots import AgentSlots, SlotUpdate
 from unity_gym_ppo.players.episode_order import EpisodeOrder
 from unity_gym_ppo.players.feed import ReportFeed
 from unity_gym_ppo.players.spaces import MASK_KEY
+from unity_gym_ppo.training.background import BackgroundUpdate
 from unity_gym_ppo.training.callbacks import StepGrouper
 from unity_gym_ppo.training.experience import Experience
 from unity_gym_ppo.training.noise import ActionNoise
-from unity_gym_ppo.training.threaded import BackgroundUpdate
 from unity_gym_ppo.training.trainer import Trainer
 from unity_gym_ppo.unity.builtin_channels import Stat
 from unity_gym_ppo.unity.reports import Reports
@@ -30,7 +30,7 @@ class ModelCalls(NamedTuple):
     train: Callable[..., None]
     dump_logs: Callable[[int], None]
     note_endings: Callable[[list[dict[str, Any]], np.ndarray], None]
-    #: Starts an update on a thread, or returns None if the algorithm has no such update.
+    #: Takes the finished segments out of the experience and trains on them on a thread. Returns None if it cannot.
     train_in_background: Callable[[], BackgroundUpdate | None]
 
 
@@ -125,8 +125,11 @@ class Collector(ABC):
     def meanwhile(self) -> None:  # noqa: B027
         """Use the time that the game takes for its step. Callbacks must wait, since they may use the env."""
 
+    def adopt_update(self) -> None:  # noqa: B027
+        """Wait for any update that runs in the background, and take its results."""
+
     def abandon_update(self) -> None:  # noqa: B027
-        """Give up any update that runs beside play."""
+        """Give up any such update."""
 
     def collect_stats(self) -> dict[str, Stat]:
         """What the game has recorded since the previous call."""

@@ -13,6 +13,7 @@ from threadpoolctl import threadpool_limits
 
 from unity_gym_ppo._launch import launch
 from unity_gym_ppo.networks.inputs import SensorInputs
+from unity_gym_ppo.training.background import is_in_background
 
 # Below this many multiplications in a minibatch, handing work to other threads costs more than it saves.
 WORK_FOR_THREADS = 30_000_000
@@ -81,7 +82,7 @@ def torch_threads(count: int) -> Iterator[None]:
 @contextmanager
 def numpy_threads(count: int) -> Iterator[None]:
     """Within `playing`, give NumPy ``count`` threads. Torch gets one, or each pool would spin on the other's cores."""
-    if count == 1:
+    if count == 1 or is_in_background():  # NumPy has one pool for the process, so acting would queue for it.
         yield
         return
     with torch_threads(1), threadpool_limits(count, "blas"):

@@ -1,5 +1,6 @@
 """Experience from a ragged feed, in flat arrays."""
 
+import copy
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
@@ -35,6 +36,8 @@ class Experience:
         info_keys: The ``info`` values that are kept with each transition.
     """
 
+    _filled_by_updates: tuple[str, ...] = ("critic_state",)
+
     def __init__(
         self,
         sensor_keys: Sequence[str],
@@ -66,7 +69,9 @@ class Experience:
         }
         #: The rows in finished segments. As in ML-Agents, a segment counts as padded to whole sequences.
         self.n_finished = 0
-        self._n_finished_rows = 0  # Without the padding.
+        self.n_finished_rows = 0  # Without the padding.
+        #: Whether rows may have been played before the latest update, since that ran while the game played.
+        self.lags = False
         #: So many of the latest rows stay after an update, to be learned from again.
         self.n_remembered = 0
         self._used = np.empty(0, np.int64)  # The numbers of the segments that they are in.
@@ -122,7 +127,7 @@ class Experience:
     @property
     def n_answered(self) -> int:
         """The rows in all segments, finished or not."""
-        return self._n_finished_rows + int(self._segment_length.sum())
+        return self.n_finished_rows + int(self._segment_length.sum())
 
     def actor_states(self, slots: np.ndarray) -> np.ndarray:
         """The memory with which these agents meet their open decisions."""
@@ -153,8 +158,25 @@ class Experience:
         rows = rows[segment[rows].argsort(kind="stable")]
         return rows, np.unique(segment[rows], return_counts=True)[1]
 
-    def discard_finished(self, in_place: bool = True) -> None:
-        """Unless ``in_place``, what stays moves to new arrays, and the old ones are left to an update."""
+    def discard_finished(self) -> None:
+        self._discard(in_place=True)
+
+    def hand_over(self: SelfExperience) -> SelfExperience:
+        """As `discard_finished`, but what stays moves to new arrays. Returns the old ones, for an update to read."""
+        handed = copy.copy(self)
+        vars(handed).update(observations=dict(self.observations), columns=dict(self.columns))
+        self._segment = self._segment.copy()
+        self._handed_rows = self._discard(in_place=False)
+        return handed
+
+    def take_back(self, handed: "Experience") -> None:
+        """After that update, which has filled in the critic's memory for the rows that stayed."""
+        for name in self._filled_by_updates:
+            self.columns[name][: len(self._handed_rows)] = handed.columns[name][self._handed_rows]
+        self.lags = True
+
+    def _discard(self, in_place: bool) -> np.ndarray:
+        """Returns the rows that stay, by their earlier numbers."""
         is_open, keep = self._open_row != NONE, self._rows_to_keep()
         kept, new_row = np.flatnonzero(keep), np.cumsum(keep) - 1
         for table in (self.observations, self.columns):
@@ -162,9 +184,10 @@ class Experience:
                 table[key] = column if in_place else self.allocate(column.shape[1:], column.dtype)
                 table[key][: len(kept)] = column[kept]
         self._open_row[is_open] = new_row[self._open_row[is_open]]
-        self.size, self.n_finished, self._n_finished_rows = len(kept), 0, 0
+        self.size, self.n_finished, self.n_finished_rows = len(kept), 0, 0
         self._renumber(new_row)
         self._used = np.setdiff1d(self.columns["segment"][: self.size], self._segment)
+        return kept
 
     def is_used(self, rows: np.ndarray) -> np.ndarray:
         return np.isin(self.columns["segment"][rows], self._used)
@@ -247,7 +270,7 @@ class Experience:
     def _finish(self, slots: np.ndarray) -> None:
         sequences = -(-self._segment_length[slots] // self.sequence_length)
         self.n_finished += int(sequences.sum()) * self.sequence_length
-        self._n_finished_rows += int(self._segment_length[slots].sum())
+        self.n_finished_rows += int(self._segment_length[slots].sum())
         self._segment_length[slots] = 0
         self._segment[slots] = np.arange(self._n_segments, self._n_segments + len(slots))
         self._n_segments += len(slots)

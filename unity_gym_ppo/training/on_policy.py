@@ -6,15 +6,17 @@ import numpy as np
 
 from unity_gym_ppo._memory import require_room
 from unity_gym_ppo.players.agent_slots import SlotUpdate
+from unity_gym_ppo.training.background import BackgroundUpdate
 from unity_gym_ppo.training.collector import Collector
 from unity_gym_ppo.training.experience import Experience
 from unity_gym_ppo.training.state import NormalizerStage
-from unity_gym_ppo.training.threaded import BackgroundUpdate
 from unity_gym_ppo.training.trainer import SettingsT, Trainer
 from unity_gym_ppo.unity.reports import Reports
 
 # With thousands of agents, one step would fill the buffer, and no advantage would look further ahead than that.
 _LEAST_EXCHANGES = 8
+# The share of a buffer that is played while an update runs. More would hide a longer update, but learn less per step.
+PLAYED_MEANWHILE = 0.5
 
 
 class OnPolicyTrainer(Trainer[SettingsT]):
@@ -37,13 +39,18 @@ class OnPolicyTrainer(Trainer[SettingsT]):
         """Whether every segment counts, and is finished for an update."""
         return False
 
+    @property
+    def overlaps(self) -> bool:
+        """Whether updates may run in the background, on a buffer of their own."""
+        return False
+
     def check_room(self) -> None:
         policy = self.state.policy
         row_bytes = self._buffer_class.for_policy(policy, 1, self.state.rewards.info_keys).row_bytes(
             policy.inputs.spaces
         )
         reason = " with its reused_buffers" * (self.n_buffers > 1)
-        require_room(self.rows_per_update, self.n_buffers * row_bytes, reason, kind="buffer")
+        require_room(self.rows_per_update, self.n_buffers * (1 + self.overlaps) * row_bytes, reason, kind="buffer")
 
     def make_buffer(self) -> Experience:
         return self._buffer_class.for_policy(
@@ -79,18 +86,23 @@ class OnPolicyCollector(Collector):
             self.experience.finish_early()
         self._n_exchanges = 0
         self.callback.on_rollout_end()
-        self._adopt_update()
+        self.adopt_update()
         is_last = self._has_reached_total
-        if self._trainer.settings().threaded and not is_last:
+        if self._trainer.overlaps and not is_last:
             self._background = self._calls.train_in_background()
         if self._background is None:
             self._calls.train()
-        self.experience.discard_finished(in_place=self._background is None)
+            self.experience.discard_finished()
         self._end_iteration()
         self._policy.set_training_mode(False)
         self.finished = is_last
         if not self.finished:
             self._start_rollout()
+
+    def adopt_update(self) -> None:
+        if self._background is not None:
+            self._background.adopt()  # An interrupt here leaves it for `abandon_update`.
+            self._background = None
 
     def abandon_update(self) -> None:
         if self._background is not None:
@@ -112,15 +124,22 @@ class OnPolicyCollector(Collector):
     def _count_and_update(self, reports: Reports, slot_update: SlotUpdate, closed: np.ndarray) -> None:
         if self._state.progress.normalizer_stage != NormalizerStage.TRAINED and reports.n_deciding:
             self._prime_normalizer()
-        if self._background is not None and self._background.is_done:
-            self._adopt_update()
+        if self._background is not None and self._is_time_to_adopt(self._background):
+            self.adopt_update()
         for step in self._completed_steps(reports, slot_update, closed):
             self._count_step(step)
             if self.finished:
-                self._adopt_update()
+                self.adopt_update()
                 return
         if self.n_ready > self._trainer.rows_per_update:
             self.update()
+
+    def _is_time_to_adopt(self, update: BackgroundUpdate) -> bool:
+        if self._trainer.settings().threaded:
+            return update.is_done.is_set()
+        # At a fixed exchange, however long the update takes, so that a seed fixes the run.
+        played = min(self.experience.n_answered / self._trainer.rows_per_update, self._n_exchanges / _LEAST_EXCHANGES)
+        return played >= PLAYED_MEANWHILE
 
     def _prime_normalizer(self) -> None:
         """Until its first update, the normalizer follows each exchange.
@@ -128,11 +147,6 @@ class OnPolicyCollector(Collector):
         The first reports alone would not do. Most agents start at rest, so speeds would be taken for huge, and the
         first update would learn from inputs that the next one no longer has.
         """
-        if (reports := self._reports) is not None and reports.n_deciding:
+        if (reports := self._reports) is not None and reports.n_deciding and self._background is None:
             self._policy.inputs.update_statistics(self._sensors(reports), slice(reports.n_ended, None))
         self._state.progress.normalizer_stage = NormalizerStage.PRIMED
-
-    def _adopt_update(self) -> None:
-        if self._background is not None:
-            self._background.adopt()  # An interrupt here leaves it for `abandon_update`.
-            self._background = None

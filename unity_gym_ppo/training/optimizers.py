@@ -78,12 +78,15 @@ def quick_step(optimizer: Any) -> Callable[[], Any]:
     return step
 
 
-def _is_stock_adam(optimizer: Any) -> bool:
+def has_step_hooks(optimizer: Any) -> bool:
     own = vars(optimizer)
+    return "step" in own or any([own["_optimizer_step_pre_hooks"], own["_optimizer_step_post_hooks"], *_GLOBAL_HOOKS])
+
+
+def _is_stock_adam(optimizer: Any) -> bool:
     return (
         type(optimizer) is torch.optim.Adam
-        and not ("step" in own or own["_optimizer_step_pre_hooks"] or own["_optimizer_step_post_hooks"])
-        and not any(_GLOBAL_HOOKS)
+        and not has_step_hooks(optimizer)
         and all(
             group["fused"]
             and group["params"][0].is_cpu

@@ -17,7 +17,7 @@ from torch import distributed
 
 from unity_gym_ppo.players.agent_slots import SlotUpdate
 from unity_gym_ppo.training.collector import Collector
-from unity_gym_ppo.training.on_policy import OnPolicyCollector
+from unity_gym_ppo.training.on_policy import PLAYED_MEANWHILE, OnPolicyCollector
 from unity_gym_ppo.training.ranks import Ranks
 from unity_gym_ppo.training.state import NormalizerStage
 from unity_gym_ppo.unity.builtin_channels import Stat
@@ -82,7 +82,9 @@ class RankCollector(Collector):
         # A user's callback may have stopped only one rank. Then all stop, at that rank's step count.
         verdicts = self._ranks.gather((self.finished, progress.num_timesteps, progress.lifetime_steps))
         self.finished, progress.num_timesteps, progress.lifetime_steps = max(verdicts)
-        if not self.finished:
+        if self.finished:
+            self.adopt_update()
+        else:
             self._update_together(sum(counts), sum(finished_rows))
 
     def collect_stats(self) -> dict[str, Stat]:
@@ -135,9 +137,11 @@ class OnPolicyRankCollector(RankCollector, OnPolicyCollector):
 
     @property
     def _interval(self) -> int:
-        return self._trainer.rows_per_update
+        return int(self._trainer.rows_per_update * (1 if self._background is None else PLAYED_MEANWHILE))
 
     def _update_together(self, n_transitions: int, n_ready: int) -> None:
+        if n_ready > self._interval:
+            self.adopt_update()
         if n_ready > self._trainer.rows_per_update:
             self.update()
 

@@ -38,8 +38,8 @@ def _connect() -> None:
 class Ranks:
     """Each operation waits for the other ranks, so every rank must make the same calls in the same order."""
 
-    def __init__(self, rank: int = 0, size: int = 1) -> None:
-        self.rank, self.size, self.is_leader = rank, size, rank == 0
+    def __init__(self, rank: int = 0, size: int = 1, group: Any = None) -> None:
+        self.rank, self.size, self.is_leader, self._group = rank, size, rank == 0, group
 
     @staticmethod
     def join() -> "Ranks":
@@ -54,18 +54,22 @@ class Ranks:
             raise ValueError('Ranks also exchange CPU tensors, so call init_process_group("cpu:gloo,cuda:nccl").')
         return Ranks(distributed.get_rank(), distributed.get_world_size())
 
+    def for_another_thread(self) -> "Ranks":
+        """The same ranks on connections of their own, since two threads' calls would come in no fixed order."""
+        return Ranks(self.rank, self.size, distributed.new_group() if self.size > 1 else None)
+
     def gather(self, value: T) -> list[T]:
         """Every rank's ``value``, in the order of the ranks."""
         values = [value] * self.size
         if self.size > 1:
-            distributed.all_gather_object(values, value)
+            distributed.all_gather_object(values, value, self._group)
         return values
 
     def share(self, value: T, source: int = 0) -> T:
         """The ``value`` that the rank ``source`` has passed."""
         box = [value]
         if self.size > 1:
-            distributed.broadcast_object_list(box, source)
+            distributed.broadcast_object_list(box, source, self._group)
         return box[0]
 
     def share_state(self, parts: Mapping[str, Any], source: int = 0) -> None:
@@ -132,7 +136,7 @@ class Ranks:
             added = torch.stack(
                 [new_count - count, new_count * shift, new_squares + new_count * shift.square() - squares]
             )
-            distributed.all_reduce(added)
+            distributed.all_reduce(added, group=self._group)
             total = count + added[0]
             normalizer.set_extra_state(
                 torch.stack([total, mean + added[1] / total, squares + added[2] - added[1].square() / total])
@@ -142,9 +146,9 @@ class Ranks:
         """The sum over all ranks. Sending a small tensor straight to every rank takes half of all_reduce's time."""
         if values.is_cpu and values.nbytes * self.size <= _BYTES_TO_SEND_DIRECTLY:
             everyones = values.new_empty(self.size, len(values))
-            distributed.all_to_all_single(everyones, values.repeat(self.size, 1))
+            distributed.all_to_all_single(everyones, values.repeat(self.size, 1), group=self._group)
             return everyones.sum(dim=0)
-        distributed.all_reduce(values)
+        distributed.all_reduce(values, group=self._group)
         return values
 
 

@@ -140,18 +140,3 @@ class TrainingState:
     def count_step(self) -> None:
         self.progress.num_timesteps += self.progress.n_envs
         self.progress.lifetime_steps += self.progress.n_envs
-
-    def adopt_update(self, copy: "TrainingState") -> None:
-        """Take the results of an update that was made on a copy, while the steps were counted here."""
-        own, theirs = self.parts, copy.progress
-        for name, part in copy.parts.items():
-            own[name].load_state_dict(part.state_dict())
-        self.progress = replace(
-            self.progress,
-            n_updates=theirs.n_updates,
-            normalizer_stage=theirs.normalizer_stage,
-            remaining=theirs.remaining,
-            actor_rate_factor=theirs.actor_rate_factor,
-            advantage_variance=theirs.advantage_variance,
-            value_scale=theirs.value_scale,
-        )

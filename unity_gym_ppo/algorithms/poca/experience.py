@@ -29,6 +29,8 @@ class GroupExperience(Experience):
     both kinds of reward until a mate next reports, so that it is credited with what its ending brought about.
     """
 
+    _filled_by_updates = ("critic_state", "baseline_state")
+
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         self.columns["members"] = self.allocate((1,), np.int32)  # Widens with the largest group; NONE pads it.

@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
-import numpy as np
 import torch
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
@@ -14,17 +13,18 @@ from torch import Tensor
 from unity_gym_ppo.algorithms.base import UnityAlgorithm
 from unity_gym_ppo.algorithms.ppo.rollout import Minibatch
 from unity_gym_ppo.algorithms.ppo.trainer import PPOTrainer
+from unity_gym_ppo.networks.layers import drawing_from
 from unity_gym_ppo.networks.policy import UnityPolicy
-from unity_gym_ppo.training.finite import all_or_nothing
+from unity_gym_ppo.training.background import BackgroundUpdate
 from unity_gym_ppo.training.run_state import RunState
-from unity_gym_ppo.training.threaded import BackgroundUpdate
+from unity_gym_ppo.training.working_copy import Double, WorkingCopy, is_all_in_state_dicts
 
 
 class UnityPPO(UnityAlgorithm, OnPolicyAlgorithm):
     """PPO with ML-Agents' network and numerics, for Unity games and any other env.
 
-    With ``threaded``, it updates on a thread while play goes on. Without ``summary_freq``, it logs after updates. To
-    change the loss, override `compute_loss`.
+    With ``overlap_updates`` or ``threaded``, it updates on a thread while play goes on. Without ``summary_freq``, it
+    logs after updates. To change the loss, override `compute_loss`.
     """
 
     trainer_type, _trainer_class = "ppo", PPOTrainer
@@ -72,35 +72,66 @@ class UnityPPO(UnityAlgorithm, OnPolicyAlgorithm):
             raise ValueError(f"muon takes its momentum from Adam. With {optimizer_class.__name__}, pass muon=False.")
         if settings.n_steps is not None and settings.buffer_size is not None:
             raise ValueError(f"Pass n_steps ({settings.n_steps}) or buffer_size ({settings.buffer_size}), not both.")
-        if self.threaded and (type(self).train is not UnityPPO.train or "train" in vars(self)):
+        if self.threaded and self._overrides_train:
             raise ValueError("With threaded, updates do not go through train, which this model overrides.")
         if self.threaded and "compute_loss" in vars(self):
             raise ValueError("With threaded, a copy of the model is trained, so override compute_loss in a subclass.")
 
-    def _train_in_background(self) -> BackgroundUpdate:
+    def _train_in_background(self) -> BackgroundUpdate | None:
         """On a copy of the model, so that acting, callbacks and checkpoints only ever see whole updates."""
         assert self._collector is not None
-        state, trainer = self.training_state, self._trainer
-        with all_or_nothing({"signals": self.signals}):
-            rollout = trainer.make_rollout(self._collector.experience)
-
-        double: UnityPPO = copy.copy(self)
-        learned = {"training_state", *(name.partition(".")[0] for name in state.user_parts)} & vars(self).keys()
-        # In one go, so that each optimizer keeps to its own weights. An update reads none of what is left out.
-        shared: dict[int, Any] = {id(self): double, id(state.run): RunState(), id(state.episodes): None}
-        vars(double).update(copy.deepcopy({name: vars(self)[name] for name in learned}, shared))
-        double.training_state.rng = np.random.default_rng(state.rng.integers(2**62))
-        double._logger, double._trainer = Logger(None, []), double._make_trainer()  # type: ignore[assignment]
-        double._trainer.stats, double._trainer.n_threads = trainer.stats.split_off(), max(trainer.n_threads - 1, 1)
-        before = dict(vars(double))
+        trainer, experience = self._trainer, self._collector.experience
+        if not (self.threaded or all(trainer.ranks.gather(self._overlaps_safely))):
+            return None
+        trainer.look_over(experience)
+        buffer, double = experience.hand_over(), self._caught_up_double()
+        before = dict(vars(double.model))
 
         def take_results() -> None:
-            state.adopt_update(double.training_state)
-            trainer.stats.take_in(double._trainer.stats)
-            # A user's loss may have set attributes, and logged.
-            vars(self).update({name: value for name, value in vars(double).items() if value is not before.get(name)})
-            for tag, value in double.logger.name_to_value.items():
-                self.logger.record(tag, value, double.logger.name_to_excluded[tag])
+            if any(trainer.ranks.gather(double.working_copy.is_overtaken)):  # The results would undo that change.
+                with drawing_from(self.training_state.layer_generator):
+                    trainer.train_on(buffer)
+            else:
+                double.working_copy.hand_back()
+                trainer.stats.take_in(double.trainer.stats)
+                # A user's loss may have set attributes, and logged.
+                after, logger = vars(double.model), double.model.logger
+                vars(self).update({name: value for name, value in after.items() if value is not before.get(name)})
+                for tag, value in logger.name_to_value.items():
+                    self.logger.record(tag, value, logger.name_to_excluded[tag])
+            experience.take_back(buffer)
             self._record_update()
 
-        return BackgroundUpdate(partial(double._trainer.learn_from, rollout), take_results)
+        return BackgroundUpdate(partial(double.trainer.train_on, buffer), take_results)
+
+    @property
+    def _overrides_train(self) -> bool:
+        return type(self).train is not UnityPPO.train or "train" in vars(self)
+
+    @property
+    def _overlaps_safely(self) -> bool:
+        """Whether an update of a copy does all that one of the model would."""
+        shares_gpus = self._trainer.ranks.size > 1 and self.device.type != "cpu"  # Two threads may deadlock NCCL.
+        has_own_update = self._overrides_train or self._custom_loss() is not None
+        return not (shares_gpus or has_own_update) and is_all_in_state_dicts(self.training_state)
+
+    def _caught_up_double(self) -> Double:
+        """One is kept for later updates if it can be, since making it and recording its fast path take long."""
+        state, trainer, double = self.training_state, self._trainer, self._trainer.double
+        learned = {"training_state", *(name.partition(".")[0] for name in state.user_parts)} & vars(self).keys()
+        if double is None or not (double.working_copy.fits and is_all_in_state_dicts(state)):
+            model: UnityPPO = copy.copy(self)
+            # In one go, so that each optimizer keeps to its own weights. An update reads none of what is left out.
+            shared: dict[int, Any] = {id(self): model, id(state.run): RunState(), id(state.episodes): None}
+            vars(model).update(copy.deepcopy({name: vars(self)[name] for name in learned}, shared))
+            double = trainer.double = Double(model, model._make_trainer(), WorkingCopy(state, model.training_state))
+        unlearned = {name: value for name, value in vars(self).items() if name not in learned}
+        vars(double.model).update(unlearned, _trainer=double.trainer, _logger=Logger(None, []))
+        double.working_copy.catch_up()
+        double.trainer.stats, double.trainer.ranks = trainer.stats.split_off(), trainer.ranks_in_background
+        double.trainer.n_threads = max(trainer.n_threads - 1, 1)
+        return double
+
+    def _prepare_to_learn(self) -> None:
+        super()._prepare_to_learn()
+        self._trainer.double = None  # It lacks the recordings and rates that have just been taken up.

@@ -27,6 +27,8 @@ from unity_gym_ppo.training.ranks import Ranks
 _ROWS_PER_PASS, _VALUES_PER_PASS = 1024, 2**21
 _VALUES_PER_RELEASE = 2**24
 _MOST_WEIGHT = 2  # Of a used row, however much likelier its action has become.
+# Of a log-probability. From further down, a ratio could overflow if the update makes that action likely again.
+_DEEPEST_FALL = 40
 _ALONE = Ranks()
 
 
@@ -47,9 +49,9 @@ class Minibatch:
 class Rollout:
     """Computes rewards, values and advantages for all finished segments at once.
 
-    Any segments that the experience has kept of earlier updates join them. Those were played by earlier policies, so
-    each row is weighted by how much likelier the present policy is to take its action. As in V-trace, returns and
-    advantages look less far past an action that has become unlikely.
+    Any segments that the experience has kept of earlier updates join them. Those were played by earlier policies, as
+    were the steps during an update in the background. So each row is weighted by how much likelier the present policy
+    is to take its action. As in V-trace, returns and advantages look less far past an action that has become unlikely.
 
     Attributes:
         rows: [N] rows of the experience, segment after segment.
@@ -101,8 +103,9 @@ class Rollout:
 
         with torch.no_grad():
             self.rewards = self._compute_rewards(streams, signals)
-            if not self.is_new.all():
-                acted, self._log_probs = self._log_probs, self._present_log_probs(policy)
+            if experience.lags or not self.is_new.all():
+                acted = self._log_probs
+                self._log_probs = np.maximum(self._present_log_probs(policy), acted - _DEEPEST_FALL)
                 self._weights = np.exp(np.minimum((self._log_probs - acted).sum(axis=1), math.log(_MOST_WEIGHT)))
         self.estimate(policy)
 

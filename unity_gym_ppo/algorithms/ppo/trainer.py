@@ -4,7 +4,7 @@ import math
 import warnings
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -32,14 +32,25 @@ from unity_gym_ppo.training.experience import Experience
 from unity_gym_ppo.training.finite import all_or_nothing
 from unity_gym_ppo.training.on_policy import OnPolicyTrainer
 from unity_gym_ppo.training.optimizers import UpdateRule
+from unity_gym_ppo.training.ranks import Ranks
+from unity_gym_ppo.training.working_copy import Double
 
 # A loss on standardized returns is far larger than the actor's, and would have a shared body to itself.
 _SHARED_CRITICS_WEIGHT = 0.1
+_OF_THE_BACKGROUND = ("double", "ranks_in_background")
 
 
 class PPOTrainer(OnPolicyTrainer[PPOSettings]):
     _rollout_class: type[Rollout] = Rollout
     _has_warned = False
+    double: Double | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: one for name, one in super().__getstate__().items() if name not in _OF_THE_BACKGROUND}
+
+    @cached_property
+    def ranks_in_background(self) -> Ranks:
+        return self.ranks.for_another_thread()
 
     @property
     def rows_per_update(self) -> int:
@@ -69,23 +80,34 @@ class PPOTrainer(OnPolicyTrainer[PPOSettings]):
         progress = self.state.progress
         return self.settings().hold_noise * share_of_hold(progress.n_outcomes, progress.lifetime_steps)
 
+    @property
+    def overlaps(self) -> bool:
+        return self.settings().threaded or self.settings().overlap_updates
+
     def update(self, buffer: Experience) -> None:
+        self.look_over(buffer)
+        self.train_on(buffer)
+
+    def look_over(self, buffer: Experience) -> None:
+        """The part of an update that cannot run in the background."""
+        if not self._has_warned and (misfit := self._misfit(buffer)):
+            self._has_warned = True
+            warnings.warn(misfit, stacklevel=2)
+        buffer.n_remembered = self.settings().reused_buffers * buffer.n_finished_rows
+
+    def train_on(self, buffer: Experience) -> None:
         with all_or_nothing({"signals": self.state.rewards.signals}):  # Their statistics move as they give rewards.
             self.learn_from(self.make_rollout(buffer))
 
     def make_rollout(self, buffer: Experience) -> Rollout:
         """Rewards, values and advantages for the finished segments."""
         state, settings, streams = self.state, self.settings(), self.stream_settings()
-        if not self._has_warned and (misfit := self._misfit(buffer)):
-            self._has_warned = True
-            warnings.warn(misfit, stacklevel=2)
         with torch_threads(self.n_threads):
             rollout = self._rollout_class(buffer, state.policy, streams, state.rewards, settings.gae_lambda, self.ranks)
             if (settings.scale_by_advantages or settings.hold_noise or settings.decay_logits) and any(of_game(streams)):
                 self._note_outcomes(buffer, rollout)
             else:  # A count from earlier settings would stand still, and a wait would never end.
                 state.progress.n_outcomes = None
-        buffer.n_remembered = settings.reused_buffers * int(rollout.is_new.sum())
         return rollout
 
     def learn_from(self, rollout: Rollout) -> None:

@@ -48,6 +48,10 @@ def runs_own_code_only(networks: Sequence[nn.Module]) -> bool:
     )
 
 
+def has_weight_hooks(networks: Sequence[nn.Module]) -> bool:
+    return any(any(_FLAGS(weight)[2:]) for network in networks for weight in network.parameters())
+
+
 class FastPath:
     """It holds for the networks as they were when it was made, which `is_current` checks.
 
