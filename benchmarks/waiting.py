@@ -1,10 +1,12 @@
 """The time to a score beside mlagents-learn, on the ray scenes, with games that cost what users' games do.
 
 The trainers take turns on a player that speaks the real protocol. It sleeps, which stands for work on its own cores.
-A time to a score is a measured time for each step, times the steps that ``benchmarks/curves`` has recorded.
+A time to a score is a measured time for each step, times the steps that ``benchmarks/curves`` has recorded. Those are
+of 16 agents and each side's own network, so for the costs ``alone`` and ``large`` it is only an estimate.
 """
 
 import argparse
+import math
 import os
 import statistics
 from typing import NamedTuple
@@ -18,20 +20,20 @@ from unity_gym_ppo.config.section import merged
 class Cost(NamedTuple):
     n_agents: int
     seconds: float  # Of an exchange.
-    n_steps: int  # Of a run: enough for the updates to find their rhythm.
     network: dict
 
 
+_STEPS = 12_800  # Enough for an update with each baseline's buffer.
 COSTS = {
-    "usual": Cost(10, 0.007, 12_800, {}),
-    "alone": Cost(1, 0.003, 4_600, {}),
-    "large": Cost(15, 0.011, 12_800, {"hidden_units": 512, "num_layers": 3}),
+    "usual": Cost(10, 0.007, {}),
+    "alone": Cost(1, 0.003, {}),
+    "large": Cost(15, 0.011, {"hidden_units": 512, "num_layers": 3}),
 }
 
 
 def milliseconds_a_step(trainer, label, scene, cost, seed):
     """And the share of the run in which the game waits for a reply."""
-    changes = {"max_steps": cost.n_steps, "network_settings": cost.network}
+    changes = {"max_steps": _STEPS, "network_settings": cost.network}
     config = merged(config_for(label, scene), {"default_settings": changes})
     arguments = ["--agents", cost.n_agents, "--delay", cost.seconds]
     measured = measure(trainer, location_of(scene), config, seed, player_arguments=arguments)
@@ -67,7 +69,7 @@ def main():
             print(
                 f"  Seconds to a score of {aim:.3g}: {theirs:.0f}, and with the preset {ours:.0f}: {theirs / ours:.1f}x"
             )
-        print(f"{name}: the geometric mean is {statistics.geometric_mean(speedups):.1f}x\n")
+        print(f"{name}: the geometric mean is {math.prod(speedups) ** (1 / len(speedups)):.1f}x\n")
 
 
 if __name__ == "__main__":

@@ -308,7 +308,7 @@ def test_it_works_with(scene, changes):
     [model] = result.models.values()
     progress = model.training_state.progress
     assert (progress.n_updates == 10, progress.actor_rate_factor != 1, progress.value_scale > 0) == (True,) * 3
-    assert model._trainer.double is not None, "it has updated in the background"
+    assert (model._trainer.double is not None, model._trainer.was_overtaken) == (True, False), "it has overlapped"
     assert (len(result.onnx_files), "Scene/Masked Actions" in game_stats(model.env)) == (1, False)
 
 

@@ -32,11 +32,11 @@ def actor(model):
 def rollouts_of(model, n_steps):
     made, learn_from = [], PPOTrainer.learn_from
 
-    def keep(trainer, rollout):
+    def keep(trainer, rollout, coefficients):
         firsts = rollout.rows[rollout._starts]  # Later rows will overwrite these.
         rollout.remembers = [rollout._columns[name][firsts].any(axis=1) for name in ("actor_state", "critic_state")]
         made.append(rollout)
-        learn_from(trainer, rollout)
+        learn_from(trainer, rollout, coefficients)
 
     with mock.patch.object(PPOTrainer, "learn_from", keep):
         model.learn(n_steps)

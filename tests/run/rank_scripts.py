@@ -123,7 +123,7 @@ def scripts():
     results["modules"] = train(config, "scene:cue", run_id="modules").models["Toy"].get_parameters()
 
     model = train({"default_settings": {"max_steps": 3000}}, "scene:cue", run_id="preset", preset="auto").models["Toy"]
-    assert (model._n_updates, model._trainer.double is not None) == (20, True), "both ran in the background"
+    assert (model._n_updates, model._trainer.double is not None, model._trainer.was_overtaken) == (20, True, False)
     results["preset"] = model.training_state.progress.actor_rate_factor, model.get_parameters()
 
     config = quick_config(preset="auto", behaviors={"Toy": {"max_steps": 1000}, "Late/Cue": {}})

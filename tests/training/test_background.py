@@ -104,6 +104,20 @@ def test_weights_that_are_set_during_an_update_stay():
     assert weights(model.learn(1000, set_and_stop)).equal(weights(other))
 
 
+def test_a_users_signal_keeps_what_it_counts():
+    class Counting(RewardSignal):
+        count = 0
+
+        def update_statistics(self, transitions):
+            self.count += len(transitions.rewards)
+
+        def forward(self, transitions):
+            return transitions.rewards
+
+    model = quick_model(UnityVecEnv("scene:cue"), threaded=True, reward_signals={"own": {"signal_class": Counting}})
+    assert model.learn(600).signals[0].count == pytest.approx(model.num_timesteps, abs=40)
+
+
 def test_a_signal_that_overflows_leaves_a_model_that_can_be_saved(tmp_path):
     class Overflowing(RewardSignal):
         def __init__(self, *spaces):

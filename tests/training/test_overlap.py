@@ -1,8 +1,10 @@
 """Updates that run while the game plays, and yet leave a run to its seed."""
 
 import copy
+import json
 import threading
 import time
+from pathlib import Path
 
 import pytest
 import torch
@@ -38,10 +40,10 @@ def updates(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     made, train_on = Updates(), PPOTrainer.train_on
 
-    def noting(trainer, buffer):
+    def noting(trainer, *arguments):
         made.append(is_in_background())
         made.before()
-        train_on(trainer, buffer)
+        train_on(trainer, *arguments)
 
     monkeypatch.setattr(PPOTrainer, "train_on", noting)
     return made
@@ -132,11 +134,58 @@ class Meddler(BaseCallback):
 def test_weights_that_a_callback_changes_or_freezes_are_not_overwritten(updates):
     shift = Meddler(lambda policy: policy.action_head.logits.bias.data.add_(100))
     assert overlapping().learn(400, shift).policy.action_head.logits.bias.min() > 99
-    assert updates == [True, True, False, True, True, True, False], "the second is made again"
+    assert updates == [True, True] + [False] * 5, "the second is made again, and no later one overlaps"
     freeze = Meddler(lambda policy: policy.actor_body.requires_grad_(False))
     policy = overlapping().learn(400, freeze).policy
     torch.testing.assert_close(policy.actor_body.state_dict(), freeze.after.actor_body.state_dict(), atol=0, rtol=0)
     assert not policy.value_head.weight.equal(freeze.after.value_head.weight)
+
+
+def test_a_callback_may_change_an_optimizer_or_set_all_weights_after_each_update():
+    model = overlapping().learn(400, Meddler(lambda policy: policy.optimizer.param_groups[0].update(eps=1e-3)))
+    assert model.policy.optimizer.param_groups[0]["eps"] == 1e-3
+
+    class Shrinking(ConvertCallback):
+        def _on_rollout_start(self):
+            parameters = copy.deepcopy(self.model.get_parameters())
+            parameters["policy"]["action_head.logits.bias"] *= 0.9
+            self.model.set_parameters(parameters)
+
+    assert overlapping().learn(400, Shrinking(None))._n_updates == model._n_updates == 6 * model.n_epochs
+
+
+def test_a_reward_streams_settings_are_those_of_when_the_update_began(updates):
+    def change(*_):
+        if model._collector._iteration:
+            model.reward_signals["extrinsic"]["strength"] = 1000
+            has_changed.set()
+        return not has_changed.is_set()
+
+    model, has_changed = overlapping(), threading.Event()
+    updates.before = lambda: has_changed.wait(20)
+    assert 0 < model.learn(400, change).training_state.progress.value_scale < 10
+
+
+def test_ctrl_c_does_not_wait_for_the_end_of_an_update():
+    def interrupt(*_):
+        if model._collector._iteration:
+            raise KeyboardInterrupt
+        return True
+
+    with pytest.raises(KeyboardInterrupt):  # That update would take hours.
+        (model := overlapping(n_epochs=10**6)).learn(400, interrupt)
+    assert model._n_updates == 0
+
+
+def test_the_timers_count_the_wait_for_an_update(updates):
+    updates.before = lambda: time.sleep(0.3)
+    train(quick_config(preset="auto", max_steps=210), "scene:cue")
+    timers = json.loads(Path("results/ppo/run_logs/timers.json").read_text())
+    assert timers["children"]["update"]["total"] > 0.2
+
+
+class OwnOptimizer(torch.optim.Adam):
+    pass
 
 
 class OwnTrain(UnityPPO):
@@ -165,11 +214,12 @@ def hooked(add_hook):
         lambda: overlapping(model_class=OwnTrain),
         lambda: overlapping(model_class=OwnLoss),
         lambda: overlapping(reward_signals={"own": {"signal_class": OwnSignal}}),
+        lambda: overlapping(policy_kwargs={"optimizer_class": OwnOptimizer}),
         lambda: hooked(lambda policy: policy.actor_body.register_forward_hook(lambda *_: None)),
         lambda: hooked(lambda policy: policy.value_head.weight.register_hook(lambda _: None)),
         lambda: hooked(lambda policy: policy.optimizer.register_step_post_hook(lambda *_: None)),
     ],
-    ids=["train", "loss", "signal", "module's hook", "weight's hook", "optimizer's hook"],
+    ids=["train", "loss", "signal", "optimizer", "module's hook", "weight's hook", "optimizer's hook"],
 )
 def test_a_users_own_code_runs_on_the_model_itself(make, updates):
     make().learn(100)

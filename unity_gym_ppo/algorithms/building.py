@@ -176,8 +176,6 @@ class ConfiguredAlgorithm(FeedAlgorithm):
     def set_parameters(
         self, load_path_or_dict: Any, exact_match: bool = True, device: torch.device | str = "auto"
     ) -> None:
-        if self._collector is not None:
-            self._collector.abandon_update()  # It began from other weights.
         if not isinstance(load_path_or_dict, dict):
             file = ModelFile(load_path_or_dict)
             load_path_or_dict = with_network(file.parameters, file.network)

@@ -11,6 +11,7 @@ from unity_gym_ppo.networks.memory import Sequences
 from unity_gym_ppo.networks.policy import UnityPolicy
 from unity_gym_ppo.networks.sequences import cut_into_sequences, shuffled_batches, spans
 from unity_gym_ppo.rewards.demo_buffer import DemoBuffer, DemoLoader
+from unity_gym_ppo.training.background import end_if_abandoned
 from unity_gym_ppo.training.schedules import scheduled_value, scheduled_values
 
 _NEARLY_ONE = 0.999  # A tanh never reaches a recorded 1.
@@ -103,6 +104,7 @@ def clone(
     for _ in range(n_epochs):
         epoch = []
         for chosen in shuffled_batches(len(lengths), batch_size // sequence_length, rng)[:n_batches]:
+            end_if_abandoned()
             loss = cloning_loss(policy, expert, spans(starts[chosen], lengths[chosen]), lengths[chosen])
             optimizer.zero_grad()
             loss.backward()

@@ -61,6 +61,8 @@ class Collector(ABC):
         self.finished, self.deterministic = True, False
         #: Whether callbacks get each step's actions, rewards and observations. Set it before the first exchange.
         self.gives_details = True
+        #: The time that taking the results of updates in the background has held up the game. A reader may reset it.
+        self.seconds_waited = 0.0
         self._reports: Any = None
 
     def start(self, callback: BaseCallback, log_interval: int | None) -> None:

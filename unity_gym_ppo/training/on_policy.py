@@ -1,5 +1,6 @@
 """Updating whenever the buffer is full, and then emptying it."""
 
+import time
 from abc import abstractmethod
 
 import numpy as np
@@ -49,7 +50,7 @@ class OnPolicyTrainer(Trainer[SettingsT]):
         row_bytes = self._buffer_class.for_policy(policy, 1, self.state.rewards.info_keys).row_bytes(
             policy.inputs.spaces
         )
-        reason = " with its reused_buffers" * (self.n_buffers > 1)
+        reason = " with its reused_buffers" * (self.n_buffers > 1) + " and an update's copy" * self.overlaps
         require_room(self.rows_per_update, self.n_buffers * (1 + self.overlaps) * row_bytes, reason, kind="buffer")
 
     def make_buffer(self) -> Experience:
@@ -72,7 +73,7 @@ class OnPolicyCollector(Collector):
     _trainer: OnPolicyTrainer
     _background: BackgroundUpdate | None = None
     _n_unchecked = 0  # The reports since the latest look for silent agents.
-    _n_exchanges = 0  # With decisions, since the latest update.
+    _n_exchanges = _n_played = 0  # Those with decisions, and the transitions, since the latest update.
 
     @property
     def n_ready(self) -> int:
@@ -84,9 +85,9 @@ class OnPolicyCollector(Collector):
     def update(self) -> None:
         if self._trainer.uses_open_segments:
             self.experience.finish_early()
-        self._n_exchanges = 0
-        self.callback.on_rollout_end()
+        self._n_exchanges = self._n_played = 0
         self.adopt_update()
+        self.callback.on_rollout_end()
         is_last = self._has_reached_total
         if self._trainer.overlaps and not is_last:
             self._background = self._calls.train_in_background()
@@ -101,8 +102,10 @@ class OnPolicyCollector(Collector):
 
     def adopt_update(self) -> None:
         if self._background is not None:
-            self._background.adopt()  # An interrupt here leaves it for `abandon_update`.
+            began = time.monotonic()
+            self._background.adopt(not self.finished)  # An interrupt here leaves it for `abandon_update`.
             self._background = None
+            self.seconds_waited += time.monotonic() - began
 
     def abandon_update(self) -> None:
         if self._background is not None:
@@ -110,7 +113,7 @@ class OnPolicyCollector(Collector):
             self._background = None
 
     def _learn_from(self, reports: Reports, slot_update: SlotUpdate, closed: np.ndarray) -> None:
-        self._n_unchecked += len(reports)
+        self._n_unchecked, self._n_played = self._n_unchecked + len(reports), self._n_played + len(closed)
         self._n_exchanges += bool(reports.n_deciding and self.experience.n_answered)
         if 4 * self._n_unchecked > self._trainer.rows_per_update:
             # An agent may vanish without an ending. Its steps would never be trained on, and never be freed.
@@ -138,7 +141,7 @@ class OnPolicyCollector(Collector):
         if self._trainer.settings().threaded:
             return update.is_done.is_set()
         # At a fixed exchange, however long the update takes, so that a seed fixes the run.
-        played = min(self.experience.n_answered / self._trainer.rows_per_update, self._n_exchanges / _LEAST_EXCHANGES)
+        played = min(self._n_played / self._trainer.rows_per_update, self._n_exchanges / _LEAST_EXCHANGES)
         return played >= PLAYED_MEANWHILE
 
     def _prime_normalizer(self) -> None:

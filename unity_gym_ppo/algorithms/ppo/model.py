@@ -16,6 +16,8 @@ from unity_gym_ppo.algorithms.ppo.trainer import PPOTrainer
 from unity_gym_ppo.networks.layers import drawing_from
 from unity_gym_ppo.networks.policy import UnityPolicy
 from unity_gym_ppo.training.background import BackgroundUpdate
+from unity_gym_ppo.training.fast.path import runs_own_code_only
+from unity_gym_ppo.training.finite import all_or_nothing
 from unity_gym_ppo.training.run_state import RunState
 from unity_gym_ppo.training.working_copy import Double, WorkingCopy, is_all_in_state_dicts
 
@@ -84,25 +86,36 @@ class UnityPPO(UnityAlgorithm, OnPolicyAlgorithm):
         if not (self.threaded or all(trainer.ranks.gather(self._overlaps_safely))):
             return None
         trainer.look_over(experience)
-        buffer, double = experience.hand_over(), self._caught_up_double()
-        before = dict(vars(double.model))
+        buffer, rollout = experience.hand_over(), None
+        if not runs_own_code_only([self.signals]):  # A user's signal may keep counts that no copy would bring back.
+            with all_or_nothing({"signals": self.signals}):
+                rollout = trainer.make_rollout(buffer)
+        double = self._caught_up_double()
+        before, coefficients = dict(vars(double.model)), double.trainer.follow_schedules()
 
-        def take_results() -> None:
-            if any(trainer.ranks.gather(double.working_copy.is_overtaken)):  # The results would undo that change.
+        def take_results(goes_on: bool) -> None:
+            trainer.was_overtaken = any(trainer.ranks.gather(double.working_copy.is_overtaken))
+            if not trainer.was_overtaken:
+                self._take_from(double, before)
+            elif goes_on:  # The results would undo that change, so the update is made again.
                 with drawing_from(self.training_state.layer_generator):
-                    trainer.train_on(buffer)
+                    trainer.train_on(buffer, trainer.follow_schedules())
             else:
-                double.working_copy.hand_back()
-                trainer.stats.take_in(double.trainer.stats)
-                # A user's loss may have set attributes, and logged.
-                after, logger = vars(double.model), double.model.logger
-                vars(self).update({name: value for name, value in after.items() if value is not before.get(name)})
-                for tag, value in logger.name_to_value.items():
-                    self.logger.record(tag, value, logger.name_to_excluded[tag])
+                return
             experience.take_back(buffer)
             self._record_update()
 
-        return BackgroundUpdate(partial(double.trainer.train_on, buffer), take_results)
+        work = partial(double.trainer.learn_from, rollout) if rollout else partial(double.trainer.train_on, buffer)
+        return BackgroundUpdate(partial(work, coefficients), take_results)
+
+    def _take_from(self, double: Double, before: Mapping[str, Any]) -> None:
+        double.working_copy.hand_back()
+        self._trainer.stats.take_in(double.trainer.stats)
+        # A user's loss may have set attributes, and logged.
+        after, logger = vars(double.model), double.model.logger
+        vars(self).update({name: value for name, value in after.items() if value is not before.get(name)})
+        for tag, value in logger.name_to_value.items():
+            self.logger.record(tag, value, logger.name_to_excluded[tag])
 
     @property
     def _overrides_train(self) -> bool:
@@ -127,11 +140,14 @@ class UnityPPO(UnityAlgorithm, OnPolicyAlgorithm):
             double = trainer.double = Double(model, model._make_trainer(), WorkingCopy(state, model.training_state))
         unlearned = {name: value for name, value in vars(self).items() if name not in learned}
         vars(double.model).update(unlearned, _trainer=double.trainer, _logger=Logger(None, []))
+        # A callback may change these in place.
+        double.model.reward_signals = {name: dict(entry) for name, entry in self.reward_signals.items()}
         double.working_copy.catch_up()
         double.trainer.stats, double.trainer.ranks = trainer.stats.split_off(), trainer.ranks_in_background
         double.trainer.n_threads = max(trainer.n_threads - 1, 1)
         return double
 
     def _prepare_to_learn(self) -> None:
+        # A kept double would lack the recordings and rates that are now taken up.
+        self._trainer.double, self._trainer.was_overtaken = None, False
         super()._prepare_to_learn()
-        self._trainer.double = None  # It lacks the recordings and rates that have just been taken up.

@@ -19,6 +19,7 @@ from unity_gym_ppo.networks.policy import UnityPolicy
 from unity_gym_ppo.networks.sequences import cut_into_sequences, shuffled_batches, spans
 from unity_gym_ppo.rewards.reward_streams import RewardStreams
 from unity_gym_ppo.rewards.signal import Transitions, transitions_of
+from unity_gym_ppo.training.background import end_if_abandoned
 from unity_gym_ppo.training.devices import release_freed_memory
 from unity_gym_ppo.training.experience import Experience
 from unity_gym_ppo.training.ranks import Ranks
@@ -193,6 +194,7 @@ class Rollout:
         return self._tensor(actions.continuous), self._tensor(actions.discrete)
 
     def _gather(self, rows: Tensor) -> dict[str, Tensor]:
+        end_if_abandoned()
         self._values_since_release += len(rows) * self._image_size
         if self._values_since_release > _VALUES_PER_RELEASE:
             release_freed_memory()

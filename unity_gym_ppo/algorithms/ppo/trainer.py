@@ -44,6 +44,8 @@ class PPOTrainer(OnPolicyTrainer[PPOSettings]):
     _rollout_class: type[Rollout] = Rollout
     _has_warned = False
     double: Double | None = None
+    #: Whether, in this call of ``learn``, something has changed the model during an update in the background.
+    was_overtaken = False
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: one for name, one in super().__getstate__().items() if name not in _OF_THE_BACKGROUND}
@@ -82,11 +84,11 @@ class PPOTrainer(OnPolicyTrainer[PPOSettings]):
 
     @property
     def overlaps(self) -> bool:
-        return self.settings().threaded or self.settings().overlap_updates
+        return (self.settings().threaded or self.settings().overlap_updates) and not self.was_overtaken
 
     def update(self, buffer: Experience) -> None:
         self.look_over(buffer)
-        self.train_on(buffer)
+        self.train_on(buffer, self.follow_schedules())
 
     def look_over(self, buffer: Experience) -> None:
         """The part of an update that cannot run in the background."""
@@ -95,9 +97,9 @@ class PPOTrainer(OnPolicyTrainer[PPOSettings]):
             warnings.warn(misfit, stacklevel=2)
         buffer.n_remembered = self.settings().reused_buffers * buffer.n_finished_rows
 
-    def train_on(self, buffer: Experience) -> None:
+    def train_on(self, buffer: Experience, coefficients: dict[str, float]) -> None:
         with all_or_nothing({"signals": self.state.rewards.signals}):  # Their statistics move as they give rewards.
-            self.learn_from(self.make_rollout(buffer))
+            self.learn_from(self.make_rollout(buffer), coefficients)
 
     def make_rollout(self, buffer: Experience) -> Rollout:
         """Rewards, values and advantages for the finished segments."""
@@ -110,8 +112,8 @@ class PPOTrainer(OnPolicyTrainer[PPOSettings]):
                 state.progress.n_outcomes = None
         return rollout
 
-    def learn_from(self, rollout: Rollout) -> None:
-        state, settings, coefficients = self.state, self.settings(), self.follow_schedules()
+    def learn_from(self, rollout: Rollout, coefficients: dict[str, float]) -> None:
+        state, settings = self.state, self.settings()
         with torch_threads(self.n_threads), state.all_or_nothing():
             state.policy.set_training_mode(True)
             state.rewards.signals.train()

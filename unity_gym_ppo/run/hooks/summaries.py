@@ -91,7 +91,8 @@ class SummaryHook(RunHook):
 
     def on_update(self, behavior: BehaviorRun, is_over: bool) -> None:
         if not is_over:
-            self._update_began[behavior.name] = self.timers.elapsed
+            self._update_began[behavior.name] = self.timers.elapsed - behavior.collector.seconds_waited
+            behavior.collector.seconds_waited = 0.0
         elif behavior.name in self._update_began:
             self.timers.add("update", self._update_began.pop(behavior.name))
 
