@@ -161,6 +161,7 @@ def test_no_kept_sequence_loses_the_critics_memory(reused_buffers, overlaps):
 
 def test_rows_that_were_played_during_an_update_count_by_how_likely_it_has_made_their_actions():
     first, *_, last = rollouts_of(auto("cue", learning_rate=0.01, reused_buffers=0), 600)
+    np.testing.assert_allclose(last.returns - last.values, last.advantages[:, None], atol=1e-5)  # None is cut short.
     was_right = last.rewards[:, 0] == 1
     assert (first._weights == 1).all()
     assert last._weights[~was_right].mean() < 0.97 < 1.03 < last._weights[was_right].mean()

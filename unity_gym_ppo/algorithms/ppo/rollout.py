@@ -52,7 +52,8 @@ class Rollout:
 
     Any segments that the experience has kept of earlier updates join them. Those were played by earlier policies, as
     were the steps during an update in the background. So each row is weighted by how much likelier the present policy
-    is to take its action. As in V-trace, returns and advantages look less far past an action that has become unlikely.
+    is to take its action. With kept segments, returns and advantages look less far past an action that has become
+    unlikely, as in V-trace.
 
     Attributes:
         rows: [N] rows of the experience, segment after segment.
@@ -122,7 +123,8 @@ class Rollout:
         stops_at_endings = np.array([not stream.bootstrap_endings for stream in streams])
         next_values[self._columns[self._ending_column][last_rows, None] & stops_at_endings] = 0
         gammas = np.array([stream.gamma for stream in streams])
-        trust = np.minimum(self._weights, 1)
+        # Without reuse, a row is one update old at most, and a game with late rewards needs the whole look ahead.
+        trust = np.ones_like(self._weights) if self.is_new.all() else np.minimum(self._weights, 1)
         decays = self._gae_lambda * np.roll(trust, -1).astype(np.float64)
         advantages = estimate_advantages(self.rewards, self.values, next_values, lengths, gammas, decays)
         self.returns = trust[:, None] * advantages + self.values
