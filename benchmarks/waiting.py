@@ -33,7 +33,7 @@ COSTS = {
 
 def milliseconds_a_step(trainer, label, scene, cost, seed):
     """And the share of the run in which the game waits for a reply."""
-    changes = {"max_steps": _STEPS, "network_settings": cost.network}
+    changes = {"trainer_type": "ppo", "max_steps": _STEPS, "network_settings": cost.network}
     config = merged(config_for(label, scene), {"default_settings": changes})
     arguments = ["--agents", cost.n_agents, "--delay", cost.seconds]
     measured = measure(trainer, location_of(scene), config, seed, player_arguments=arguments)
