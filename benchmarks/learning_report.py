@@ -48,15 +48,12 @@ def yardstick_of(name):
     return chance, chance + 0.9 * (best - chance), best
 
 
-def steps_to_aim(name):
-    """A score, and the steps at which the baseline's and the preset's median curves first reach it.
+def steps_to_aim(name, label):
+    """A score, and the steps at which the median curves of Unity's settings and of ``label`` first reach it.
 
-    It is that of having learned the scene, or the baseline's final score if that is lower.
+    It is that of having learned the scene, or the final score of Unity's settings if that is lower.
     """
-    (_, theirs), ours = (
-        baseline_of(name, USUAL_AGENTS),
-        median_curve(curves.of_task(file_of("auto", USUAL_AGENTS), name)),
-    )
+    theirs, ours = (median_curve(curves.of_task(file_of(one, USUAL_AGENTS), name)) for one in ("unitys", label))
     aim = min(yardstick_of(name)[1], theirs[-1])
     return aim, first_crossing(theirs, aim), first_crossing(ours, aim)
 
@@ -71,6 +68,9 @@ def print_scores(names, labels, n_agents):
             if runs := curves.of_task(file_of(label, n_agents), name):
                 medians = (f"{mark // 1000}: {one:.4g}" for mark, one in zip(MARKS, median_curve(runs), strict=False))
                 print(f"  {label}, median of {len(runs)} seeds at {'; '.join(medians)}")
+            if runs and name in RAY_TASKS and n_agents == USUAL_AGENTS:
+                aim, _, steps = steps_to_aim(name, label)
+                print(f"    The median reaches {aim:.3g} at {steps / 1000:.1f}")
             if runs and name in RAY_TASKS:
                 learned = (first_crossing(run, enough) / 1000 for run in runs)
                 print(f"    Learned at {', '.join(f'{one:.0f}' for one in learned)}")

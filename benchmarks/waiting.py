@@ -63,7 +63,7 @@ def main():
             for title in trainers:
                 times[title], waits = map(statistics.median, zip(*(run[title] for run in runs), strict=True))
                 print(f"{name}, {scene}, {title}: {times[title]:.3f} ms a step; the game waits {waits:.1%}", flush=True)
-            aim, *steps = steps_to_aim(scene)
+            aim, *steps = steps_to_aim(scene, "auto")
             theirs, ours = (count * time / 1000 for count, time in zip(steps, times.values(), strict=False))
             speedups.append(theirs / ours)
             print(
