@@ -31,9 +31,9 @@ class BackgroundUpdate(threading.Thread):
             raise self._error
         self._take_results(goes_on)
 
-    def abandon(self) -> None:
-        """Wait for its minibatch, so that no thread is in torch when the interpreter ends."""
-        self.is_abandoned = True
+    def abandon(self, at_once: bool) -> None:
+        """Wait for it, or ``at_once`` only for its minibatch. No thread may be in torch when the interpreter ends."""
+        self.is_abandoned = at_once
         self._wait()
 
     def run(self) -> None:

@@ -109,7 +109,7 @@ class OnPolicyCollector(Collector):
 
     def abandon_update(self) -> None:
         if self._background is not None:
-            self._background.abandon()
+            self._background.abandon(at_once=self._trainer.ranks.size == 1)  # Other ranks would wait for this one.
             self._background = None
 
     def _learn_from(self, reports: Reports, slot_update: SlotUpdate, closed: np.ndarray) -> None:
