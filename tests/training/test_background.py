@@ -104,7 +104,12 @@ def test_weights_that_are_set_during_an_update_stay():
     assert weights(model.learn(1000, set_and_stop)).equal(weights(other))
 
 
-def test_a_users_signal_keeps_what_it_counts():
+@pytest.mark.parametrize("is_overtaken", [False, True])
+def test_a_users_signal_counts_each_row_once(is_overtaken):
+    def nudge(*_):
+        model.policy.value_head.bias.data += 1e-3 * is_overtaken
+        return True
+
     class Counting(RewardSignal):
         count = 0
 
@@ -115,7 +120,8 @@ def test_a_users_signal_keeps_what_it_counts():
             return transitions.rewards
 
     model = quick_model(UnityVecEnv("scene:cue"), threaded=True, reward_signals={"own": {"signal_class": Counting}})
-    assert model.learn(600).signals[0].count == pytest.approx(model.num_timesteps, abs=40)
+    assert model.learn(600, nudge).signals[0].count == pytest.approx(model.num_timesteps, abs=40)
+    assert model._trainer.was_overtaken == is_overtaken
 
 
 def test_a_signal_that_overflows_leaves_a_model_that_can_be_saved(tmp_path):

@@ -73,9 +73,14 @@ class Body(nn.Module):
         self.layers = hidden_layers(n_encoded, widths[:-1] if goal_size else widths, settings.activation_fn)
         self.hyper_layer = HyperLayer(inner[-1], widths[-1], goal_size) if goal_size else None
 
-    def forward(self, inputs: Mapping[str, Tensor], extra: Tensor | None = None) -> Tensor:
+    def laid_out(self, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """The same values, with each image in the order of memory that suits its encoder."""
         encoders = zip(self.image_keys, self.image_encoders, strict=True)
-        encoded = {key: encoder(laid_out_for(encoder, inputs[key])) for key, encoder in encoders}
+        return {**inputs, **{key: laid_out_for(encoder, inputs[key]) for key, encoder in encoders}}
+
+    def forward(self, inputs: Mapping[str, Tensor], extra: Tensor | None = None) -> Tensor:
+        inputs, encoders = self.laid_out(inputs), zip(self.image_keys, self.image_encoders, strict=True)
+        encoded = {key: encoder(inputs[key]) for key, encoder in encoders}
         encoded |= {key: inputs[key].flatten(1) for key in self.sizes if key not in encoded}
         parts = [side_by_side([encoded[key] for key in self.sizes])] if encoded else []
         if self.attention is not None:

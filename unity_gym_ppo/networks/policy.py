@@ -257,6 +257,8 @@ class UnityPolicy(BasePolicy):
     ) -> tuple[ActionDistribution, Tensor]:
         """``parts`` has any mask."""
         actor_states, critic_states = (None, None) if sequences is None else sequences[1:]
+        if type(self.actor_body) is Body and type(self.critic_body) is Body:
+            inputs = self.actor_body.laid_out(inputs)  # So that they share one copy.
         features = self._unroll(self.actor_memory, self.actor_body(inputs), actor_states, sequences)
         critic_features = features
         if self.critic_body is not None:

@@ -37,6 +37,8 @@ class Experience:
     """
 
     _filled_by_updates: tuple[str, ...] = ("critic_state",)
+    #: Of what `hand_over` returns: the rows that have also stayed, where they are now the first.
+    rows_left_behind: np.ndarray
 
     def __init__(
         self,
@@ -166,13 +168,13 @@ class Experience:
         handed = copy.copy(self)
         vars(handed).update(observations=dict(self.observations), columns=dict(self.columns))
         self._segment = self._segment.copy()
-        self._handed_rows = self._discard(in_place=False)
+        handed.rows_left_behind = self._discard(in_place=False)
         return handed
 
     def take_back(self, handed: "Experience") -> None:
         """After that update, which has filled in the critic's memory for the rows that stayed."""
         for name in self._filled_by_updates:
-            self.columns[name][: len(self._handed_rows)] = handed.columns[name][self._handed_rows]
+            self.columns[name][: len(handed.rows_left_behind)] = handed.columns[name][handed.rows_left_behind]
         self.lags = True
 
     def _discard(self, in_place: bool) -> np.ndarray:

@@ -89,6 +89,9 @@ class TrainingState:
         signals = {"signals": self.rewards.signals} if self.rewards.signals.state_dict() else {}
         return {"policy": self.policy, **signals, **self.networks, **self.optimizers, **self.user_parts}
 
+    def state_dicts(self) -> dict[str, Any]:
+        return {name: part.state_dict() for name, part in self.parts.items()}
+
     @property
     def valued_streams(self) -> list[str]:
         """Those whose values mean something. Without a record, all do once there has been an update."""
@@ -125,7 +128,7 @@ class TrainingState:
 
     def snapshot(self) -> Callable[[], None]:
         """Returns a function that puts the weights, optimizers, progress and run's state back as they are now."""
-        states = copy_state({name: part.state_dict() for name, part in self.parts.items()})
+        states = copy_state(self.state_dicts())
         progress, run = replace(self.progress), deepcopy(self.run)
         trained = self.trained_under, self.trained_streams
 

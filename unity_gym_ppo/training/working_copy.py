@@ -39,11 +39,11 @@ class WorkingCopy:
     @property
     def is_overtaken(self) -> bool:
         """Whether any part has been changed since `catch_up`, as a callback may do."""
-        return not (self.fits and _are_equal(self._state_dicts(), self._began))
+        return not (self.fits and _are_equal(self._state.state_dicts(), self._began))
 
     def catch_up(self) -> None:
         state, copy = self._state, self._copy
-        self._began = copy_state(self._state_dicts())
+        self._began = copy_state(state.state_dicts())
         for name, part in copy.parts.items():
             # A module copies what it loads, but an optimizer goes on to change those very tensors.
             began = self._began[name]
@@ -56,12 +56,9 @@ class WorkingCopy:
         state, own, progress = self._state, self._state.parts, asdict(self._copy.progress)
         changed = {name: value for name, value in progress.items() if value != self._progress[name]}
         with holding_signals():  # Otherwise a model might be saved with half of an update.
-            for name, part in self._copy.parts.items():
-                own[name].load_state_dict(part.state_dict())
+            for name, trained in self._copy.state_dicts().items():
+                own[name].load_state_dict(trained)
             state.progress = replace(state.progress, **changed)
-
-    def _state_dicts(self) -> dict[str, Any]:
-        return {name: part.state_dict() for name, part in self._state.parts.items()}
 
     @staticmethod
     def _list_members(state: TrainingState) -> list[Any]:

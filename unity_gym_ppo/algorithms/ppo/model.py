@@ -93,20 +93,24 @@ class UnityPPO(UnityAlgorithm, OnPolicyAlgorithm):
         double = self._caught_up_double()
         before, coefficients = dict(vars(double.model)), double.trainer.follow_schedules()
 
+        def update(by: PPOTrainer, scheduled: dict[str, float]) -> None:
+            return by.learn_from(rollout, scheduled) if rollout else by.train_on(buffer, scheduled)
+
         def take_results(goes_on: bool) -> None:
             trainer.was_overtaken = any(trainer.ranks.gather(double.working_copy.is_overtaken))
             if not trainer.was_overtaken:
                 self._take_from(double, before)
             elif goes_on:  # The results would undo that change, so the update is made again.
                 with drawing_from(self.training_state.layer_generator):
-                    trainer.train_on(buffer, trainer.follow_schedules())
+                    if rollout:
+                        rollout.estimate(self.policy)
+                    update(trainer, trainer.follow_schedules())
             else:
                 return
             experience.take_back(buffer)
             self._record_update()
 
-        work = partial(double.trainer.learn_from, rollout) if rollout else partial(double.trainer.train_on, buffer)
-        return BackgroundUpdate(partial(work, coefficients), take_results)
+        return BackgroundUpdate(partial(update, double.trainer, coefficients), take_results)
 
     def _take_from(self, double: Double, before: Mapping[str, Any]) -> None:
         double.working_copy.hand_back()

@@ -24,7 +24,7 @@ _TORCH_LAYERS = (*_REPLAYED_LAYERS, nn.Conv2d, nn.MaxPool2d, nn.Flatten, nn.ReLU
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 _MEMBERS = ("_modules", "_parameters", "_buffers")
 _GLOBAL_HOOKS = [vars(nn.modules.module)[f"_global{name}"] for name in _HOOKS]
-_FLAGS = attrgetter("requires_grad", "is_cpu", "_backward_hooks", "_post_accumulate_grad_hooks")
+_WEIGHT_HOOKS = attrgetter("_backward_hooks", "_post_accumulate_grad_hooks")
 _FORWARD = attrgetter("forward")
 _MOST_WORK = 200_000_000  # Rows times weights. Beyond it, dispatch no longer counts, and torch's threads do better.
 _RAGGED_PATIENCE = 3  # Sequences give minibatches many shapes, some of which never come again.
@@ -49,7 +49,7 @@ def runs_own_code_only(networks: Sequence[nn.Module]) -> bool:
 
 
 def has_weight_hooks(networks: Sequence[nn.Module]) -> bool:
-    return any(any(_FLAGS(weight)[2:]) for network in networks for weight in network.parameters())
+    return any(any(_WEIGHT_HOOKS(weight)) for network in networks for weight in network.parameters())
 
 
 class FastPath:
@@ -150,4 +150,4 @@ class FastPath:
     def _weight_flags(self) -> list[tuple[bool, ...]]:
         """For each of the optimizer's weights: whether it is trained, is on the CPU, and has no hook."""
         weights = (weight for group in self._policy.optimizer.param_groups for weight in group["params"])
-        return [(needs, is_cpu, not (hooks or late)) for needs, is_cpu, hooks, late in map(_FLAGS, weights)]
+        return [(weight.requires_grad, weight.is_cpu, not any(_WEIGHT_HOOKS(weight))) for weight in weights]
