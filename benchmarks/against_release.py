@@ -99,22 +99,24 @@ def compare_speed(earlier, names, n_seeds, is_pinned):
     from benchmarks.measuring import OURS, measure
     from benchmarks.workloads import WORKLOADS
 
-    def rate(name, seed, checkout, core):
+    def run(name, seed, checkout, core):
         if is_pinned:
             os.sched_setaffinity(0, {core})  # Of this thread, and so of the processes that it starts.
-        return measure(["env", f"PYTHONPATH={checkout}", *OURS], name, WORKLOADS[name].config(), seed).rate
+        return measure(["env", f"PYTHONPATH={checkout}", *OURS], name, WORKLOADS[name].config(), seed)
 
-    for name in names or (name for name, one in WORKLOADS.items() if one.trainer_type != "poca"):
-        rates = {ROOT: [], earlier: []}
+    for name in names or WORKLOADS:
+        runs = {ROOT: [], earlier: []}
         for seed in range(n_seeds):
             with ThreadPoolExecutor(2 if is_pinned else 1) as pool:
                 for checkout, own in zip(
-                    rates, pool.map(partial(rate, name, seed), rates, [seed % 2, 1 - seed % 2]), strict=True
+                    runs, pool.map(partial(run, name, seed), runs, [seed % 2, 1 - seed % 2]), strict=True
                 ):
-                    rates[checkout].append(own)
-        ours, theirs = map(statistics.median, rates.values())
-        by_seed = " ".join(f"{own / other:.2f}" for own, other in zip(*rates.values(), strict=True))
-        print(f"{WORKLOADS[name].title}: {ours:,.0f}, {theirs:,.0f}/s: {ours / theirs:.2f}x ({by_seed})", flush=True)
+                    runs[checkout].append(own)
+        ours, theirs = (statistics.median(one.rate for one in own) for own in runs.values())
+        by_seed = " ".join(f"{own.rate / other.rate:.2f}" for own, other in zip(*runs.values(), strict=True))
+        print(f"{WORKLOADS[name].title}: {ours:,.0f}, {theirs:,.0f}/s: {ours / theirs:.2f}x ({by_seed})", end="; ")
+        peaks = (statistics.median(one.memory for one in own) for own in runs.values())
+        print("peak MB {:.0f}, {:.0f}".format(*peaks), flush=True)
 
 
 def main():

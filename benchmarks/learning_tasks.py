@@ -81,6 +81,7 @@ _GRID_WORLD["hyperparameters"] = {"shared_critic": _SCENES_OWN["hyperparameters"
 TASKS = RAY_TASKS | OUTSIDE_TASKS | {"gridworld": Task("scene:gridworld", {}, 150_000, _GRID_WORLD, 256)}
 
 _PRESET = {"preset": "auto"}
+_LARGE = {"hidden_units": 512, "num_layers": 3}  # `precision: auto` leaves a small network in float32.
 _INGREDIENTS = (
     *("recompute_advantages", "desired_kl", "scale_by_advantages", "normalize_value", "critic_layer_norm"),
     *("muon", "log_std_init", "reused_buffers", "hold_noise", "decay_logits", "overlap_updates"),
@@ -92,6 +93,10 @@ SETTINGS = {
     "auto": _PRESET,
     **{f"times-{scale}": {**_PRESET, "reward_signals": {"extrinsic": {"strength": scale}}} for scale in (0.001, 1000)},
     **{f"no-{key}": {**_PRESET, "hyperparameters": {key: 0}} for key in _INGREDIENTS},
+    **{
+        f"large-{precision}": {**_PRESET, "hyperparameters": {"precision": precision}, "network_settings": _LARGE}
+        for precision in ("float32", "auto")
+    },
     "no-use_open_segments": {**_PRESET, "hyperparameters": {"use_open_segments": False}, "time_horizon": 64},
     "no-ray_sensors": {
         **_PRESET,
