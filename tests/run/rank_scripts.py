@@ -79,9 +79,9 @@ def update_on(halves):
     return results
 
 
-def self_play(scene, trainer_type):
+def self_play(scene, trainer_type, league):
     """A run in two parts. Only the leader reads the first."""
-    config = quick_config(trainer_type=trainer_type, self_play=SELF_PLAY)
+    config = quick_config(trainer_type=trainer_type, self_play={**SELF_PLAY, "league": league})
     train(config, f"scene:{scene}", run_id=scene)
     config["default_settings"]["max_steps"] = 800
     models = train(config, f"scene:{scene}", run_id=scene, resume=True).models
@@ -115,7 +115,8 @@ def scripts():
     results["one-sided sac"] = {
         name: one.get_parameters() for name, one in train(config, "scene:onesided", run_id="sac").models.items()
     }
-    results["self-play"] = [self_play(*case) for case in (("squads", "poca"), ("unequalteams", "ppo"))]
+    cases = ("squads", "poca", False), ("unequalteams", "ppo", False), ("tworivals", "ppo", True)
+    results["self-play"] = [self_play(*case) for case in cases]
 
     demo = {"demo_path": "cue.demo"}
     signals = {"extrinsic": {}, "rnd": {"network_settings": NETWORK}, "gail": {**demo, "use_vail": True}}

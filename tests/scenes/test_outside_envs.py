@@ -1,5 +1,6 @@
 """The sources ``gym:`` and ``pettingzoo:``."""
 
+import json
 import sys
 
 import gymnasium
@@ -9,6 +10,8 @@ import pytest
 from tests.connection import UnityConnection
 from tests.helpers import game_stats, quick_config
 from unity_gym_ppo import OnnxPolicy, UnityVecEnv, train
+from unity_gym_ppo.cli.main import main
+from unity_gym_ppo.scenes import catalog
 
 COUNTER, PACK = "gym:tests.scenes.outside_envs:Tests/Counter-v0", "pettingzoo:tests.scenes.outside_envs"
 
@@ -81,6 +84,37 @@ def test_players_that_take_turns_ask_in_turn_and_obey_their_masks(tmp_path):
     result = train(quick_config(), source, results_dir=tmp_path)
     assert "Scene/Masked Actions" not in game_stats(result.models["player"].env)
     assert OnnxPolicy(result.onnx_files["player"]).action_space.n == 9
+
+
+@pytest.mark.parametrize(
+    ("teams", "expected"),
+    [
+        ([], {"wolf?team=0": 2, "sheep?team=1": 1}),
+        (["sheep, wolf_1", "wolf_0"], {"sheep?team=0": 1, "wolf?team=0": 1, "wolf?team=1": 1}),
+        (["wolf", "shep"], "Did you mean 'sheep'"),
+        (["wolf"], "leaves out sheep"),
+        (["wolf", "sheep,wolf_0"], "wolf_0 on two teams"),
+    ],
+)
+def test_agents_are_put_on_teams(teams, expected):
+    if isinstance(expected, str):
+        with pytest.raises(ValueError, match=expected):
+            catalog.load(PACK, teams)
+    else:
+        assert {f"{one.behavior}?team={one.team}": len(one.names) for one in catalog.load(PACK, teams)} == expected
+
+
+@pytest.mark.extras
+@pytest.mark.skipif(sys.version_info < (3, 11), reason="mlagents-envs holds PettingZoo back")
+def test_a_board_game_trains_with_self_play_and_plays_a_match_from_the_command_line(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    source = "pettingzoo:pettingzoo.classic.tictactoe_v3"
+    assert main(["train", "--env", source, "--self-play", "--seed", "0", "--set", "max_steps=8000"]) == 0
+    assert "warning" not in capsys.readouterr().err
+    assert main(["match", "results/ppo/player.onnx", "random", "--env", f"player:{source}", "--json"]) == 0
+    [pairing] = json.loads(capsys.readouterr().out)["pairings"]
+    assert pairing["wins"] + pairing["draws"] + pairing["losses"] == 200
+    assert pairing["wins"] > pairing["losses"]
 
 
 @pytest.mark.parametrize(

@@ -13,6 +13,7 @@ from unity_gym_ppo.checkpoints.mlagents.checkpoint import Checkpoint
 from unity_gym_ppo.checkpoints.mlagents.importing import FurtherTrainingWarning
 from unity_gym_ppo.checkpoints.model_file import ModelFile
 from unity_gym_ppo.config.registry import TRAINER_TYPES
+from unity_gym_ppo.players.fixed_policy import RandomPlay
 from unity_gym_ppo.rewards.extrinsic import ExtrinsicSignal
 
 
@@ -35,11 +36,13 @@ def open_model(path: str | os.PathLike[str], env: Any = None) -> Any:
 
 
 def open_policy(path: Path, env: Any = None, rng: np.random.Generator | None = None) -> Any:
-    """As `open_model`, but an ``.onnx`` opens too, so all that the result surely has is ``predict``.
+    """As `open_model`, but an ``.onnx`` and ``random`` open too, so the result is only sure to suit a `FixedPolicy`.
 
     Models that meet in a game need ``rng``. Without it, a run's files and all ``.onnx`` files draw the same noise.
     """
     seed = None if rng is None else int(rng.integers(2**31))
+    if names_random_play(path):
+        return RandomPlay(seed or 0)
     if path.suffix.lower() == ".onnx":
         # Training imports this module, and should not wait for onnx to load.
         from unity_gym_ppo.export.onnx_policy import OnnxPolicy, import_onnxruntime
@@ -51,6 +54,10 @@ def open_policy(path: Path, env: Any = None, rng: np.random.Generator | None = N
     if seed is not None:
         model.policy.generator.manual_seed(seed)
     return model
+
+
+def names_random_play(path: Path) -> bool:
+    return path == Path("random") and not path.exists()
 
 
 def may_need_game(path: Path) -> bool:

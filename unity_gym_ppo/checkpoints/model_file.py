@@ -20,6 +20,7 @@ STATE_KEYS = {
     "_normalizer_stage": "progress.normalizer_stage",
     "_actor_rate_factor": "progress.actor_rate_factor",
     "_advantage_variance": "progress.advantage_variance",
+    "_widest_advantages": "progress.widest_advantages",
     "_value_scale": "progress.value_scale",
     "_n_outcomes": "progress.n_outcomes",
     "_float_orders": "float_orders",

@@ -35,11 +35,14 @@ def run(options: argparse.Namespace) -> None:
         raise ValueError("An .onnx does not tell how sure it is of an action. Name the run's folder, or a checkpoint.")
     import_modules(options.modules)
 
+    from unity_gym_ppo.algorithms.opening import names_random_play
     from unity_gym_ppo.results.folder import find_model
     from unity_gym_ppo.tools.distillation.student import distill, n_weights, student_of
     from unity_gym_ppo.tools.evaluation import play_episodes
 
     path, rng = find_model(options.model, options.behavior), rng_of(options)
+    if names_random_play(path):
+        raise ValueError("Random play has nothing to teach. Name a run's folder, or a checkpoint.")
     onnx_file = options.output if options.output.suffix.lower() == ".onnx" else Path(f"{options.output}.onnx")
     if (checkpoint := onnx_file.with_suffix(".zip")).resolve() == path.resolve():
         raise ValueError(f"The student would replace its teacher, {path}. Choose another --output.")

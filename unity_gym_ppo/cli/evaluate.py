@@ -19,7 +19,7 @@ _GIF_FRAMES, _GIF_MILLISECONDS = 200, 80
 
 def add_command(commands: Any) -> None:
     parser = commands.add_parser("eval", help="score a model in a game", allow_abbrev=False)
-    parser.add_argument("model", type=Path, help="a run's folder, a .zip, a .pt of mlagents-learn, or an .onnx")
+    parser.add_argument("model", type=Path, help="a run's folder, a .zip, a .pt of mlagents-learn, an .onnx, or random")
     parser.add_argument("--gif", type=Path, metavar="OUT.gif", help=f"film the first {_GIF_FRAMES} steps")
     add_scoring(parser)
     parser.set_defaults(run=run)
@@ -34,7 +34,7 @@ def add_scoring(parser: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         metavar=("NAME", "MODEL"),
-        help="let a model play another behavior",
+        help="let a model, or random, play another behavior",
     )
     add_playing(parser)
 

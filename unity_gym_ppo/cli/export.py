@@ -5,9 +5,9 @@ import contextlib
 from pathlib import Path
 from typing import Any
 
-from unity_gym_ppo._arguments import check_choice
-from unity_gym_ppo.cli.options import add_import, import_modules
-from unity_gym_ppo.cli.run_flags import add_setting
+from unity_gym_ppo._arguments import check_choice, check_integer
+from unity_gym_ppo.cli.match import game_for
+from unity_gym_ppo.cli.options import add_game, import_modules, rng_of
 
 
 def add_command(commands: Any) -> None:
@@ -15,7 +15,7 @@ def add_command(commands: Any) -> None:
     parser.add_argument("model", type=Path, help="a run's folder, a model's .zip, or a .pt of mlagents-learn")
     parser.add_argument("-o", "--output", type=Path, required=True, metavar="OUT.onnx", help="the file to write")
     parser.add_argument(
-        "--env", metavar="SOURCE", help="the game; a .pt needs it if it has no .onnx beside it, or has images"
+        "--env", metavar="SOURCE", help="the game, for --win-rate; a .pt needs it without an .onnx, or with images"
     )
     parser.add_argument(
         "--scrambled",
@@ -27,11 +27,16 @@ def add_command(commands: Any) -> None:
     parser.add_argument(
         "--temperature", type=float, default=1.0, metavar="T", help="above 1 plays more randomly, and below 1 less"
     )
+    parser.add_argument(
+        "--win-rate", type=float, metavar="SHARE", help="weaken it until it wins that share against the model itself"
+    )
+    parser.add_argument(
+        "--games", type=int, default=1000, metavar="N", help="decided ones that check it (default: 1000)"
+    )
     parser.add_argument("--snapshot", type=int, metavar="STEP", help="a self-play snapshot, which inspect lists")
     parser.add_argument("--value", action="store_true", help="add the critic's estimate and the actions' probabilities")
-    add_setting(parser, "--transport")
-    add_import(parser)
-    parser.set_defaults(run=run)
+    add_game(parser)
+    parser.set_defaults(run=run, deterministic=False, json=False)
 
 
 def run(options: argparse.Namespace) -> None:
@@ -41,15 +46,48 @@ def run(options: argparse.Namespace) -> None:
 
     import_modules(options.modules)
     path = find_model(options.model, options.behavior)
-    game = options.env and UnityVecEnv(options.env, behavior=options.behavior, transport=options.transport)
+    plays = options.win_rate is not None
+    arguments = {key: getattr(options, key) for key in ("behavior", "transport", "no_graphics", "env_args")}
+    game = options.env and not plays and UnityVecEnv(options.env, **arguments)
     with game or contextlib.nullcontext() as env:
         model = open_model(path, env)
         if options.scrambled:
             _scramble(model, options.scrambled)
         if options.snapshot is not None:
             _go_back(model, options)
-        written = model.export_onnx(options.output, temperature=options.temperature, value=options.value)
+        if plays:
+            written = _export_by_result(model, path, options)
+        else:
+            written = model.export_onnx(options.output, temperature=options.temperature, value=options.value)
     print(f"Model for Unity: {written}")
+
+
+def _export_by_result(model: Any, path: Path, options: argparse.Namespace) -> Path:
+    from unity_gym_ppo.algorithms.opening import open_policy
+    from unity_gym_ppo.export.builder import Sampling
+    from unity_gym_ppo.export.exporter import write_onnx
+    from unity_gym_ppo.export.onnx_policy import import_onnxruntime
+    from unity_gym_ppo.players.behaviors import without_team
+    from unity_gym_ppo.tools.evaluation import others_as_in_training
+    from unity_gym_ppo.tools.match.contestants import Contestant, lessons_of
+    from unity_gym_ppo.tools.match.difficulty import Sparring, find_tolerance
+    from unity_gym_ppo.tools.match.ratings import describe_record
+
+    check_integer("--games", options.games, 20)
+    if not 0 < options.win_rate < 1:
+        raise ValueError(f"--win-rate is a share between 0 and 1, such as 0.3, not {options.win_rate:g}.")
+    if options.temperature != 1:
+        raise ValueError("--win-rate chooses how the bot plays, so leave out --temperature.")
+    import_onnxruntime()
+    rng, behavior = rng_of(options), options.behavior and without_team(options.behavior)
+    files = others_as_in_training(options.model, behavior)
+    others: dict[Any, Any] = {name: open_policy(file, rng=rng) for name, file in files.items()}
+    full = Contestant(str(path), {**others, behavior: model}, lessons_of(path, model))
+    with game_for(options, [full]) as (pool, referee, _):
+        sparring = Sparring(referee, full, behavior, pool.specs, rng, options.value)
+        tolerance, record = find_tolerance(sparring.play, options.win_rate, options.games)
+    print(f"The bot against its model: {describe_record(*record)}")
+    return write_onnx(model, options.output, Sampling(tolerance=tolerance), options.value)
 
 
 def _scramble(model: Any, sensors: list[str]) -> None:

@@ -28,6 +28,13 @@ def add_import(parser: argparse.ArgumentParser) -> None:
 def add_playing(parser: argparse.ArgumentParser) -> None:
     """Add the flags of the commands that let saved models play."""
     add_setting(parser, "--env", dest="env")
+    parser.add_argument("--deterministic", action="store_true", help="always take the likeliest action")
+    parser.add_argument("--json", action="store_true", help="print the result as JSON")
+    add_game(parser)
+
+
+def add_game(parser: argparse.ArgumentParser) -> None:
+    """Add the flags that say how the game of ``--env`` is played."""
     parser.add_argument(
         "--parameter",
         nargs=2,
@@ -36,8 +43,6 @@ def add_playing(parser: argparse.ArgumentParser) -> None:
         metavar=("NAME", "VALUE"),
         help="set an environment parameter",
     )
-    parser.add_argument("--deterministic", action="store_true", help="always take the likeliest action")
-    parser.add_argument("--json", action="store_true", help="print the result as JSON")
     parser.add_argument("--seed", type=int, metavar="N", help="the game's seed (default: a random one)")
     add_setting(parser, "--num-envs", type=int)
     add_setting(parser, "--time-scale", type=float)

@@ -21,6 +21,7 @@ _FLAGS: dict[str, tuple[str, dict[str, Any]]] = {
     "--deterministic": ("always take the likeliest action", _SWITCH),
     "--seed": ("fixes the whole run (default: a random one)", _NUMBER),
     "--preset": ("auto chooses how to optimize, in place of the file's hyperparameters", {"choices": ["auto"]}),
+    "--self-play": ("the teams play against each other, in a league", _SWITCH),
     "--set": (
         "change any setting, such as learning_rate=1e-4; may be repeated",
         {"action": "append", "metavar": "KEY=VALUE"},
@@ -80,4 +81,6 @@ def read_run_flags(options: argparse.Namespace) -> dict[str, Any]:
     if "set" in flags:
         pairs = (text.split("=", 1) for text in flags["set"])
         flags["set"] = {key.strip(): read_value(value.strip()) for key, value in pairs}
+    if flags.pop("self_play", False):
+        flags["set"] = {"league": True, **flags.get("set", {})}
     return flags

@@ -170,7 +170,9 @@ class Cloning(Section, CloningSettings):
 
 class SelfPlay(Section):
     tolerates_strays = True
+    own_keys = ("league",)
 
+    league: bool = False
     save_steps: Count = 20_000
     team_change: Count = Field(default_factory=lambda given: 5 * given.get("save_steps", 1))
     swap_steps: Count = 2000

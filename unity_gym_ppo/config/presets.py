@@ -1,10 +1,10 @@
 """The preset ``auto``: how to optimize, for any game. Whatever the user gives beside it wins."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
-from unity_gym_ppo.config.mlagents_schema import Behavior
+from unity_gym_ppo.config.mlagents_schema import Behavior, SelfPlay
 from unity_gym_ppo.config.section import merged, written
 from unity_gym_ppo.config.settings import EXTRINSIC, AlgorithmSettings
 from unity_gym_ppo.config.trainers.spec import TrainerSpec
@@ -39,6 +39,18 @@ AUTO: dict[str, Any] = {
     "network_settings": {"normalize": True, "ray_sensors": "auto"},
     "time_horizon": 2048,
 }
+#: What changes with ``self_play``.
+SELF_PLAY: dict[str, Any] = {
+    "hyperparameters": {
+        "beta": 0.2,
+        "beta_schedule": "constant",
+        "entropy_per_game": True,
+        "desired_kl": 0.01,
+        "reused_buffers": 0,  # They were played against other opponents.
+    },
+    "self_play": {"league": True, "play_against_latest_model_ratio": 0.8},
+}
+_OF_MLAGENTS_SCHEME = ("swap_steps", "team_change")
 
 
 def behavior_with_preset(behavior: Behavior, *given: Mapping[str, Any] | None) -> Behavior:
@@ -47,6 +59,8 @@ def behavior_with_preset(behavior: Behavior, *given: Mapping[str, Any] | None) -
         return behavior
     extrinsic = behavior.reward_signals.extrinsic
     chosen = _choices(extrinsic.gamma if extrinsic else 0.99)
+    if behavior.self_play and _wants_league(behavior.self_play, given):
+        chosen = merged(chosen, SELF_PLAY)
     for section in given:
         chosen = _not_set(chosen, section or {})
     return validate(Behavior, merged(written(behavior), chosen))
@@ -60,6 +74,12 @@ def keywords_with_preset(spec: TrainerSpec, given: Mapping[str, Any]) -> dict[st
     chosen = _choices(validate(AlgorithmSettings, {"gamma": gamma}).gamma)
     keywords = spec.hyperparameters.as_arguments(chosen.pop("hyperparameters"), chosen.pop("network_settings"))
     return merged(keywords | chosen, given)
+
+
+def _wants_league(self_play: SelfPlay, given: Iterable[Mapping[str, Any] | None]) -> bool:
+    """Unless it is turned off, or a key is given that only ML-Agents' scheme has."""
+    keys = {key for one in given for key, value in ((one or {}).get("self_play") or {}).items() if value is not None}
+    return self_play.league or keys.isdisjoint(["league", *_OF_MLAGENTS_SCHEME])
 
 
 def _choices(gamma: float) -> dict[str, Any]:

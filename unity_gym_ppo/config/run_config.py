@@ -9,9 +9,9 @@ from pydantic import Field
 
 from unity_gym_ppo._arguments import check_choice, describe_choices
 from unity_gym_ppo.config.changes import changed
-from unity_gym_ppo.config.mlagents_schema import Behavior
+from unity_gym_ppo.config.mlagents_schema import Behavior, SelfPlay
 from unity_gym_ppo.config.parameter_schema import Lesson, Parameter, Sampler
-from unity_gym_ppo.config.presets import AUTO, behavior_with_preset
+from unity_gym_ppo.config.presets import AUTO, SELF_PLAY, behavior_with_preset
 from unity_gym_ppo.config.registry import TRAINER_TYPES
 from unity_gym_ppo.config.run_settings import SECTION_OF, CheckpointSettings, EngineSettings, EnvSettings, TorchSettings
 from unity_gym_ppo.config.section import Section, merged, written
@@ -63,6 +63,11 @@ class RunConfig(_Outline):
     def all_behaviors(self) -> list[Behavior]:
         """The settings of each named behavior, after any ``default_settings``."""
         return [one for one in (self.default_settings, *self.behaviors.values()) if one is not None]
+
+    @property
+    def league(self) -> SelfPlay | None:
+        """Internal: the first ``self_play`` that has a league."""
+        return next((one.self_play for one in self.all_behaviors if one.self_play and one.self_play.league), None)
 
     def changed(self, **overrides: Any) -> "RunConfig":
         """A copy with these overrides, which are as for `load_config`."""
@@ -142,6 +147,11 @@ def _read(content: Any, in_file: _Locate, changes: Mapping[str, Any]) -> RunConf
         **{**dict(outline), "default_settings": default, "behaviors": behaviors, "environment_parameters": parameters}
     )
     _check_criteria(config, locate)
+    if config.league and not all(one.self_play.league for one in config.all_behaviors if one.self_play):
+        raise ValueError(
+            f"{locate(())}one behavior's self_play has a league, and another's has none. They meet in the same games, "
+            "so give all the same value of league."
+        )
     return config
 
 
@@ -149,7 +159,8 @@ def _with_defaults(default: Behavior | None, own: Mapping[str, Any]) -> dict[str
     """As in ML-Agents, a behavior starts from the defaults as they stand once filled in, not as they were written."""
     base = written(default) or {}
     if base.get("preset") or own.get("preset"):
-        own = _without_blanks(own, AUTO)  # Otherwise a blank key would get ML-Agents' default, not the preset's.
+        # Otherwise a blank key would get ML-Agents' default, not the preset's.
+        own = _without_blanks(own, merged(AUTO, SELF_PLAY))
     if default and (spec := TRAINER_TYPES.get(str(own.get("trainer_type") or default.trainer_type).lower())):
         # For a trainer with other settings, even buffer_size means something else.
         known = spec.hyperparameters.model_fields if spec.settings is default.spec.settings else {}

@@ -5,13 +5,12 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 import numpy as np
-from mlagents_envs.base_env import ActionSpec, ActionTuple
 
 from unity_gym_ppo.config.mlagents_schema import Behavior
 from unity_gym_ppo.diagnosis.game import huge_inputs, lasting_faults
 from unity_gym_ppo.diagnosis.statistics import ReportStatistics
 from unity_gym_ppo.players.pool import PlayerPool
-from unity_gym_ppo.unity.reports import idle_actions
+from unity_gym_ppo.unity.reports import random_actions
 
 
 def play_randomly(pool: PlayerPool, seconds: float) -> tuple[dict[str, ReportStatistics], dict[str, set[int]]]:
@@ -34,13 +33,6 @@ def play_randomly(pool: PlayerPool, seconds: float) -> tuple[dict[str, ReportSta
     for own in statistics.values():
         own.flush()
     return statistics, asking
-
-
-def random_actions(spec: ActionSpec, masks: np.ndarray, rng: np.random.Generator) -> ActionTuple:
-    """Uniform over the continuous range, and over the choices that the [N, sum of branches] ``masks`` leave."""
-    actions = idle_actions(spec, masks * (1 + rng.random(masks.shape)))
-    actions.continuous[:] = rng.uniform(-1, 1, actions.continuous.shape)
-    return actions
 
 
 def describe(statistics: ReportStatistics, settings: Behavior) -> Iterator[str]:

@@ -208,6 +208,11 @@ class UnityPolicy(BasePolicy):
     def actor_parts(self) -> nn.ModuleList:
         return nn.ModuleList(one for one in (self.actor_body, self.actor_memory, self.action_head) if one is not None)
 
+    def actor_state(self) -> dict[str, Any]:
+        """Internal: a copy, on the CPU, of all of the ``state_dict`` that acting needs."""
+        state = self.state_dict().items()
+        return {key: one.detach().cpu().clone() for key, one in state if not key.startswith(("critic_", "value_head"))}
+
     def values_of(self, features: Tensor, group_sizes: Tensor | None = None) -> Tensor:
         """[B, streams], from the critic's features behind any memory. Without [B] sizes, each agent is alone."""
         values = self.value_head(features)

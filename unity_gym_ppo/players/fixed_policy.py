@@ -21,7 +21,7 @@ from unity_gym_ppo.players.spaces import (
     sensor_spaces,
 )
 from unity_gym_ppo.unity.action_layout import ActionLayout
-from unity_gym_ppo.unity.reports import Reports
+from unity_gym_ppo.unity.reports import Reports, random_actions
 
 
 class Predictor(Protocol):
@@ -31,6 +31,16 @@ class Predictor(Protocol):
         self, observation: Any, state: Any = None, episode_start: Any = None, deterministic: bool = False
     ) -> Any:
         """Returns a batch of actions, and a state of [layers, batch, size] arrays or None."""
+
+
+class RandomPlay:
+    """The model that is named ``random``. It fits any behavior, so only a `FixedPolicy` can play it."""
+
+    def __init__(self, seed: int | None) -> None:
+        self.rng = np.random.default_rng(seed)
+
+    def predict(self, *_: Any, **__: Any) -> Any:
+        raise TypeError("Random play has no network. Name a model's file here.")
 
 
 class FixedPolicy:
@@ -50,6 +60,8 @@ class FixedPolicy:
         count = reports.n_deciding
         if not count:
             return self._layout.spec.empty_action(0)
+        if isinstance(self._policy, RandomPlay):
+            return random_actions(self._layout.spec, reports.masks[reports.n_ended :], self._policy.rng)
         if self._unchecked_spec is not None:  # Only now, since only a ray sensor's values tell how they are laid out.
             space = annotate(
                 observation_space_of(self._unchecked_spec), self._unchecked_spec, False, reports.observations

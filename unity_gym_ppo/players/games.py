@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from unity_gym_ppo.players.agent_slots import AgentSlots, grown
+from unity_gym_ppo.players.agent_slots import AgentSlots, SlotUpdate, grown
 from unity_gym_ppo.unity.reports import Reports
 
 _NONE = -1
@@ -18,8 +18,11 @@ class Game(NamedTuple):
 
 class Games:
     def __init__(self) -> None:
-        self._n_begun, self._agent_slots = 0, AgentSlots()
+        self.n_begun, self._agent_slots = 0, AgentSlots()
         self._game, self._group = np.empty(0, np.int64), np.empty(0, np.int64)  # By agent slot.
+        self._first_game = np.empty(0, np.int64)  # Likewise. An agent moves to another game if it changes its group.
+        #: [N]: for each of the latest reports, the game in which its episode began, or -1.
+        self.of_reports = np.empty(0, np.int64)
 
     @property
     def n_open(self) -> int:
@@ -28,7 +31,7 @@ class Games:
     @property
     def first_open(self) -> int:
         """The number of the earliest game that has not ended, or of the next one to begin."""
-        return int(self._game[self._game != _NONE].min(initial=self._n_begun))
+        return int(self._game[self._game != _NONE].min(initial=self.n_begun))
 
     def update(self, reports: Reports) -> list[Game]:
         """Returns the games that these reports end."""
@@ -39,11 +42,19 @@ class Games:
         endings = slot_update.answers[: len(slot_update.episodes)]
         finished = self._end(reports, endings, slot_update.slots[endings]) if len(endings) else []
         self._begin(slot_update.slots[reports.n_ended :], reports.groups[reports.n_ended :])
+        self._note_beginnings(slot_update, reports.n_ended)
         return finished
 
     def forget(self, player: int | None = None) -> None:
         """The open games of one player, or of all, will never end."""
         self._game[self._agent_slots.clear(player)] = _NONE
+
+    def _note_beginnings(self, slot_update: SlotUpdate, n_ended: int) -> None:
+        slots, answers = slot_update.slots, slot_update.answers
+        self._first_game = grown(self._first_game, self._agent_slots.n_slots)
+        self.of_reports = np.concatenate([np.full(n_ended, _NONE), self._game[slots[n_ended:]]])
+        self.of_reports[answers] = self._first_game[slots[answers]]
+        self._first_game[slots[n_ended:]] = self.of_reports[n_ended:]
 
     def _end(self, reports: Reports, endings: np.ndarray, slots: np.ndarray) -> list[Game]:
         numbers, places = np.unique(self._game[slots], return_inverse=True)
@@ -62,7 +73,7 @@ class Games:
         game_of = dict(zip(self._group[playing].tolist(), self._game[playing].tolist(), strict=True))
         for slot, group, game in zip(slots.tolist(), groups.tolist(), own_games.tolist(), strict=True):
             if (game := game_of.get(group, _NONE if self._group[slot] else game)) == _NONE:
-                game, self._n_begun = self._n_begun, self._n_begun + 1
+                game, self.n_begun = self.n_begun, self.n_begun + 1
             self._game[slot], self._group[slot] = game, group
             if group:
                 game_of[group] = game

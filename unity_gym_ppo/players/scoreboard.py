@@ -19,6 +19,7 @@ class Verdict(NamedTuple):
     rival: str
     number: int  # Of the own side's game.
     score: float | None  # 1, 0.5 or 0 for the own side. None if both have reached a time limit.
+    margin: float  # How much more than its rival the own side has got.
 
 
 class Scoreboard:
@@ -29,14 +30,12 @@ class Scoreboard:
     """
 
     def __init__(self) -> None:
-        self._games: dict[str, Games] = defaultdict(Games)
+        self.games: dict[str, Games] = defaultdict(Games)
         self._waiting: dict[tuple[str, str], tuple[list[Game], list[Game]]] = {}
 
     def update(self, exchange: Mapping[str, Reports], pairs: Iterable[tuple[str, str]]) -> list[Verdict]:
         """Each pair is an own side and a rival."""
-        pairs = list(pairs)
-        sides = {side for pair in pairs for side in pair}
-        ended = {side: self._games[side].update(exchange[side]) for side in sides & exchange.keys()}
+        ended = {side: self.games[side].update(reports) for side, reports in exchange.items()}
         return [
             Verdict(own, rival, *judged)
             for own, rival in pairs
@@ -47,23 +46,23 @@ class Scoreboard:
     def first_unjudged(self, own: str, rival: str) -> int:
         """The own side's games with lower numbers have had their verdicts."""
         waiting = self._waiting.get((own, rival), ([], []))[0]
-        return min([self._games[own].first_open, *(game.number for game in waiting)])
+        return min([self.games[own].first_open, *(game.number for game in waiting)])
 
     def forget(self, player: int | None = None) -> None:
         """The open games of one player, or of all, will never end."""
         self._waiting.clear()
-        for games in self._games.values():
+        for games in self.games.values():
             games.forget(player)
 
     def _judge(
         self, own: str, rival: str, of_own: list[Game], of_rival: list[Game]
-    ) -> Iterable[tuple[int, float | None]]:
+    ) -> Iterable[tuple[int, float | None, float]]:
         waiting = self._waiting.pop((own, rival), None)
         if waiting is None and len(of_own) == len(of_rival):
             return _compare(of_own, of_rival)
         if waiting is not None:
             of_own, of_rival = waiting[0] + of_own, waiting[1] + of_rival
-        n_open = [max(self._games[side].n_open, 1) for side in (own, rival)]
+        n_open = [max(self.games[side].n_open, 1) for side in (own, rival)]
         if min(len(of_own), len(of_rival)) >= min(n_open):
             return _compare(of_own, of_rival)
         if max(len(of_own), len(of_rival)) > _MOST_WAITING * max(n_open):
@@ -77,15 +76,16 @@ class Scoreboard:
         return ()
 
 
-def _compare(own: list[Game], rival: list[Game]) -> Iterator[tuple[int, float | None]]:
+def _compare(own: list[Game], rival: list[Game]) -> Iterator[tuple[int, float | None, float]]:
     """One side's best result belongs with the other's worst. The side with more games gives an even sample of them."""
     count = min(len(own), len(rival))
     own, rival = (_evenly_spaced(sorted(games, key=_rank), count) for games in (own, rival))
     n_decided = count - min(sum(game.interrupted for game in games) for games in (own, rival))
-    yield from ((game.number, None) for game in own[n_decided:])
+    yield from ((game.number, None, 0) for game in own[n_decided:])
     own, rival = (sorted(games[:n_decided], key=lambda game: game.result) for games in (own, rival))
     for game, other in zip(own, reversed(rival), strict=True):
-        yield game.number, 0.5 if game.result == other.result else float(game.result > other.result)
+        margin = game.result - other.result
+        yield game.number, float(margin > 0) if margin else 0.5, margin
 
 
 def _rank(game: Game) -> tuple[bool, float]:

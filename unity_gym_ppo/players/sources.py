@@ -74,13 +74,13 @@ def resolve_source(source: Source, n_players: int, options: LaunchOptions) -> Pl
 
 
 def _scene_maker(name: str, options: LaunchOptions) -> PlayerMaker:
-    scene_classes = catalog.load(catalog.locate(name))
     try:
         arguments, unknown = scene_arguments().parse_known_args(list(options.env_args))
     except argparse.ArgumentError as error:
         raise ValueError(f"Wrong env_args {options.env_args!r}: {error}.") from None
     if unknown:
-        raise ValueError(f"Unknown env_args {unknown!r} for a scene in this process. Choices: '--agents'.")
+        raise ValueError(f"Unknown env_args {unknown!r} for a scene in this process. Choices: '--agents', '--teams'.")
+    scene_classes = catalog.load(catalog.locate(name), arguments.teams)
     return PlayerMaker(lambda _, seed: Academy(scene_classes, seed, arguments.agents), can_restart=True)
 
 

@@ -9,18 +9,19 @@ import torch
 from stable_baselines3.common.callbacks import BaseCallback
 
 from unity_gym_ppo._arguments import describe_choices
+from unity_gym_ppo._logging import log
 from unity_gym_ppo._signals import holding_signals
 from unity_gym_ppo.algorithms.base import UnityAlgorithm
 from unity_gym_ppo.config.run_config import RunConfig
-from unity_gym_ppo.players.behaviors import EXCHANGES_TO_APPEAR, watch_unplayed, without_team
+from unity_gym_ppo.players.behaviors import EXCHANGES_TO_APPEAR, team_of, watch_unplayed, without_team
 from unity_gym_ppo.players.pool import PlayerPool
 from unity_gym_ppo.players.spaces import describe_sizes
 from unity_gym_ppo.run.hooks.base import BehaviorRun, HookCallback, Request, RunHook
-from unity_gym_ppo.run.hooks.self_play import GhostController
+from unity_gym_ppo.run.hooks.self_play.base import SelfPlayHook
 from unity_gym_ppo.run.inference import InferencePlayer
 from unity_gym_ppo.run.last_good import LastGoodState
 from unity_gym_ppo.run.model_factory import ModelFactory
-from unity_gym_ppo.run.team_router import TeamRouter
+from unity_gym_ppo.run.team_router import Roles, TeamRouter
 from unity_gym_ppo.run.timers import Timers
 from unity_gym_ppo.training.devices import playing
 from unity_gym_ppo.training.loop import Learner, TrainingLoop
@@ -36,7 +37,7 @@ class TrainerController:
     Args:
         config: The run's settings.
         factory: Builds a behavior's model.
-        ghosts: Knows which teams learn. It is one of the hooks, too.
+        ghosts: Knows which agents learn. It is one of the hooks, too.
         hooks: Called in this order.
         callbacks_for: The user's callbacks for a behavior.
         only: The one behavior to train, or None for all.
@@ -47,7 +48,7 @@ class TrainerController:
         self,
         config: RunConfig,
         factory: ModelFactory,
-        ghosts: GhostController,
+        ghosts: SelfPlayHook,
         hooks: Sequence[RunHook],
         callbacks_for: Callable[[str], list[BaseCallback]],
         only: str | None,
@@ -64,6 +65,7 @@ class TrainerController:
         self._collectors: dict[str, Learner] = {}  # The learners that train, so no ghosts.
         self._checked: dict[str, str] = {}  # By full name, the sizes of its sensors and actions.
         self._joined_midway: list[BehaviorRun] = []  # Their learners have changed with no reset of the game.
+        self._has_named_teams = False
         self._n_threads, self._exchanges_without_work = torch.get_num_threads(), 0
 
     def run(self, pool: PlayerPool, timers: Timers, in_editor: bool) -> None:
@@ -101,6 +103,8 @@ class TrainerController:
     def close(self) -> None:
         for behavior in self.behaviors.values():
             try:
+                if behavior.average:  # So that the model which `train` returns is the one that it has saved.
+                    behavior.average.show()
                 behavior.collector.finish()
             finally:
                 behavior.model.logger.close()
@@ -111,6 +115,11 @@ class TrainerController:
         if absent:
             warnings.warn(f"The run names {absent}, which the game has not shown. It has {sorted(seen)}.", stacklevel=2)
         self._ghosts.warn_if_no_rival()
+        teams = {team_of(name) for name in self._checked if without_team(name) in self.behaviors}
+        settings = [behavior.settings for behavior in self.behaviors.values()]
+        if len(teams) > 1 and all(one.preset and not one.self_play for one in settings) and not self._has_named_teams:
+            self._has_named_teams = True
+            log.info("The game has several Team Ids. If they play against each other, add --self-play.")
 
     def _between_exchanges(self) -> bool:
         """Returns whether to go on."""
@@ -161,18 +170,18 @@ class TrainerController:
             )
         return False
 
-    def _roles_in(self, exchange: dict[str, Reports]) -> dict[str, str]:
-        """For each full name that the run plays, the key of its learner."""
+    def _roles_in(self, exchange: dict[str, Reports]) -> dict[str, Roles]:
+        """For each full name that the run plays. A role is the key of a learner."""
         wanted = (name for name in exchange if self._only in (None, name, without_team(name)))
         names = [name for name in wanted if self._pool.policy_for(name) is None]
         for name in (name for name in names if name not in self._checked):
             self._check_spec(name)
         if new := {name: exchange[name] for name in names if without_team(name) not in self.models}:
             self._add_behaviors(new)
-        roles = {name: self._ghosts.role_of(name) for name in names}
-        for name, role in roles.items():
-            if role not in self._learners:
-                self._learners[role] = self._ghosts.new_ghost(name, self._pool.specs[name])
+        roles = self._ghosts.roles_in({name: exchange[name] for name in names}, self._pool.lost_players)
+        for name, own in roles.items():
+            if name in own and name not in self._learners:
+                self._learners[name] = self._ghosts.new_ghost(name, self._pool.specs[name])
         return roles
 
     def _check_spec(self, name: str) -> None:

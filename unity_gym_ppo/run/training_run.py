@@ -22,7 +22,8 @@ from unity_gym_ppo.run.hooks.checkpoints import CheckpointHook, riding_out_a_ful
 from unity_gym_ppo.run.hooks.configuration import ConfigurationHook
 from unity_gym_ppo.run.hooks.curriculum import Curriculum, CurriculumHook
 from unity_gym_ppo.run.hooks.diagnosis import DiagnosisHook
-from unity_gym_ppo.run.hooks.self_play import GhostController
+from unity_gym_ppo.run.hooks.self_play.ghosts import GhostController
+from unity_gym_ppo.run.hooks.self_play.hook import LeagueHook
 from unity_gym_ppo.run.hooks.stopping import StoppingHook
 from unity_gym_ppo.run.hooks.summaries import SummaryHook
 from unity_gym_ppo.run.hooks.time_share import TimeShareHook
@@ -76,7 +77,8 @@ class TrainingRun:
         curriculum = Curriculum(
             settings.environment_parameters, ranks.share(status.lessons() | factory.saved_lessons())
         )
-        ghosts = GhostController(status, ranks)
+        league = settings.league
+        ghosts = LeagueHook(ranks, league.play_against_latest_model_ratio) if league else GhostController(status, ranks)
         self._in_editor = source is None
         self._summaries = SummaryHook(
             results if ranks.is_leader else None, settings.env_settings.seed, Timers(self._in_editor)

@@ -24,6 +24,7 @@ def scene_arguments() -> argparse.ArgumentParser:
     """The ``env_args`` that every scene takes."""
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
     parser.add_argument("--agents", type=int, help="the number of agents, or of areas where several play together")
+    parser.add_argument("--teams", nargs="*", help="for PettingZoo, each team's agents, with commas between them")
     return parser
 
 

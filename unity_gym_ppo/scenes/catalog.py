@@ -1,5 +1,6 @@
 """The built-in scenes by name, and the envs of other libraries as scenes."""
 
+from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
 
@@ -41,12 +42,14 @@ def locate(name: str) -> str:
     return SCENES[name]
 
 
-def load(location: str) -> tuple[type[Scene], ...]:
+def load(location: str, teams: Sequence[str] | None = None) -> tuple[type[Scene], ...]:
     module, _, attribute = location.partition(":")
+    if teams is not None and module != "pettingzoo":
+        raise ValueError(f"--teams is for a PettingZoo env, which {location} is not.")
     if module == "gym":
         return gym_scenes(attribute)
     if module == "pettingzoo":
-        return pettingzoo_scenes(attribute)
+        return pettingzoo_scenes(attribute, teams)
     found = getattr(import_module(module), attribute)
     return found if isinstance(found, tuple) else (found,)
 

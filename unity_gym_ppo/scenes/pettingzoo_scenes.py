@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from unity_gym_ppo._arguments import check_choice
 from unity_gym_ppo.scenes.env_scene import EnvScene, class_fields
 from unity_gym_ppo.scenes.scene import Scene
 
@@ -14,7 +15,7 @@ _COPIES = 8
 
 
 class Role(EnvScene):
-    """The agents that are named alike, in every copy. Those of one copy are a group.
+    """The agents of one team that are named alike, in every copy. Those of one copy are a group.
 
     The first role of a player holds the copies, and steps them for all.
     """
@@ -106,7 +107,7 @@ class _Copy:
                 (role.destroy if role.enabled[seat] else role.spawn)(role.seats[[seat]])
 
 
-def pettingzoo_scenes(module_name: str) -> tuple[type[EnvScene], ...]:
+def pettingzoo_scenes(module_name: str, teams: Sequence[str] | None) -> tuple[type[EnvScene], ...]:
     """A behavior for each name that agents have before their number, such as ``adversary`` for ``adversary_0``."""
     module = import_module(module_name)
     if not hasattr(module, "parallel_env") and not hasattr(module, "env"):
@@ -121,17 +122,38 @@ def pettingzoo_scenes(module_name: str) -> tuple[type[EnvScene], ...]:
         env.metadata = {**env.metadata, "takes_turns": True}
         return env
 
-    env, roles = make_env(), dict[str, list[Any]]()
+    env, roles, classes = make_env(), dict[tuple[str, int], list[Any]](), []
+    team_of = _team_numbers(list(map(str, env.possible_agents)), teams)
     for name in env.possible_agents:
-        roles.setdefault(re.sub(r"[_ -]?\d+$", "", str(name)) or "agent", []).append(name)
-    classes = []
-    for behavior, names in roles.items():
+        roles.setdefault((_behavior_of(str(name)), team_of[str(name)]), []).append(name)
+    for (behavior, team), names in roles.items():
         fields, *others = (class_fields(env.observation_space(name), env.action_space(name)) for name in names)
         if any(
             (other["spec"], other["action_layout"].space) != (fields["spec"], fields["action_layout"].space)
             for other in others
         ):
             raise ValueError(f"The agents {names} would share a behavior, but their spaces differ. Name them apart.")
-        classes.append(type("Role", (Role,), {**fields, "behavior": behavior, "names": names, "make_env": make_env}))
+        fields.update(behavior=behavior, team=team, names=names, make_env=make_env)
+        classes.append(type("Role", (Role,), fields))
     env.close()
     return tuple(classes)
+
+
+def _behavior_of(agent: str) -> str:
+    return re.sub(r"[_ -]?\d+$", "", agent) or "agent"
+
+
+def _team_numbers(agents: list[str], teams: Sequence[str] | None) -> dict[str, int]:
+    """By agent. If ``teams`` is empty, each behavior is a team, or each agent if there is only one behavior."""
+    if teams is None:
+        return dict.fromkeys(agents, 0)
+    behaviors, numbers = list(dict.fromkeys(map(_behavior_of, agents))), dict[str, int]()
+    for number, team in enumerate(teams or (behaviors if len(behaviors) > 1 else agents)):
+        for name in filter(None, map(str.strip, team.split(","))):
+            check_choice("agent in --teams:", name, dict.fromkeys([*agents, *behaviors]))
+            for agent in [name] if name in agents else (one for one in agents if _behavior_of(one) == name):
+                if numbers.setdefault(agent, number) != number:
+                    raise ValueError(f"--teams puts {agent} on two teams.")
+    if missing := [agent for agent in agents if agent not in numbers]:
+        raise ValueError(f"--teams leaves out {', '.join(missing)}. Put each agent on a team.")
+    return numbers

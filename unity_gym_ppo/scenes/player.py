@@ -87,7 +87,9 @@ def _write(exchange: Exchange, academy: Academy, writers: dict[str, BehaviorWrit
 
 
 def _serve(options: argparse.Namespace, timeline: list[tuple[float, ...]]) -> None:
-    scene_classes = catalog.load(options.scene if ":" in options.scene else catalog.locate(options.scene))
+    scene_classes = catalog.load(
+        options.scene if ":" in options.scene else catalog.locate(options.scene), options.teams
+    )
     send = dial(options.mlagents_port)
     academy = Academy(scene_classes, shake_hands(send, options.package_version).seed, options.agents)
     writers: dict[str, BehaviorWriter] = {}

@@ -15,7 +15,7 @@ from unity_gym_ppo.envs.conditions import Conditions
 class Standing:
     """Why a model is the best so far."""
 
-    measure: str  # "reward", or with self-play "elo".
+    measure: str  # "reward", or with self-play "elo" or "league".
     lesson: int  # The sum of all environment parameters' lesson numbers.
     score: float
 
@@ -41,6 +41,13 @@ class SelfPlayState:
     saved_at: int  # The step of the latest snapshot.
     team_since: int  # The step at which the learning team last changed.
     ghost_steps: int  # The decisions that the present opponent has made.
+    # The rest is the league's alone.
+    #: By each member's step, the points that the latest weights have won and lost against it.
+    results: dict[int, list[float]] = field(default_factory=dict)
+    #: The actor's averaged weights, while the policy has the learner's.
+    average: dict[str, Any] = field(default_factory=dict)
+    #: The learner's, while the policy has the average. That is how a run saves it.
+    learner: Snapshot | None = None
 
 
 @dataclass

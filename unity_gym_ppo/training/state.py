@@ -35,6 +35,7 @@ class Progress:
     remaining: float = 1.0  # The share of the schedules that was left at the latest update.
     actor_rate_factor: float = 1.0  # What `desired_kl` has made of the actor's learning rate.
     advantage_variance: float | None = None  # Of the recent updates, for `scale_by_advantages`.
+    widest_advantages: float | None = None  # Their greatest spread so far, for `entropy_per_game`.
     value_scale: float | None = None  # The returns' spread, for `normalize_value`.
     n_outcomes: int | None = None  # The steps that paid other than the usual, if counted from the first update on.
     # Of the present call of `learn`.

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
+from typing import Any
 
 import numpy as np
 from mlagents_envs.base_env import ActionSpec, ActionTuple, BehaviorSpec
@@ -32,6 +33,13 @@ def idle_actions(spec: ActionSpec, masks: np.ndarray) -> ActionTuple:
     actions, start = spec.empty_action(len(masks)), 0
     for branch, size in enumerate(spec.discrete_branches):
         actions.discrete[:, branch] = masks[:, start : (start := start + size)].argmax(axis=1) if size else 0
+    return actions
+
+
+def random_actions(spec: ActionSpec, masks: np.ndarray, rng: np.random.Generator) -> ActionTuple:
+    """Uniform over the continuous range, and over the choices that the [N, sum of branches] ``masks`` leave."""
+    actions = idle_actions(spec, masks * (1 + rng.random(masks.shape)))
+    actions.continuous[:] = rng.uniform(-1, 1, actions.continuous.shape)
     return actions
 
 
@@ -66,9 +74,13 @@ class Reports:
 
     def decisions(self) -> "Reports":
         """The same without the endings."""
-        rows = slice(self.n_ended, None)
-        agents, sensors, *columns, _ = (getattr(self, one.name) for one in fields(self))
-        return Reports(agents[rows], [one[rows] for one in sensors], *(one[rows] for one in columns), n_ended=0)  # type: ignore[misc]
+        return self.only(np.arange(len(self)) >= self.n_ended)
+
+    def only(self, rows: np.ndarray) -> "Reports":
+        """Those for which the bool [N] ``rows`` is true."""
+        agents, sensors, *columns, n_ended = (getattr(self, one.name) for one in fields(self))
+        kept: Any = agents[rows], [one[rows] for one in sensors], *(one[rows] for one in columns)
+        return Reports(*kept, n_ended=int(rows[:n_ended].sum()))  # type: ignore[misc]
 
     @staticmethod
     def empty(spec: BehaviorSpec) -> "Reports":

@@ -1,4 +1,4 @@
-"""The learning rate of each part of the policy, and how the actor's and the value head's follow training."""
+"""The learning rate of each part of the policy, and how the rates and the entropy bonus follow training."""
 
 import math
 from collections.abc import Iterator
@@ -19,6 +19,10 @@ _FACTOR_RANGE, _CHANGE_RANGE, _GAIN = (0.01, 3.0), (0.6, 1.3), 0.3
 _LAST_KL_SHARE = 0.1
 _LOGIT_DECAY, _RATE_OF_FULL_DECAY = 0.08, 1e-3
 _SCALE_MEMORY, _ADVANTAGE_MEMORY = 0.9, 0.95
+# A game of up to so many decisions gets the whole entropy bonus. A longer one's share falls by this power, to a floor.
+_SHORT_GAME, _LENGTH_POWER, _LEAST_ENTROPY_SHARE = 4, 1.5, 0.025
+_MOST_ENTROPY_GROWTH = 5
+_MOST_WIDENING = 1.2  # In one update, so that one huge reward does not count for the rest of a run.
 _LEAST_SHARE, _LARGEST_SURPRISE = 0.1, 10  # So that one huge reward does not stall the updates after it.
 
 
@@ -111,6 +115,21 @@ def follow_advantages(progress: Progress, advantages: np.ndarray, ranks: Ranks) 
     usual = progress.advantage_variance or variance
     progress.advantage_variance = usual + (1 - _ADVANTAGE_MEMORY) * (min(variance, _LARGEST_SURPRISE * usual) - usual)
     return float(np.clip(math.sqrt(variance / usual), _LEAST_SHARE, 1))
+
+
+def entropy_factor(progress: Progress, advantages: np.ndarray, n_endings: int, ranks: Ranks) -> float:
+    """What ``entropy_per_game`` makes of the entropy bonus in this update.
+
+    As a policy grows sure, its games against itself grow alike. Standardizing then magnifies the advantages beside the
+    bonus, which makes it surer still, until it has one strategy that anyone can learn to beat. So the bonus grows as
+    they shrink. And since it is paid at each decision, and a game is won only once, a long game's decisions get less.
+    """
+    count, total, squares = _sums(advantages, ranks)
+    spread, earlier = math.sqrt(max(squares / count - (total / count) ** 2, 0)), progress.widest_advantages
+    widest = progress.widest_advantages = min(max(spread, earlier), _MOST_WIDENING * earlier) if earlier else spread
+    length = float(count) / max(sum(ranks.gather(n_endings)), 1)
+    share = min(max((_SHORT_GAME / length) ** _LENGTH_POWER, _LEAST_ENTROPY_SHARE), 1)
+    return share * (min(widest / spread, _MOST_ENTROPY_GROWTH) if spread else 1)
 
 
 def follow_returns(progress: Progress, returns: np.ndarray, ranks: Ranks) -> None:

@@ -111,6 +111,10 @@ class Rollout:
                 self._weights = np.exp(np.minimum((self._log_probs - acted).sum(axis=1), math.log(_MOST_WEIGHT)))
         self.estimate(policy)
 
+    @property
+    def n_endings(self) -> int:
+        return int((self._columns["terminated"] | self._columns["truncated"])[self.rows].sum())
+
     def estimate(self, policy: UnityPolicy) -> None:
         """Set the values, returns and advantages by this policy's critic."""
         if not len(self.rows):

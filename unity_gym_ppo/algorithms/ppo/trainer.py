@@ -17,6 +17,7 @@ from unity_gym_ppo.algorithms.ppo.outcomes import count_outcomes, of_game, rarit
 from unity_gym_ppo.algorithms.ppo.rates import (
     actor_factor,
     decay_logits,
+    entropy_factor,
     follow_advantages,
     follow_kl,
     follow_returns,
@@ -119,6 +120,9 @@ class PPOTrainer(OnPolicyTrainer[PPOSettings]):
             state.rewards.signals.train()
             # Before the critic has learned these returns.
             fit = explained_variance(rollout.values.ravel(), rollout.returns.ravel()) if len(rollout.rows) else 0.0
+            if settings.entropy_per_game and not self._waits:
+                factor = entropy_factor(state.progress, rollout.advantages, rollout.n_endings, self.ranks)
+                coefficients = {**coefficients, "ent_coef": factor * coefficients["ent_coef"]}
             statistics = {} if self._waits else {**self._fit_to(rollout, coefficients), "explained_variance": fit}
             self.update_normalizer(rollout.stored, rollout.rows[rollout.is_new])
             self.finish_signals(len(rollout.rows))

@@ -66,6 +66,7 @@ class PPOSettings(AlgorithmSettings):
     reused_buffers: Annotated[Integer, Field(ge=0)] = setting(0, "An update also draws on so many earlier buffers.")
     hold_noise: Fraction = setting(0.0, "The chance that an agent's noise lasts another step. Outcomes lower it.")
     decay_logits: bool = setting(False, "With a camera or grid, draw discrete choices back towards equal chances.")
+    entropy_per_game: bool = setting(False, "Keep a whole game's entropy bonus in proportion to what is at stake.")
     overlap_updates: bool = setting(False, "Update while the game plays, unless your own code is part of an update.")
     precision: Annotated[Literal["float32", "bfloat16", "auto"], AnyCase] = setting(
         "float32", "Of the hidden layers in an update. `auto` takes `bfloat16` where it is quicker and exact enough."

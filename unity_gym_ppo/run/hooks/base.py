@@ -1,7 +1,8 @@
 """What a run's hooks see of it, and when they are called."""
 
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any
@@ -12,6 +13,7 @@ from stable_baselines3.common.callbacks import BaseCallback
 
 from unity_gym_ppo.algorithms.base import UnityAlgorithm
 from unity_gym_ppo.config.mlagents_schema import Behavior
+from unity_gym_ppo.run.average import ActorAverage
 from unity_gym_ppo.run.last_good import LastGoodState
 from unity_gym_ppo.run.scoring_player import ScoringPlayer
 from unity_gym_ppo.training.collector import Collector
@@ -83,6 +85,9 @@ class BehaviorRun:
     must_stop = False
     #: A hook sets this to have another model play for a while. The learner counts no steps meanwhile.
     stand_in: ScoringPlayer | None = None
+    #: A league sets these: what is saved in place of the learner, and whether an earlier model is clearly better.
+    average: ActorAverage | None = None
+    is_outdone = False
 
     def __post_init__(self) -> None:
         self.first_step, self._first_updates = self.step, self.n_updates
@@ -137,6 +142,17 @@ class BehaviorRun:
     def episodes(self) -> list[dict[str, Any]]:
         """The episodes that the latest step has added to the mean reward, in Monitor's form. All hooks use these."""
         return self.collector.episodes
+
+    @contextmanager
+    def as_shipped(self) -> Iterator[None]:
+        """Within it, the model has the weights that are to be saved and exported."""
+        try:
+            if self.average:
+                self.average.show()
+            yield
+        finally:
+            if self.average:
+                self.average.hide()
 
     def start_lesson(self) -> None:
         """The game has changed, so the episodes that began earlier say nothing about the model in it."""

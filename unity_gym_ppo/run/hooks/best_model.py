@@ -1,6 +1,7 @@
 """One behavior's best model so far."""
 
 import contextlib
+import math
 import warnings
 from collections.abc import Collection
 from dataclasses import replace
@@ -40,7 +41,8 @@ class BestModel:
         self._behavior, self._results = behavior, results
         self._path = results.file(RunFile.BEST, behavior.name)
         self._file, self._step = newest_copy(self._path), behavior.step
-        self._measure = "elo" if behavior.settings.self_play else "reward"
+        self_play = behavior.settings.self_play
+        self._measure = "reward" if self_play is None else "league" if self_play.league else "elo"
         self._standing: Standing | None = None
         self._score = _Score.CURRENT
         self.onnx_file: Path | None = None  # Its export, once that has been written.
@@ -87,11 +89,13 @@ class BestModel:
         behavior, returns = self._behavior, self._behavior.returns
         best = None if self._score == _Score.USELESS else self._standing
         is_first = best is None or best.lesson < lesson
-        score = behavior.score if is_last or self._measure == "elo" else returns.mean
+        score = behavior.score if is_last or self._measure != "reward" else returns.mean
         # A few lucky episodes count only at the end, and only if the lesson has no best model yet.
-        if score is None or not (self._measure == "elo" or returns.are_enough or (is_last and is_first)):
+        if score is None or not (self._measure != "reward" or returns.are_enough or (is_last and is_first)):
             return
-        if is_first or ((best := self.standing) and (lesson, score) >= (best.lesson, best.score)):
+        # In a league, a rating is too noisy to prefer an earlier model on its word alone.
+        merit = (-math.inf if behavior.is_outdone else math.inf) if self._measure == "league" else score
+        if is_first or ((best := self.standing) and (lesson, merit) >= (best.lesson, best.score)):
             self._replace(Standing(self._measure, lesson, score))
 
     def take_back(self, behaviors: Collection[str]) -> None:
@@ -134,7 +138,8 @@ class BestModel:
             self._earlier.append((self._step, self._standing, content))
             del self._earlier[1:-2]
         behavior.state.standing = standing
-        self._file = written_to(self._path, behavior.model.save)
+        with behavior.as_shipped():
+            self._file = written_to(self._path, behavior.model.save)
         self._standing, self._score, self.onnx_file, self._step = standing, _Score.CURRENT, None, behavior.step
 
 

@@ -41,7 +41,8 @@ class CheckpointManager:
     def save_latest(self) -> None:
         if self.checkpoint is None:
             self._keep_starting_point()
-        self.checkpoint, self._saved_updates = written_to(self._latest, self._model.save), self.behavior.n_updates
+        with self.behavior.as_shipped():
+            self.checkpoint, self._saved_updates = written_to(self._latest, self._model.save), self.behavior.n_updates
 
     def save(self) -> None:
         """The checkpoint first, so that a failed export cannot cost it."""
@@ -51,7 +52,8 @@ class CheckpointManager:
         self.numbered.make_room(behavior.step)
         write_bytes(path, self.checkpoint.read_bytes())
         self.numbered.add(behavior.step, None if behavior.has_diverged else behavior.returns.steady_mean())
-        self.onnx_file = export_or_warn(self._model, self._results.file(RunFile.EXPORT, self._name))
+        with behavior.as_shipped():
+            self.onnx_file = export_or_warn(self._model, self._results.file(RunFile.EXPORT, self._name))
         if self.onnx_file is not None:
             write_bytes(path.with_suffix(".onnx"), self.onnx_file.read_bytes())
         if behavior.has_diverged:

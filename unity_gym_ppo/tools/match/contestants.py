@@ -13,8 +13,11 @@ from unity_gym_ppo.config.parameter_schema import Sampler
 from unity_gym_ppo.config.section import Section
 from unity_gym_ppo.config.validation import validate
 from unity_gym_ppo.envs.conditions import conditions_of
+from unity_gym_ppo.players.behaviors import without_team
+from unity_gym_ppo.players.fixed_policy import FixedPolicy
+from unity_gym_ppo.players.pool import PlayerPool
 from unity_gym_ppo.results.folder import find_models
-from unity_gym_ppo.run.hooks.self_play import playing_copy
+from unity_gym_ppo.run.hooks.self_play.base import playing_copy
 from unity_gym_ppo.training.run_state import Snapshot
 
 MOST_CONTESTANTS = 32
@@ -36,10 +39,16 @@ class _Record(Section):
 @dataclass
 class Contestant:
     name: str
-    #: By behavior. The model under None plays any behavior that it fits.
+    #: By behavior, with or without its team. The model under None plays any behavior that it fits.
     models: dict[str | None, Any]
     #: By environment parameter.
     lessons: dict[str, Condition] = field(default_factory=dict)
+
+    def policy(self, name: str, pool: PlayerPool, deterministic: bool) -> FixedPolicy:
+        """To play a full name. It is a ``ValueError`` if no model fits."""
+        if not (keys := [key for key in (name, without_team(name), None) if key in self.models]):
+            raise ValueError(f"{self.name} has no model for the behavior {without_team(name)!r}.")
+        return FixedPolicy(self.models[keys[0]], name, pool.specs[name], deterministic)
 
 
 def read_contestants(
@@ -59,8 +68,6 @@ def read_contestants(
         lessons = [lessons_of(files[behavior], model) for behavior, model in models.items() if is_latest]
         own = Contestant(name, models, latest_lessons(lessons))
         contestants += [*_snapshots_of(own, MOST_CONTESTANTS // len(entries) - 1 if with_snapshots else 0, rng), own]
-    if len(contestants) < 2:
-        raise ValueError("A match takes two models or more. Name another, or add --snapshots for a self-play run.")
     return contestants
 
 

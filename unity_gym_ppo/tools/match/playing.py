@@ -5,7 +5,7 @@ import itertools
 import warnings
 from typing import NamedTuple
 
-from unity_gym_ppo.players.behaviors import EXCHANGES_TO_APPEAR, team_of, without_team
+from unity_gym_ppo.players.behaviors import EXCHANGES_TO_APPEAR, team_of
 from unity_gym_ppo.players.fixed_policy import FixedPolicy
 from unity_gym_ppo.players.pool import PlayerPool
 from unity_gym_ppo.players.scoreboard import Scoreboard
@@ -41,13 +41,12 @@ class Referee:
 
     Args:
         pool: The game.
-        n_games: For each pairing, shared between its sides.
         deterministic: Whether the models take their likeliest actions.
         max_steps: The decisions after which one side's games are given up.
     """
 
-    def __init__(self, pool: PlayerPool, n_games: int, deterministic: bool, max_steps: int) -> None:
-        self._pool, self._n_games, self._deterministic, self._max_steps = pool, n_games, deterministic, max_steps
+    def __init__(self, pool: PlayerPool, deterministic: bool, max_steps: int) -> None:
+        self._pool, self._deterministic, self._max_steps = pool, deterministic, max_steps
         pool.reset()
         for _ in range(EXCHANGES_TO_APPEAR):
             if len(self._teams) > 1:
@@ -62,7 +61,7 @@ class Referee:
         return sorted(set(map(team_of, self._pool.specs)))
 
     @playing()
-    def play(self, first: Contestant, second: Contestant) -> Record:
+    def play(self, first: Contestant, second: Contestant, n_games: int) -> Record:
         """Play from both sides. If the teams have different behaviors, the models may fit only one way round."""
         sides, misfits = [], []
         for own, rival in itertools.permutations(self._teams, 2):
@@ -75,15 +74,12 @@ class Referee:
             raise ValueError(f"{first.name} cannot play {second.name}. {misfits[0]}")
         if misfits:
             warnings.warn(f"{first.name} and {second.name} do not change sides. {misfits[0]}", stacklevel=2)
-        counts = ((self._n_games + index) // len(sides) for index in range(len(sides)))
+        counts = ((n_games + index) // len(sides) for index in range(len(sides)))
         scores = [score for side, count in zip(sides, counts, strict=True) for score in self._play_side(*side, count)]
         return Record(scores.count(1), scores.count(0.5), scores.count(0))
 
     def _policy(self, lineup: _Lineup, name: str) -> FixedPolicy:
-        contestant = lineup.contestant_of(team_of(name))
-        if (model := contestant.models.get(without_team(name), contestant.models.get(None))) is None:
-            raise ValueError(f"{contestant.name} has no model for the behavior {without_team(name)!r}.")
-        return FixedPolicy(model, name, self._pool.specs[name], self._deterministic)
+        return lineup.contestant_of(team_of(name)).policy(name, self._pool, self._deterministic)
 
     def _play_side(self, lineup: _Lineup, policies: dict[str, FixedPolicy], n_games: int) -> list[float]:
         """Scores the first games to begin, since the first to end would be the short ones. A time limit is a draw."""

@@ -1,6 +1,7 @@
 """What the games' results say about strength."""
 
 import math
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -15,6 +16,24 @@ def win_interval(wins: int, losses: int) -> tuple[float, float]:
     spread = _Z * math.sqrt(wins * losses / max(count, 1) + _Z**2 / 4)
     low, high = ((wins + _Z**2 / 2 + sign * spread) / (count + _Z**2) for sign in (-1, 1))
     return max(low, 0.0), min(high, 1.0)
+
+
+def describe_record(wins: int, draws: int, losses: int) -> str:
+    (low, high), counts = win_interval(wins, losses), f"{wins} won, {draws} drawn, {losses} lost"
+    if not wins + losses:
+        return f"{counts}; no game was decided"
+    return f"{counts}; {wins / (wins + losses):.0%} of decided games (95% interval: {low:.0%} to {high:.0%})"
+
+
+def find_circles(records: Mapping[tuple[int, int], Sequence[int]]) -> list[tuple[int, int, int]]:
+    """Each three of whom the first beats the second, that one the third, and that one the first, all beyond chance."""
+    beaten: dict[int, set[int]] = defaultdict(set)
+    for (first, second), (wins, _, losses) in records.items():
+        low, high = win_interval(wins, losses)
+        beaten[first] |= {second} if low > 0.5 else set()
+        beaten[second] |= {first} if high < 0.5 else set()
+    chains = ((a, b, c) for a in beaten for b in beaten[a] for c in beaten[b])
+    return sorted((a, b, c) for a, b, c in chains if a in beaten[c] and a < min(b, c))
 
 
 def fit_ratings(count: int, records: Mapping[tuple[int, int], Sequence[int]]) -> list[float]:

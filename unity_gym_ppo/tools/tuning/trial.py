@@ -105,9 +105,9 @@ def play_matches(config: RunConfig, runs: Sequence[Path], n_games: int) -> dict[
     with contextlib.closing(open_game(config, config.env_settings.env_path, seed)) as pool:
         if lessons := latest_lessons(one.lessons for one in contestants):
             pool.set_parameters({name: lesson.value.for_env() for name, lesson in lessons.items()})
-        referee, places = Referee(pool, n_games, False, _MOST_MATCH_STEPS), range(len(runs))
+        referee, places = Referee(pool, False, _MOST_MATCH_STEPS), range(len(runs))
         read_images_as_trained((model for one in contestants for model in one.models.values()), pool)
-        return {(a, b): referee.play(contestants[a], contestants[b]) for a in places for b in places[a + 1 :]}
+        return {(a, b): referee.play(contestants[a], contestants[b], n_games) for a in places for b in places[a + 1 :]}
 
 
 class _Scores:

@@ -1,10 +1,8 @@
-"""Self-play: one team learns at a time, against earlier versions of the others."""
+"""ML-Agents' self-play: one team learns at a time, against earlier versions of the others."""
 
-import copy
 import itertools
-import warnings
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from mlagents_envs.base_env import BehaviorSpec
 
@@ -14,25 +12,12 @@ from unity_gym_ppo.players.behaviors import team_of, without_team
 from unity_gym_ppo.players.fixed_policy import FixedPolicy
 from unity_gym_ppo.players.scoreboard import Scoreboard
 from unity_gym_ppo.results.status import TrainingStatus
-from unity_gym_ppo.run.hooks.base import BehaviorRun, Request, RunHook
-from unity_gym_ppo.run.team_router import FixedPolicyLearner
+from unity_gym_ppo.run.hooks.base import BehaviorRun, Request
+from unity_gym_ppo.run.hooks.self_play.base import SelfPlayHook, playing_copy
+from unity_gym_ppo.run.team_router import FixedPolicyLearner, Roles
 from unity_gym_ppo.training.ranks import Ranks
 from unity_gym_ppo.training.run_state import SelfPlayState, Snapshot
 from unity_gym_ppo.unity.reports import Reports
-
-
-def _acting_weights(policy: UnityPolicy) -> dict[str, Any]:
-    weights = policy.state_dict().items()
-    return {
-        key: value.detach().cpu().clone() for key, value in weights if not key.startswith(("critic_", "value_head"))
-    }
-
-
-def playing_copy(policy: UnityPolicy, seed: int) -> UnityPolicy:
-    """A copy of a policy to load snapshots into. It has no optimizer, and draws its own noise."""
-    other = copy.deepcopy(policy, {id(policy.optimizer): None})
-    other.generator.manual_seed(seed)
-    return other
 
 
 class _Result(NamedTuple):
@@ -53,6 +38,8 @@ class GhostTrainer:
         self.behavior, self.model, self.settings, step = behavior, behavior.model, settings, behavior.step
         fresh = SelfPlayState(first_elo, [], saved_at=step, team_since=step, ghost_steps=0)
         self.state = behavior.state.self_play = behavior.state.self_play or fresh
+        # A league's average would be out of date by the time that one took it up again.
+        self.state.average, self.state.learner = {}, None
         if not self.state.snapshots:
             self._save_snapshot()
         self._ghost_policy: UnityPolicy | None = None
@@ -72,7 +59,7 @@ class GhostTrainer:
         rng, snapshots = self.model.training_state.rng, self.state.snapshots
         plays_latest = rng.random() < self.settings.play_against_latest_model_ratio
         self.opponent = None if plays_latest else snapshots[rng.integers(len(snapshots))]
-        weights = self.opponent.weights if self.opponent else _acting_weights(self.model.policy)
+        weights = self.opponent.weights if self.opponent else self.model.policy.actor_state()
         self._ghost_policy.load_state_dict(weights, strict=False)
 
     def save_and_swap(self, ghost_steps: int) -> None:
@@ -95,19 +82,17 @@ class GhostTrainer:
         return Snapshot(step, elo, weights={})
 
     def _save_snapshot(self) -> None:
-        state, weights = self.state, _acting_weights(self.model.policy)
+        state, weights = self.state, self.model.policy.actor_state()
         state.saved_at = self.model.num_timesteps
         snapshot = Snapshot(state.saved_at, state.elo, weights, self.model.training_state.trained_under)
         state.snapshots = [*state.snapshots, snapshot][-self.settings.window :]
 
 
-class GhostController(RunHook):
-    """Decides which team learns. As in ML-Agents, a team that plays a snapshot and does not learn is a *ghost*.
-
-    For `TeamRouter`, the learning team's role is its behavior's name, and a ghost's role is its name with ``?team=N``.
-    """
+class GhostController(SelfPlayHook):
+    """Decides which team learns."""
 
     def __init__(self, status: TrainingStatus, ranks: Ranks) -> None:
+        super().__init__()
         self._status, self._ranks, self._trainers = status, ranks, dict[str, GhostTrainer]()
         self._scoreboard = Scoreboard()
         self._results: list[_Result] = []  # Not rated yet.
@@ -115,25 +100,20 @@ class GhostController(RunHook):
         self._has_changed_team = False
         self._metadata = status.entry("metadata")  # It keeps the learning team from one part of a run to the next.
         self._metadata.setdefault("learning_team", None)
-        self._members: set[str] = set()  # Full names.
 
-    def role_of(self, name: str) -> str:
+    def roles_in(self, exchange: Mapping[str, Reports], lost_players: Sequence[int]) -> dict[str, Roles]:
+        return {name: {self._role_of(name): None} for name in exchange}
+
+    def _role_of(self, name: str) -> str:
         if (behavior := without_team(name)) not in self._trainers:
             return behavior
-        self._members.add(name)
+        self._names.add(name)
         if self._learning_team is None:
             self._metadata["learning_team"] = team_of(name)
         return behavior if team_of(name) == self._learning_team else name
 
     def new_ghost(self, name: str, spec: BehaviorSpec) -> FixedPolicyLearner:
         return self._trainers[without_team(name)].new_ghost(name, spec)
-
-    def warn_if_no_rival(self) -> None:
-        if len(set(map(team_of, self._members))) == 1:
-            warnings.warn(
-                "self_play has no rival, so ELO will not move. It needs two Team Ids, and self_play in each behavior.",
-                stacklevel=2,
-            )
 
     def on_behavior(self, behavior: BehaviorRun) -> None:
         if (settings := behavior.settings.self_play) is not None:
@@ -145,7 +125,7 @@ class GhostController(RunHook):
         """Rate, save and swap, and have the game reset if another team learns from now on."""
         if not self._trainers:
             return []
-        ghosts = sorted(name for name in self._members if team_of(name) != self._learning_team)
+        ghosts = sorted(name for name in self._names if team_of(name) != self._learning_team)
         for player in lost_players:
             self._scoreboard.forget(player)
         self._judge_games(exchange, ghosts)
@@ -178,8 +158,9 @@ class GhostController(RunHook):
         self._rate_games()
 
     def _judge_games(self, exchange: Mapping[str, Reports], ghosts: list[str]) -> None:
-        learners = sorted(map(without_team, self._members.difference(ghosts)))
-        for behavior, ghost, _, score in self._scoreboard.update(exchange, itertools.product(learners, ghosts)):
+        learners = sorted(map(without_team, self._names.difference(ghosts)))
+        sides = {role: exchange[role] for role in (*learners, *ghosts) if role in exchange}
+        for behavior, ghost, _, score, _ in self._scoreboard.update(sides, itertools.product(learners, ghosts)):
             if score is not None:
                 trainer = self._trainers[rival := without_team(ghost)]
                 step, elo = (one.step, one.elo) if (one := trainer.opponent) else (None, trainer.state.elo)
@@ -202,7 +183,7 @@ class GhostController(RunHook):
         return self._metadata["learning_team"]
 
     def _unfinished(self) -> list[str]:
-        return [name for name in self._members if not self._trainers[without_team(name)].behavior.collector.finished]
+        return [name for name in self._names if not self._trainers[without_team(name)].behavior.collector.finished]
 
     def _change_team(self) -> list[Request]:
         current = self._learning_team or 0

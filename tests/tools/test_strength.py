@@ -1,0 +1,157 @@
+"""Measuring a bot against random play and against an opponent that studies it, and weakening it to a result."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from mlagents_envs.base_env import ActionSpec, BehaviorSpec
+
+from tests.export.test_strength_and_size import outputs_of
+from tests.helpers import quick_model
+from tests.toy_scenes import Toy
+from unity_gym_ppo import UnityVecEnv
+from unity_gym_ppo.cli.main import main
+from unity_gym_ppo.export.builder import Sampling
+from unity_gym_ppo.export.exporter import write_onnx
+from unity_gym_ppo.scenes import catalog
+from unity_gym_ppo.scenes.scene import vector_sensor
+from unity_gym_ppo.tools.match.difficulty import find_tolerance
+from unity_gym_ppo.tools.match.playing import Record
+
+
+class Hands(Toy):
+    """Rock, paper and scissors, and a masked fourth choice. With the parameter ``ladder``, the higher choice wins."""
+
+    spec, default_agents = BehaviorSpec([vector_sensor(1)], ActionSpec(0, (4,))), 128
+
+    def meet(self, scenes):
+        self.sides = scenes
+
+    def allowed(self, seats):
+        return np.tile([True, True, True, False], (len(seats), 1))
+
+    def simulate(self):
+        if self.team == 1:
+            assert all(side.discrete.max() < 3 for side in self.sides)
+            lead = self.sides[0].discrete[:, 0] - self.discrete[:, 0]
+            result = np.sign(lead) if self.parameters.get("ladder") else (lead + 1) % 3 - 1
+            for side, sign in zip(self.sides, (1, -1), strict=True):
+                side.rewards += sign * result
+                side.end_episode(self.seats)
+
+
+BothHands = (Hands, type("OtherHands", (Hands,), {"team": 1}))
+GAME = ["--env", "scene:hands", "--seed", "0"]
+
+
+@pytest.fixture(autouse=True)
+def _in_a_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setitem(catalog.SCENES, "hands", f"{__name__}:BothHands")
+
+
+@pytest.fixture
+def run(capsys):
+    def run(*line):
+        capsys.readouterr()
+        assert main([*line, *GAME, "--json"]) == 0, capsys.readouterr().err
+        return json.loads(capsys.readouterr().out)
+
+    return run
+
+
+def playing(name, *logits):
+    with pytest.warns(UserWarning, match="acts with zeros"):
+        model = quick_model(UnityVecEnv("scene:hands", behavior="Toy?team=0"))
+    model.policy.action_head.logits.weight.data.zero_()
+    model.policy.action_head.logits.bias.data[:] = torch.tensor([*logits, 50])
+    model.save(name)
+    return name
+
+
+def test_random_is_a_model_that_obeys_masks_unless_a_file_has_that_name(run, capsys):
+    top, ladder = playing("top.zip", 0, 0, 30), ["--parameter", "ladder", "1"]
+    [pairing] = run("match", top, "random", "--games", "600", *ladder)["pairings"]
+    assert (pairing["wins"], pairing["losses"]) == (pytest.approx(400, abs=45), 0)
+    scoring = ["--behavior", "Toy?team=0", "--episodes", "600", *ladder]
+    for model, other, mean in ((top, "random", 2 / 3), ("random", top, -2 / 3)):
+        result = run("eval", model, "--other", "Toy?team=1", other, *scoring)
+        assert result["mean_reward"] == pytest.approx(mean, abs=0.08)
+    assert (main(["distill", "random", "--hidden-units", "4", *GAME]), "nothing to teach" in capsys.readouterr().err) == (1, True)
+    Path("random").write_bytes(Path(top).read_bytes())
+    assert run("match", top, "random", *ladder)["pairings"][0]["draws"] == 200
+
+
+def test_a_match_shows_a_circle(run, capsys):
+    models = [
+        playing(f"{name}.zip", *30 * np.eye(3)[place]) for place, name in enumerate(("rock", "paper", "scissors"))
+    ]
+    assert run("match", *models, "random", "--games", "40")["circles"] == [["rock.zip", "scissors.zip", "paper.zip"]]
+    assert run("match", *models, "--parameter", "ladder", "1")["circles"] == []
+    assert run("match", *models, "--games", "2")["circles"] == [], "two games prove nothing"
+    assert main(["match", *models, *GAME]) == 0
+    assert "rock.zip beats scissors.zip, which beats paper.zip, which beats rock.zip." in capsys.readouterr().out
+
+
+@pytest.mark.extras
+def test_an_opponent_that_studies_a_bot_beats_a_habit_and_not_even_chances(run):
+    flags = ["--exploit", "--steps", "8000", "--games", "600"]
+    [habit], [even] = (run("match", playing("bot.zip", rock, 0, 0), *flags)["pairings"] for rock in (3, 0))
+    assert habit["wins"] > 0.8 * 600
+    assert (even["second"], even["wins"]) == ("bot.zip", pytest.approx(200, abs=45))
+
+
+@pytest.mark.extras
+def test_a_bot_for_a_win_rate_has_it_in_fresh_games(run, capsys):
+    ladder = ["--parameter", "ladder", "1"]
+    line = ["export", playing("full.zip", 0, 4, 6), "-o", "bot.onnx", *GAME, *ladder, "--win-rate"]
+    assert main([*line, "0.3"]) == 0
+    [pairing] = run("match", "bot.onnx", "full.zip", "--games", "6000", *ladder)["pairings"]
+    assert pairing["wins"] / (pairing["wins"] + pairing["losses"]) == pytest.approx(0.3, abs=0.05)
+    before = Path("bot.onnx").read_bytes()
+    assert main([*line, "0.9", "--games", "50"]) == 1
+    assert ("No bot was found" in capsys.readouterr().err, Path("bot.onnx").read_bytes()) == (True, before)
+
+
+@pytest.mark.parametrize("win_rate", [0.1, 0.3, 0.45])
+def test_the_search_ends_near_its_aim_on_curves_of_any_steepness(win_rate):
+    def share(tolerance):
+        return 0.02 + 0.48 / (1 + (tolerance / middle) ** steepness)
+
+    def play(tolerance, count):
+        return Record(wins := int(rng.binomial(count, share(tolerance))), 0, count - wins)
+
+    rng, errors = np.random.default_rng(0), []
+    for middle, steepness in zip(rng.uniform(0.5, 10, 20), rng.uniform(1, 8, 20), strict=True):  # noqa: B007
+        errors.append(abs(share(find_tolerance(play, win_rate, 1000)[0]) - win_rate))
+    assert np.mean(np.array(errors) < 0.05) >= 0.95
+
+
+def test_a_tolerance_evens_out_the_near_best_choices_and_leaves_blunders_rare():
+    model = quick_model(UnityVecEnv("scene:cue")).learn(1)
+    model.policy.action_head.log_std.data[:], model.policy.action_head.logits.weight.data[:] = -3, 0
+    model.policy.action_head.logits.bias.data[:] = torch.tensor([-8, -1, 0])
+    path = write_onnx(model, "bot", Sampling(tolerance=2), value=True)
+    for masks, expected in {(1, 1, 1): [np.exp(-6), 1, 1], (1, 1, 0): [np.exp(-5), 1, 0]}.items():
+        outputs = outputs_of(path, 5000, masks)
+        np.testing.assert_allclose(outputs["discrete_action_probabilities"][0], expected / np.sum(expected), atol=1e-6)
+        assert (outputs["deterministic_discrete_actions"] == sum(masks) - 1).all()
+    assert outputs["continuous_actions"].std() == pytest.approx(np.exp(-3), rel=0.1)
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("match a.zip a.zip --exploit", "takes one model"),
+        ("match a.zip a.zip --steps 5", "is for --exploit"),
+        ("match a.zip --exploit --env scene:tworivals", "cannot play this game"),
+        ("export a.zip -o b --win-rate 30", "between 0 and 1"),
+        ("export a.zip -o b --win-rate 0.3 --temperature 2", "leave out --temperature"),
+        ("export a.zip -o b --win-rate 0.3 --env scene:toy", "two Team Ids"),
+    ],
+)
+def test_bad_input_is_named(line, message, capsys):
+    playing("a.zip", 0, 0, 0)
+    assert (main(line.split()), message in capsys.readouterr().err) == (1, True)

@@ -1,0 +1,1 @@
+"""Self-play: ML-Agents' scheme in `ghosts`, and the league in `hook`."""
