@@ -38,6 +38,8 @@ BUDGETS = {
     "train": "--set max_steps=256 --set time_horizon=4",
     "tune": "--set max_steps=1000",
     "match": "--games 2",
+    "match --exploit": "--games 2 --steps 64",
+    "export --win-rate": "--games 20 --seed 0",
     "eval": "--episodes 2",
     "distill": "--steps 64 --episodes 2",
     "inspect": "--seconds 1",
@@ -88,7 +90,8 @@ def run_command(line):
     assert program == "unity-gym-ppo"
     if arguments[0] == "train" and "--env" not in arguments:
         arguments += ["--env", "builds/Game"]  # In place of the Editor.
-    assert main([*arguments, *BUDGETS.get(" ".join(arguments[: 1 + (arguments[0] == "zoo")]), "").split()]) == 0
+    kind = [*arguments[: 1 + (arguments[0] == "zoo")], *{"--exploit", "--win-rate"}.intersection(arguments)]
+    assert main([*arguments, *BUDGETS.get(" ".join(kind), "").split()]) == 0
 
 
 def read_yaml(text):

@@ -79,7 +79,10 @@ def test_random_is_a_model_that_obeys_masks_unless_a_file_has_that_name(run, cap
     for model, other, mean in ((top, "random", 2 / 3), ("random", top, -2 / 3)):
         result = run("eval", model, "--other", "Toy?team=1", other, *scoring)
         assert result["mean_reward"] == pytest.approx(mean, abs=0.08)
-    assert (main(["distill", "random", "--hidden-units", "4", *GAME]), "nothing to teach" in capsys.readouterr().err) == (1, True)
+    assert (
+        main(["distill", "random", "--hidden-units", "4", *GAME]),
+        "nothing to teach" in capsys.readouterr().err,
+    ) == (1, True)
     Path("random").write_bytes(Path(top).read_bytes())
     assert run("match", top, "random", *ladder)["pairings"][0]["draws"] == 200
 

@@ -45,8 +45,8 @@ SELF_PLAY: dict[str, Any] = {
         "beta": 0.2,
         "beta_schedule": "constant",
         "entropy_per_game": True,
-        "desired_kl": 0.01,
-        "reused_buffers": 0,  # They were played against other opponents.
+        "desired_kl": 0.02,
+        "reused_buffers": 2,  # Older ones were played against an opponent that has changed too much since.
     },
     "self_play": {"league": True, "play_against_latest_model_ratio": 0.8},
 }
@@ -58,9 +58,8 @@ def behavior_with_preset(behavior: Behavior, *given: Mapping[str, Any] | None) -
     if not behavior.preset:
         return behavior
     extrinsic = behavior.reward_signals.extrinsic
-    chosen = _choices(extrinsic.gamma if extrinsic else 0.99)
-    if behavior.self_play and _wants_league(behavior.self_play, given):
-        chosen = merged(chosen, SELF_PLAY)
+    base = merged(AUTO, SELF_PLAY) if behavior.self_play and _wants_league(behavior.self_play, given) else AUTO
+    chosen = _choices(extrinsic.gamma if extrinsic else 0.99, base)
     for section in given:
         chosen = _not_set(chosen, section or {})
     return validate(Behavior, merged(written(behavior), chosen))
@@ -82,17 +81,17 @@ def _wants_league(self_play: SelfPlay, given: Iterable[Mapping[str, Any] | None]
     return self_play.league or keys.isdisjoint(["league", *_OF_MLAGENTS_SCHEME])
 
 
-def _choices(gamma: float) -> dict[str, Any]:
-    """`AUTO`, in which ``lambd`` and ``buffer_size`` grow as gamma goes from 0.99 to 0.999.
+def _choices(gamma: float, base: Mapping[str, Any] = AUTO) -> dict[str, Any]:
+    """``base``, in which ``lambd`` and ``buffer_size`` grow as gamma goes from 0.99 to 0.999.
 
     The critic knows less about rewards that lie far ahead, so advantages lean on it less. That makes them noisier,
     so an update takes more of them. They replace earlier buffers, whose advantages cannot look far ahead.
     """
-    usual, reach = AUTO["hyperparameters"], math.log10(0.01 / min(max(1 - gamma, 0.001), 0.01))  # From 0 to 1.
+    usual, reach = base["hyperparameters"], math.log10(0.01 / min(max(1 - gamma, 0.001), 0.01))  # From 0 to 1.
     n_batches = round(usual["buffer_size"] * 4**reach / usual["batch_size"])
     grown = {"buffer_size": n_batches * usual["batch_size"], "lambd": round(1 - (1 - usual["lambd"]) * 0.2**reach, 3)}
     grown["reused_buffers"] = round((1 + usual["reused_buffers"]) / 4**reach) - 1
-    return merged(AUTO, {"hyperparameters": grown})
+    return merged(base, {"hyperparameters": grown})
 
 
 def _not_set(chosen: Mapping[str, Any], section: Mapping[str, Any]) -> dict[str, Any]:

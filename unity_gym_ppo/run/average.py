@@ -10,7 +10,7 @@ from unity_gym_ppo._signals import holding_signals
 from unity_gym_ppo.training.run_state import SelfPlayState, Snapshot
 from unity_gym_ppo.training.state import TrainingState
 
-_SPAN = 0.2  # The mean age of what is averaged, as a share of the steps so far.
+_SPAN = 0.1  # The mean age of what is averaged, as a share of the steps so far.
 
 
 class ActorAverage:
