@@ -33,10 +33,12 @@ def test_the_preset_chooses_the_league_unless_a_key_of_mlagents_scheme_stands_be
         config = load_config({"default_settings": {"self_play": self_play, "preset": preset}}, **flags)
         own = config.default_settings
         assert load_config(config.as_dict()).default_settings == own
-        return own.self_play and own.self_play.league, own.hyperparameters.beta_schedule == "constant"
+        return own.self_play and bool(own.self_play.league), own.hyperparameters.beta_schedule == "constant"
 
     assert read({}, "auto") == read({"window": 3, "swap_steps": None}, "auto") == (True, True)
     assert read(None, "auto", set={"league": True}) == (True, True)
+    turned_off = load_config(quick_config(self_play={}), preset="auto", set={"league": False}).default_settings
+    assert (turned_off.self_play.league, turned_off.hyperparameters.beta) == (False, 0.003)
     assert read({}) == read({"swap_steps": 9}, "auto") == read({"league": False}, "auto") == (False, False)
     assert read(None, "auto") == (None, False)
     unitys = {"default_settings": {"self_play": {"swap_steps": 9, "window": 3}}}
@@ -44,6 +46,19 @@ def test_the_preset_chooses_the_league_unless_a_key_of_mlagents_scheme_stands_be
     assert (flagged.league, flagged.window) == (True, 3)
     with pytest.raises(ValueError, match="give all the same value of league"):
         load_config({"behaviors": {"A": {"self_play": LEAGUE}, "B": {"self_play": {}}}})
+
+
+def test_the_flag_brings_the_recipe_to_a_recorded_run_and_spares_what_the_user_has_chosen():
+    recorded = load_config({"default_settings": {"preset": "auto", "hyperparameters": {"desired_kl": 0.1}}}).as_dict()
+    fresh = load_config(recorded | {"default_settings": {"preset": "auto", "self_play": {}}}, set={"desired_kl": 0.1})
+    assert load_config(recorded, self_play=True) == fresh
+    assert load_config(recorded, self_play=True, set={"beta": 0.003}).default_settings.hyperparameters.beta == 0.003
+    behaviors = load_config({"behaviors": {"A": {"self_play": {"window": 3}}, "B": {}}}, self_play=True).behaviors
+    assert (behaviors["A"].self_play.league, behaviors["A"].self_play.window, behaviors["B"].self_play) == (
+        True,
+        3,
+        None,
+    )
 
 
 @pytest.mark.parametrize(("seed", "n_areas", "n_mates"), list(itertools.product(range(2), (1, 6), (1, 2))))
@@ -64,7 +79,7 @@ def test_a_member_plays_whole_games_on_one_side_and_is_credited_with_their_stake
         for team, name in enumerate(NAMES):
             endings = [report(one, rewards[team, area], group=0) for area in ended for one in ids[team, area]]
             exchange[name] = batch(0, endings, [report(one, group=0) for one in ids[team].ravel()])
-        marks = matchmaker.update(exchange, NAMES)
+        marks = matchmaker.update(exchange)
         for team, name in enumerate(NAMES):
             own = marks.get(name, np.zeros(len(exchange[name]), bool)).reshape(len(areas), n_mates)
             assert (own == own[:, :1]).all(), "mates play for the same model"
@@ -87,7 +102,7 @@ def test_the_rating_is_what_explains_the_results_against_members_whose_own_stay_
         league.record(step, 200 * 10 ** ((1600 - elo) / 400), 200)
     assert league.state.elo == pytest.approx(1600, abs=2)
     assert [member.elo for member in league.members.values()] == [1200, 1200, 1500]
-    assert not league.is_outdone
+    assert league.state.champion is None
     places = [league.choose(np.random.default_rng(seed)) for seed in range(300)]
     assert places.count(2) > 2 * places.count(0) > 0
 
@@ -97,7 +112,12 @@ def test_only_a_higher_snapshot_that_wins_beyond_chance_outdoes_the_model(n_game
     league = league_of([rival])
     league.record(RANDOM, 1000, 1000)
     league.record(0, 0.3 * n_games, 0.7 * n_games)
-    assert league.is_outdone == is_outdone
+    assert league.state.champion == (0 if is_outdone else None)
+    league.state.results[0] = [1, 2]
+    league.record(0, 0, 0)
+    assert league.state.champion == (0 if is_outdone else None), "it stays though the games are forgotten"
+    league.record(0, 2, 0)
+    assert league.state.champion is None
 
 
 def test_kept_snapshots_span_the_run_and_a_model_that_learns_nothing_stays_near_random_play():
@@ -120,7 +140,7 @@ class Tally(Toy):
         self.sums, self.episodes = np.zeros((2, self.n_agents))
 
     def meet(self, scenes):
-        self.sides = scenes
+        self.sides = scenes[:2]
 
     def begin_episode(self, seats):
         self.sums[seats] = 0
@@ -140,6 +160,7 @@ class Tally(Toy):
 
 
 Tallies = (Tally, type("OtherTally", (Tally,), {"team": 1}))
+Watched = (*Tallies, type("Zebra", (Toy,), {"behavior": "Zebra"}))
 
 
 @pytest.mark.parametrize("n_players", [1, 2])
@@ -198,12 +219,26 @@ def test_the_best_model_stays_once_training_has_fallen_apart():
         head.bias.data.fill_(2 if watch.num_timesteps < 1500 else -2)
         return True
 
-    self_play = {**LEAGUE, "save_steps": 400, "play_against_latest_model_ratio": 0}
-    config = quick_config(self_play=self_play, max_steps=3000, summary_freq=500)
+    self_play = {**LEAGUE, "save_steps": 200, "play_against_latest_model_ratio": 0.8}
+    config = quick_config(self_play=self_play, max_steps=3500, summary_freq=500)
     result = train(config, "scene:tworivals", seed=0, callback=(watch := ConvertCallback(ruin)))
     best = UnityPPO.load(Path("results/ppo/Toy/best.zip"))
     assert best.policy.action_head.mean.bias > 1 > -1 > result.models["Toy"].policy.action_head.mean.bias
     assert result.best_scores["Toy"] > result.scores["Toy"]
+    train(config, "scene:tworivals", resume=True)
+    assert weights(UnityPPO.load("results/ppo/Toy/best.zip")).equal(weights(best))
+
+    config = quick_config(self_play=LEAGUE | {"save_steps": 500}, max_steps=1200, hyperparameters={"learning_rate": 0})
+    started = train(config, "scene:tworivals", seed=0, run_id="next", initialize_from="results/ppo/Toy/best.zip")
+    assert started.scores["Toy"] > 1350, "a model that comes trained is rated from random play too"
+
+
+@pytest.mark.filterwarnings("ignore:.*(no update|episode)")
+def test_a_bystander_on_a_team_does_not_hold_up_the_league(monkeypatch):
+    monkeypatch.setitem(catalog.SCENES, "watched", f"{__name__}:Watched")
+    config = quick_config(self_play=LEAGUE, max_steps=1500, behaviors={"Zebra": {"max_steps": 10}})
+    state = train(config, "scene:watched", seed=0).models["Toy"].training_state.run.self_play
+    assert sum(map(sum, state.results.values())) > 10
 
 
 @pytest.mark.filterwarnings("ignore:.*(rewards|group)")

@@ -81,6 +81,4 @@ def read_run_flags(options: argparse.Namespace) -> dict[str, Any]:
     if "set" in flags:
         pairs = (text.split("=", 1) for text in flags["set"])
         flags["set"] = {key.strip(): read_value(value.strip()) for key, value in pairs}
-    if flags.pop("self_play", False):
-        flags["set"] = {"league": True, **flags.get("set", {})}
     return flags

@@ -172,7 +172,7 @@ class SelfPlay(Section):
     tolerates_strays = True
     own_keys = ("league",)
 
-    league: bool = False
+    league: bool | None = None  # A preset chooses it unless it is given.
     save_steps: Count = 20_000
     team_change: Count = Field(default_factory=lambda given: 5 * given.get("save_steps", 1))
     swap_steps: Count = 2000

@@ -57,12 +57,22 @@ def behavior_with_preset(behavior: Behavior, *given: Mapping[str, Any] | None) -
     """If it names a preset, that fills in each key which none of the ``given`` sections of the file sets."""
     if not behavior.preset:
         return behavior
-    extrinsic = behavior.reward_signals.extrinsic
     base = merged(AUTO, SELF_PLAY) if behavior.self_play and _wants_league(behavior.self_play, given) else AUTO
-    chosen = _choices(extrinsic.gamma if extrinsic else 0.99, base)
+    chosen = _choices(_gamma_of(behavior), base)
     for section in given:
         chosen = _not_set(chosen, section or {})
     return validate(Behavior, merged(written(behavior), chosen))
+
+
+def behavior_with_league(behavior: Behavior) -> Behavior:
+    """With a preset, each key that still has the preset's choice gets the one for self-play."""
+    changes: dict[str, Any] = {"self_play": {"league": True}}
+    if behavior.preset and not (behavior.self_play and behavior.self_play.league):
+        usual, chosen = (_choices(_gamma_of(behavior), base) for base in (AUTO, merged(AUTO, SELF_PLAY)))
+        own = (key for key, value in behavior.hyperparameters if value != usual["hyperparameters"].get(key, False))
+        given = {"hyperparameters": dict.fromkeys(own, True), "self_play": written(behavior.self_play)}
+        changes = merged(_not_set({key: chosen[key] for key in SELF_PLAY}, given), changes)
+    return validate(Behavior, merged(written(behavior), changes))
 
 
 def keywords_with_preset(spec: TrainerSpec, given: Mapping[str, Any]) -> dict[str, Any]:
@@ -75,10 +85,14 @@ def keywords_with_preset(spec: TrainerSpec, given: Mapping[str, Any]) -> dict[st
     return merged(keywords | chosen, given)
 
 
+def _gamma_of(behavior: Behavior) -> float:
+    return extrinsic.gamma if (extrinsic := behavior.reward_signals.extrinsic) else 0.99
+
+
 def _wants_league(self_play: SelfPlay, given: Iterable[Mapping[str, Any] | None]) -> bool:
     """Unless it is turned off, or a key is given that only ML-Agents' scheme has."""
     keys = {key for one in given for key, value in ((one or {}).get("self_play") or {}).items() if value is not None}
-    return self_play.league or keys.isdisjoint(["league", *_OF_MLAGENTS_SCHEME])
+    return keys.isdisjoint(_OF_MLAGENTS_SCHEME) if self_play.league is None else self_play.league
 
 
 def _choices(gamma: float, base: Mapping[str, Any] = AUTO) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 import os
 import warnings
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, TypeAlias
 
 from pydantic import Field
@@ -11,7 +12,7 @@ from unity_gym_ppo._arguments import check_choice, describe_choices
 from unity_gym_ppo.config.changes import changed
 from unity_gym_ppo.config.mlagents_schema import Behavior, SelfPlay
 from unity_gym_ppo.config.parameter_schema import Lesson, Parameter, Sampler
-from unity_gym_ppo.config.presets import AUTO, SELF_PLAY, behavior_with_preset
+from unity_gym_ppo.config.presets import AUTO, SELF_PLAY, behavior_with_league, behavior_with_preset
 from unity_gym_ppo.config.registry import TRAINER_TYPES
 from unity_gym_ppo.config.run_settings import SECTION_OF, CheckpointSettings, EngineSettings, EnvSettings, TorchSettings
 from unity_gym_ppo.config.section import Section, merged, written
@@ -73,7 +74,7 @@ class RunConfig(_Outline):
         """A copy with these overrides, which are as for `load_config`."""
         changes = with_exponents(dict(overrides.pop("set", None) or {}))
         config = _overridden(_with_changes(self, changes), overrides)
-        return _with_changes(config, changes) if overrides.get("preset") else config  # Again, to beat the preset.
+        return _with_changes(config, changes) if _chooses(overrides) else config  # Again, to beat the preset.
 
     def as_dict(self) -> dict[str, Any]:
         """The same as plain data, which `load_config` and ``mlagents-learn`` read back."""
@@ -89,8 +90,8 @@ def load_config(source: ConfigSource, **overrides: Any) -> RunConfig:
     Args:
         source: The file, its content as a dict, a result of this function, or None for ML-Agents' defaults.
         overrides: Keys of the env, engine, checkpoint and torch settings, such as ``num_envs=4``, which win over the
-            file as flags do. ``deterministic=True`` and ``preset="auto"`` reach every behavior. ``set`` is a
-            dict that changes any setting, as ``--set`` does: ``set={"learning_rate": 1e-4}``.
+            file as flags do. ``deterministic=True``, ``preset="auto"`` and ``self_play=True`` are the flags of those
+            names. ``set`` is a dict that changes any setting, as ``--set`` does: ``set={"learning_rate": 1e-4}``.
     """
     if isinstance(source, RunConfig):
         return source.changed(**overrides)
@@ -102,7 +103,11 @@ def load_config(source: ConfigSource, **overrides: Any) -> RunConfig:
         file = YamlFile(source)
         config = _read(file.content, file.locate, changes)
         config._origin = os.fspath(source)  # noqa: SLF001  # To pydantic, a public name would be a key of the file.
-    return config.changed(**overrides, set=changes if overrides.get("preset") else None)
+    return config.changed(**overrides, set=changes if _chooses(overrides) else None)
+
+
+def _chooses(overrides: Mapping[str, Any]) -> bool:
+    return bool(overrides.get("preset") or overrides.get("self_play"))
 
 
 def _with_changes(config: RunConfig, changes: Mapping[str, Any]) -> RunConfig:
@@ -208,25 +213,29 @@ def _check_criteria(config: RunConfig, locate: _Locate) -> None:
 def _overridden(config: RunConfig, overrides: Mapping[str, Any]) -> RunConfig:
     changes: dict[str, Any] = {}
     for key, value in overrides.items():
-        check_choice("setting", key, [*SECTION_OF, "deterministic", "preset", "set"])
+        check_choice("setting", key, [*SECTION_OF, "deterministic", "preset", "self_play", "set"])
         if key in SECTION_OF:
             current = changes.get(section := SECTION_OF[key]) or getattr(config, section)
             text = os.fspath(value) if isinstance(value, os.PathLike) else value
             changes[section] = validate(type(current), {**dict(current), key: text})
-    if overrides.get("deterministic") or overrides.get("preset"):
+    if overrides.get("deterministic") or _chooses(overrides):
         has_default = config.default_settings is not None or not config.behaviors
-        changes["default_settings"] = (
-            _flagged(config.default_settings or Behavior(), overrides) if has_default else None
-        )
-        changes["behaviors"] = {name: _flagged(behavior, overrides) for name, behavior in config.behaviors.items()}
+        flagged = partial(_flagged, overrides=overrides, any_plays=any(one.self_play for one in config.all_behaviors))
+        changes["default_settings"] = flagged(config.default_settings or Behavior()) if has_default else None
+        changes["behaviors"] = {name: flagged(behavior) for name, behavior in config.behaviors.items()}
     changes["checkpoint_settings"] = _one_start(
         changes.get("checkpoint_settings", config.checkpoint_settings), overrides
     )
     return config.model_copy(update=changes)
 
 
-def _flagged(behavior: Behavior, overrides: Mapping[str, Any]) -> Behavior:
-    """A behavior that names a preset itself keeps the keys that stand beside that."""
+def _flagged(behavior: Behavior, overrides: Mapping[str, Any], any_plays: bool) -> Behavior:
+    """A behavior that names a preset itself keeps the keys that stand beside that.
+
+    Where ``any_plays`` against itself already, the other behaviors get no league.
+    """
+    if overrides.get("self_play") and (behavior.self_play or not any_plays):
+        behavior = behavior_with_league(behavior)
     if preset := overrides.get("preset"):
         named = validate(Behavior, {**written(behavior), "preset": preset})
         of_the_game = {"network_settings": {"ray_sensors": behavior.network_settings.ray_sensors}}

@@ -25,13 +25,12 @@ class Games:
         self.of_reports = np.empty(0, np.int64)
 
     @property
-    def n_open(self) -> int:
-        return len(np.unique(self._game[self._game != _NONE]))
+    def open_numbers(self) -> list[int]:
+        return np.unique(self._game[self._game != _NONE]).tolist()
 
     @property
-    def first_open(self) -> int:
-        """The number of the earliest game that has not ended, or of the next one to begin."""
-        return int(self._game[self._game != _NONE].min(initial=self.n_begun))
+    def n_open(self) -> int:
+        return len(self.open_numbers)
 
     def update(self, reports: Reports) -> list[Game]:
         """Returns the games that these reports end."""

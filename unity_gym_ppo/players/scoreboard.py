@@ -43,10 +43,10 @@ class Scoreboard:
             for judged in self._judge(own, rival, ended.get(own, []), ended.get(rival, []))
         ]
 
-    def first_unjudged(self, own: str, rival: str) -> int:
-        """The own side's games with lower numbers have had their verdicts."""
+    def unjudged(self, own: str, rival: str) -> list[int]:
+        """The numbers of the own side's games that are open or wait for their verdicts."""
         waiting = self._waiting.get((own, rival), ([], []))[0]
-        return min([self.games[own].first_open, *(game.number for game in waiting)])
+        return [*self.games[own].open_numbers, *(game.number for game in waiting)]
 
     def forget(self, player: int | None = None) -> None:
         """The open games of one player, or of all, will never end."""

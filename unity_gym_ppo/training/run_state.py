@@ -44,6 +44,7 @@ class SelfPlayState:
     # The rest is the league's alone.
     #: By each member's step, the points that the latest weights have won and lost against it.
     results: dict[int, list[float]] = field(default_factory=dict)
+    champion: int | None = None  # The step of a snapshot that is clearly stronger than the latest weights.
     #: The actor's averaged weights, while the policy has the learner's.
     average: dict[str, Any] = field(default_factory=dict)
     #: The learner's, while the policy has the average. That is how a run saves it.

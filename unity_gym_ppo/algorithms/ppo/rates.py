@@ -129,7 +129,7 @@ def entropy_factor(progress: Progress, advantages: np.ndarray, n_endings: int, r
     widest = progress.widest_advantages = min(max(spread, earlier), _MOST_WIDENING * earlier) if earlier else spread
     length = float(count) / max(sum(ranks.gather(n_endings)), 1)
     share = min(max((_SHORT_GAME / length) ** _LENGTH_POWER, _LEAST_ENTROPY_SHARE), 1)
-    return share * (min(widest / spread, _MOST_ENTROPY_GROWTH) if spread else 1)
+    return share * (min(max(widest / spread, 1), _MOST_ENTROPY_GROWTH) if spread else 1)
 
 
 def follow_returns(progress: Progress, returns: np.ndarray, ranks: Ranks) -> None:

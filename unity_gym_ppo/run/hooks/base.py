@@ -85,9 +85,8 @@ class BehaviorRun:
     must_stop = False
     #: A hook sets this to have another model play for a while. The learner counts no steps meanwhile.
     stand_in: ScoringPlayer | None = None
-    #: A league sets these: what is saved in place of the learner, and whether an earlier model is clearly better.
+    #: A league sets this, to be saved in the learner's place.
     average: ActorAverage | None = None
-    is_outdone = False
 
     def __post_init__(self) -> None:
         self.first_step, self._first_updates = self.step, self.n_updates

@@ -1,23 +1,24 @@
 """One behavior's best model so far."""
 
 import contextlib
-import math
 import warnings
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from enum import Enum, auto
 from pathlib import Path
 
 from unity_gym_ppo._files import set_aside
 from unity_gym_ppo._logging import log
+from unity_gym_ppo._signals import holding_signals
 from unity_gym_ppo.algorithms.base import UnityAlgorithm
 from unity_gym_ppo.algorithms.opening import open_model
 from unity_gym_ppo.checkpoints.model_file import ModelFile
+from unity_gym_ppo.networks.policy import UnityPolicy
 from unity_gym_ppo.results.files import RunFile
 from unity_gym_ppo.results.folder import ResultsFolder, newest_copy, write_bytes, written_to
 from unity_gym_ppo.run.hooks.base import LEAST_EPISODES, BehaviorRun
 from unity_gym_ppo.run.scoring_player import ScoringPlayer
-from unity_gym_ppo.training.run_state import Standing
+from unity_gym_ppo.training.run_state import Snapshot, Standing
 
 _FIRST_FORMAT_WITH_FAIR_ELO = 3  # Earlier zips were rated by the sign of one side's reward.
 # To be scored again, a best model plays so many episodes, or fewer if they take this share of `summary_freq`.
@@ -85,7 +86,10 @@ class BestModel:
             self._standing, self._score, behavior.stand_in = replace(standing, score=score), _Score.CURRENT, None
 
     def offer(self, lesson: int, is_last: bool) -> None:
-        """Keep the learner's model if it is in a later lesson than the best so far, or scores no less in the same."""
+        """Keep the learner's model if it is in a later lesson than the best so far, or scores no less in the same.
+
+        In a league, keep it unless a snapshot is clearly stronger, and then keep that one.
+        """
         behavior, returns = self._behavior, self._behavior.returns
         best = None if self._score == _Score.USELESS else self._standing
         is_first = best is None or best.lesson < lesson
@@ -93,9 +97,12 @@ class BestModel:
         # A few lucky episodes count only at the end, and only if the lesson has no best model yet.
         if score is None or not (self._measure != "reward" or returns.are_enough or (is_last and is_first)):
             return
-        # In a league, a rating is too noisy to prefer an earlier model on its word alone.
-        merit = (-math.inf if behavior.is_outdone else math.inf) if self._measure == "league" else score
-        if is_first or ((best := self.standing) and (lesson, merit) >= (best.lesson, best.score)):
+        if self._measure == "league" and (league := behavior.state.self_play):
+            # A rating is too noisy to prefer an earlier model on its word alone.
+            champion = next((one for one in league.snapshots if one.step == league.champion), None)
+            with behavior.as_shipped(), _acting_as(champion, behavior.model.policy):
+                self._replace(Standing(self._measure, lesson, champion.elo if champion else score))
+        elif is_first or ((best := self.standing) and (lesson, score) >= (best.lesson, best.score)):
             self._replace(Standing(self._measure, lesson, score))
 
     def take_back(self, behaviors: Collection[str]) -> None:
@@ -138,9 +145,19 @@ class BestModel:
             self._earlier.append((self._step, self._standing, content))
             del self._earlier[1:-2]
         behavior.state.standing = standing
-        with behavior.as_shipped():
-            self._file = written_to(self._path, behavior.model.save)
+        self._file = written_to(self._path, behavior.model.save)
         self._standing, self._score, self.onnx_file, self._step = standing, _Score.CURRENT, None, behavior.step
+
+
+@contextlib.contextmanager
+def _acting_as(snapshot: Snapshot | None, policy: UnityPolicy) -> Iterator[None]:
+    own = policy.actor_state()
+    with holding_signals():
+        try:
+            policy.load_state_dict(snapshot.weights if snapshot else {}, strict=False)
+            yield
+        finally:
+            policy.load_state_dict(own, strict=False)
 
 
 def export_or_warn(model: UnityAlgorithm, path: Path) -> Path | None:

@@ -6,7 +6,7 @@ from unity_gym_ppo.run.hooks.curriculum import Curriculum
 
 
 class StoppingHook(RunHook):
-    """It judges at each summary, by the score that chooses the best model."""
+    """It judges at each summary, by the mean reward or the rating."""
 
     def __init__(self, curriculum: Curriculum) -> None:
         self._curriculum = curriculum

@@ -2,6 +2,7 @@
 
 import bisect
 import itertools
+import math
 import warnings
 from typing import NamedTuple
 
@@ -87,7 +88,9 @@ class Referee:
         # Of each team's behaviors, the one whose rewards tell who has won.
         own, rival = (min(name for name in pool.specs if team_of(name) == team) for team in (lineup.own, lineup.rival))
         scoreboard, numbers, scores = Scoreboard(), list[int](), dict[int, float]()
-        while (n_judged := bisect.bisect_left(numbers, scoreboard.first_unjudged(own, rival))) < n_games:
+        while (
+            n_judged := bisect.bisect_left(numbers, min(scoreboard.unjudged(own, rival), default=math.inf))
+        ) < n_games:
             if (n_steps := n_steps + sum(map(len, exchange.values()))) > self._max_steps:
                 raise ValueError(
                     f"Only {n_judged} of {n_games} games ended within {self._max_steps} decisions. End each game for "

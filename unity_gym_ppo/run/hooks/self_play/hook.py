@@ -59,7 +59,7 @@ class LeagueHook(SelfPlayHook):
         own = {name: reports for name, reports in exchange.items() if without_team(name) in self._leagues}
         self._names.update(own)
         roles: dict[str, Roles] = {name: {without_team(name): None} for name in exchange}
-        for name, is_members in self._matchmaker.update(own, self._names).items():
+        for name, is_members in self._matchmaker.update(own).items():
             sides = {name: is_members, without_team(name): ~is_members}
             roles[name] = {role: None if rows.all() else rows for role, rows in sides.items() if rows.any()}
         return roles
@@ -99,7 +99,6 @@ class LeagueHook(SelfPlayHook):
         for visitors, won, lost in itertools.chain(*self._ranks.gather(rounds)):
             for name, step in visitors.items():
                 self._leagues[name].record(step, won, lost)
-                self._leagues[name].behavior.is_outdone = self._leagues[name].is_outdone
         for league in self._leagues.values():
             assert league.behavior.average is not None
             league.behavior.average.follow_updates()
@@ -110,7 +109,7 @@ class LeagueHook(SelfPlayHook):
         place = largest.choose(largest.behavior.model.training_state.rng)
         for name, league in self._leagues.items():
             members = list(league.members.values())
-            member = members[place and max(place - len(largest.members) + len(members), 1)]
+            member = members[min(place and max(place - len(largest.members) + len(members), 1), len(members) - 1)]
             self._visitors[name] = member.step
             self._copies[name].load_state_dict(member.weights, strict=False)
         for name, ghost in self._ghosts.items():

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from unity_gym_ppo.players.behaviors import team_of
+from unity_gym_ppo.players.behaviors import team_of, without_team
 from unity_gym_ppo.players.scoreboard import Scoreboard, Verdict
 from unity_gym_ppo.unity.reports import Reports
 
@@ -20,6 +20,7 @@ _PATIENCE = 20  # A visit's game is given up once so many later ones have begun 
 
 @dataclass
 class _Visit:
+    team: int
     #: By each full name of the team, the numbers of the member's games.
     numbers: dict[str, range]
     is_open: bool = True
@@ -34,16 +35,15 @@ class Matchmaker:
 
     def __init__(self, latest_share: float) -> None:
         self._latest_share, self._scoreboard = latest_share, Scoreboard()
+        self._sides: dict[int, str] = {}  # By team, the full name whose rewards tell who has won.
         self._visit: _Visit | None = None
         self._round: dict[int, _Visit] = {}  # By team, the visits that are over.
         self._margins, self._n_decided = 0.0, 0
 
-    def update(self, exchange: Mapping[str, Reports], names: Collection[str]) -> dict[str, np.ndarray]:
+    def update(self, exchange: Mapping[str, Reports]) -> dict[str, np.ndarray]:
         """Returns, for each full name that is being visited, bool [N]: which of its reports are the member's."""
-        # Of each team's behaviors, one tells who has won.
-        sides = sorted({team_of(name): name for name in sorted(names, reverse=True)}.values())
-        for verdict in self._scoreboard.update(exchange, itertools.permutations(sides, 2)):
-            self._count(verdict, 1 / (len(sides) - 1))
+        for verdict in self._scoreboard.update(exchange, itertools.permutations(self._sides.values(), 2)):
+            self._count(verdict, 1 / (len(self._sides) - 1))
         if (visit := self._visit) is None:
             return {}
         if visit.is_open:
@@ -55,14 +55,14 @@ class Matchmaker:
 
     def move_on(self, names: Collection[str]) -> tuple[float, float] | None:
         """Between exchanges. If a round has ended, returns the points that the present model has won and lost."""
-        teams = sorted(set(map(team_of, names)))
-        if (visit := self._visit) is not None and self._is_over(visit, names):
-            self._round[team_of(min(visit.numbers))], self._visit = visit, None
-        if self._visit is not None or len(teams) < 2 or self._latest_share >= 1:
+        if (visit := self._visit) is not None and self._is_over(visit):
+            self._round[visit.team], self._visit = visit, None
+        if self._visit is not None or len(set(map(team_of, names))) < 2 or self._latest_share >= 1:
             return None
-        if waiting := [team for team in teams if team not in self._round]:
+        self._choose_sides(names)
+        if waiting := sorted(self._sides.keys() - self._round.keys()):
             own = (name for name in names if team_of(name) == waiting[0])
-            self._visit = _Visit({name: range(self._n_begun(name), 0) for name in own})
+            self._visit = _Visit(waiting[0], {name: range(self._n_begun(name), 0) for name in own})
             return None
         visits, self._round = list(self._round.values()), {}
         if not (n_games := min(visit.n_games for visit in visits)):
@@ -78,16 +78,25 @@ class Matchmaker:
     def _n_begun(self, name: str) -> int:
         return self._scoreboard.games[name].n_begun
 
-    def _is_over(self, visit: _Visit, names: Collection[str]) -> bool:
-        side = min(visit.numbers)
-        own, n_areas = visit.numbers[side], max(self._scoreboard.games[side].n_open, 1)
+    def _choose_sides(self, names: Collection[str]) -> None:
+        """A team may have bystanders. Its players end their episodes, and most often have their like on other teams."""
+
+        def fitness(name: str) -> tuple[bool, int, str]:
+            games = self._scoreboard.games[name]
+            return games.n_begun > games.n_open, list(map(without_team, names)).count(without_team(name)), name
+
+        self._sides = {team_of(name): name for name in sorted(names, key=fitness)}
+
+    def _is_over(self, visit: _Visit) -> bool:
+        busiest = max(sorted(visit.numbers), key=lambda name: len(visit.numbers[name]))
+        own, n_areas = visit.numbers[busiest], max(self._scoreboard.games[busiest].n_open, 1)
         visit.is_open &= len(own) < n_areas * (1 - self._latest_share) or not own
-        n_later = self._n_begun(side) - own.stop
+        n_later = max(self._n_begun(name) - numbers.stop for name, numbers in visit.numbers.items())
         if visit.is_open or n_later < self._latest_share * (n_later + len(own)):
             return False
-        rivals = (name for name in names if team_of(name) != team_of(side))
-        have_ended = all(self._scoreboard.first_unjudged(side, rival) >= own.stop for rival in rivals)
-        return have_ended or n_later > _PATIENCE * n_areas
+        side = self._sides[visit.team]
+        unjudged = (number for rival in self._sides.values() for number in self._scoreboard.unjudged(side, rival))
+        return not any(number in visit.numbers[side] for number in unjudged) or n_later > _PATIENCE * n_areas
 
     def _count(self, verdict: Verdict, weight: float) -> None:
         """A game counts by its margin. In poker, a player who wins most hands may still lose money."""
