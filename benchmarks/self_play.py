@@ -25,8 +25,12 @@ from unity_gym_ppo.cli.main import main as run_command
 from unity_gym_ppo.scenes import catalog
 
 _SCENES, _STEPS, _TABLES = ("duel", "soccer"), 300_000, 64
-# Unity has no example of a board game, so these are its settings for PushBlock, with the defaults of self-play.
-_UNITYS = {"hyperparameters": {"batch_size": 128, "buffer_size": 2048, "beta": 0.01}, "self_play": {}}
+# Unity has no example of a board game, so these are PushBlock's hyperparameters. The sides change five times as often
+# as by default, or the last model would long have played only one of them.
+_UNITYS = {
+    "hyperparameters": {"batch_size": 128, "buffer_size": 2048, "beta": 0.01},
+    "self_play": {"team_change": 20_000},
+}
 
 
 def _game(name):
@@ -42,7 +46,9 @@ def _train_here(name, seed, folder, length):
     config = load_config({"default_settings": {**own, "max_steps": length * own["max_steps"]}}, preset="auto")
     where = {"results_dir": folder.parent, "run_id": folder.name, "force": True}
     with contextlib.redirect_stdout(None):
-        train(config, f"scene:{scene}", seed=seed, env_args=arguments, **where)
+        if train(config, f"scene:{scene}", seed=seed, env_args=arguments, **where).stopped_early:
+            raise KeyboardInterrupt
+    (folder / "finished").touch()
 
 
 def _train_peer(name, seed, folder, program):
@@ -56,11 +62,12 @@ def _train_peer(name, seed, folder, program):
         flags = ["--base-port", free.getsockname()[1], "--seed", seed, "--env", folder / "player", "--force"]
     line = [program, folder / "run.yaml", *flags, "--results-dir", folder.parent, "--run-id", folder.name]
     subprocess.run(list(map(str, line)), stdout=subprocess.DEVNULL, check=True)
+    (folder / "finished").touch()
 
 
 def _exports(folder):
-    """The last model's file, and then any best model's."""
-    return sorted(folder.glob("*.onnx"), key=lambda path: len(path.name))
+    """The last model's file, and then any best model's. A run that was cut short has none."""
+    return sorted(folder.glob("*.onnx"), key=lambda path: len(path.name)) if (folder / "finished").exists() else []
 
 
 def _against(name, model, rival):

@@ -38,7 +38,7 @@ BUDGETS = {
     "train": "--set max_steps=256 --set time_horizon=4",
     "tune": "--set max_steps=1000",
     "match": "--games 2",
-    "match --exploit": "--games 2 --steps 64",
+    "match --exploit": "--games 2 --steps 2000",
     "export --win-rate": "--games 20 --seed 0",
     "eval": "--episodes 2",
     "distill": "--steps 64 --episodes 2",

@@ -141,3 +141,16 @@ def test_a_self_play_run_resumes_with_its_rating_snapshots_lesson_and_curve(file
     assert contents(run / "Duel/checkpoint.zip")["policy.pth"] != stored["policy.pth"]
     status = json.loads((run / "run_logs/training_status.json").read_text())
     assert [entry["steps"] for entry in status["Duel"]["checkpoints"]] == [800, 1600, 2400, 3200]
+
+
+@pytest.mark.parametrize("files", FOLDERS[2:], indirect=True)
+def test_a_league_resumes_with_its_average_its_learner_and_its_results(files, expected):
+    shutil.unpack_archive(files / "results.zip", "results")
+    stored = contents(path := "results/league/Duel/checkpoint.zip")
+    model = train(run_id="league", resume=True).models["Duel"]  # It has no steps left.
+    np.testing.assert_allclose(play(model), expected["league"]["actions"], atol=1e-5)
+    before, after = (one["pytorch_variables.pth"]["run"]["self_play"] for one in (stored, contents(path)))
+    assert after == before
+    assert {"learner", "results", "snapshots"} <= before.keys()
+    longer = train(run_id="league", resume=True, set={"max_steps": 2000}).models["Duel"]
+    assert not weights(longer).equal(weights(model))

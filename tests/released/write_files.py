@@ -41,6 +41,8 @@ SELF_PLAY = {
     },
     "environment_parameters": {"level": {"curriculum": LESSONS}},
 }
+# From format 3 on.
+LEAGUE = {"default_settings": {**SELF_PLAY["behaviors"]["Duel"], "self_play": {"save_steps": 300, "window": 3}}}
 
 
 def record_forager():
@@ -107,8 +109,17 @@ def write(folder):
     assert main(["distill", str(folder / "poca.zip"), "--env", "scene:sacrifice", "--seed", "0", *student]) == 0
     distilled = UnityPPO.load(shutil.copy("student.zip", folder / "distilled.zip"))
     duel = train(SELF_PLAY, "scene:duel", seed=0, run_id="duel").models["Duel"]
+    league = train(LEAGUE, "scene:duel", seed=0, run_id="league").models["Duel"]
     shutil.make_archive(folder / "results", "zip", "results")
-    models = {"ppo": ppo, "sac": sac, "poca": poca, "rays": rays, "distilled": distilled, "duel": duel}
+    models = {
+        "ppo": ppo,
+        "sac": sac,
+        "poca": poca,
+        "rays": rays,
+        "distilled": distilled,
+        "duel": duel,
+        "league": league,
+    }
     expected = {name: {"steps": model.num_timesteps, "actions": play(model)} for name, model in models.items()}
     expected["sac"]["transitions"] = sac.replay_buffer.n_transitions
     (folder / "expected.json").write_text(json.dumps(expected, indent=1) + "\n")

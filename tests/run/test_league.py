@@ -199,6 +199,7 @@ def test_a_run_ships_the_average_and_resumes_from_the_learners_own_weights():
         again = train(config, "scene:tworivals", resume=True, callback=watch, set={"max_steps": 2016}).models["Toy"]
     assert (seen[0], bias_of(again)) == (last, bias_of(model))
 
+    saved.max_steps = 10_000
     saved.set_env(UnityVecEnv("scene:toy"))
     saved.learn(100, reset_num_timesteps=False).save(result.checkpoints["Toy"])
     seen.clear()

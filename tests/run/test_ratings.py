@@ -10,6 +10,7 @@ from tests.helpers import quick_config
 from tests.tools.test_match import bidding
 from unity_gym_ppo import train
 from unity_gym_ppo.cli.main import main
+from unity_gym_ppo.players.scoreboard import Scoreboard
 from unity_gym_ppo.training.run_state import RunState
 
 PAYOFFS = [(1, -1), (-0.01, -1), (1, 0), (10, 5)]
@@ -64,8 +65,6 @@ def test_a_match_has_the_same_outcome_with_any_payoffs(scene, lag, capsys):
 @pytest.mark.parametrize("seed", range(5))
 @pytest.mark.parametrize(("n_rivals", "lag"), [(1, 0), (2, 0), (1, 2)])
 def test_the_verdicts_in_many_arenas_are_close_to_what_happened(seed, n_rivals, lag):
-    from unity_gym_ppo.players.scoreboard import Scoreboard
-
     rng, board, truth, verdicts, late = np.random.default_rng(seed), Scoreboard(), [], [], {}
     everyone = {"own": range(8), "rival": range(8 * n_rivals)}
     for time in range(150):
@@ -87,3 +86,14 @@ def test_a_side_that_never_ends_its_episodes_is_named():
     config = quick_config(self_play={}, max_steps=800)
     with pytest.warns(UserWarning, match="only one ends its episodes"):
         assert train(config, "scene:endlessrival").scores["Toy"] == 1200
+
+
+def test_a_game_that_ends_before_a_side_has_moved_counts_for_it_too():
+    board = Scoreboard()
+    board.update({"rival": batch(0, [], [report(9, group=0)])}, [])
+    board.update({"own": batch(0, [], [report(one, group=0) for one in range(2)])}, [])
+    exchange = {
+        "own": batch(0, [report(0, -1, group=0), report(1, -1, group=0)], []),
+        "rival": batch(0, [report(2, 1, group=0), report(3, 1, group=0), report(4, 0, group=0)], []),
+    }
+    assert [verdict.score for verdict in board.update(exchange, [("own", "rival")])] == [0, 0]

@@ -115,6 +115,8 @@ def test_a_board_game_trains_with_self_play_and_plays_a_match_from_the_command_l
     [pairing] = json.loads(capsys.readouterr().out)["pairings"]
     assert pairing["wins"] + pairing["draws"] + pairing["losses"] == 200
     assert pairing["wins"] > pairing["losses"]
+    assert main(["eval", "results/ppo", "--env", source, "--other", "player?team=1", "random", "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["mean_reward"] > 0.15
 
 
 @pytest.mark.parametrize(

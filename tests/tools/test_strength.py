@@ -8,17 +8,17 @@ import pytest
 import torch
 from mlagents_envs.base_env import ActionSpec, BehaviorSpec
 
-from tests.export.test_strength_and_size import outputs_of
 from tests.helpers import quick_model
 from tests.toy_scenes import Toy
 from unity_gym_ppo import UnityVecEnv
 from unity_gym_ppo.cli.main import main
-from unity_gym_ppo.export.builder import Sampling
-from unity_gym_ppo.export.exporter import write_onnx
 from unity_gym_ppo.scenes import catalog
 from unity_gym_ppo.scenes.scene import vector_sensor
-from unity_gym_ppo.tools.match.difficulty import find_tolerance
+from unity_gym_ppo.tools.match.contestants import Contestant
+from unity_gym_ppo.tools.match.difficulty import find_temperature
+from unity_gym_ppo.tools.match.exploiting import train_opponent
 from unity_gym_ppo.tools.match.playing import Record
+from unity_gym_ppo.unity.layout import sensor_spec
 
 
 class Hands(Toy):
@@ -114,41 +114,46 @@ def test_a_bot_for_a_win_rate_has_it_in_fresh_games(run, capsys):
     [pairing] = run("match", "bot.onnx", "full.zip", "--games", "6000", *ladder)["pairings"]
     assert pairing["wins"] / (pairing["wins"] + pairing["losses"]) == pytest.approx(0.3, abs=0.05)
     before = Path("bot.onnx").read_bytes()
-    assert main([*line, "0.9", "--games", "50"]) == 1
+    assert main([*line, "0.01", "--games", "100"]) == 1
     assert ("No bot was found" in capsys.readouterr().err, Path("bot.onnx").read_bytes()) == (True, before)
 
 
 @pytest.mark.parametrize("win_rate", [0.1, 0.3, 0.45])
 def test_the_search_ends_near_its_aim_on_curves_of_any_steepness(win_rate):
-    def share(tolerance):
-        return 0.02 + 0.48 / (1 + (tolerance / middle) ** steepness)
+    def share(temperature):
+        return 0.02 + 0.48 / (1 + (temperature / middle) ** steepness)
 
-    def play(tolerance, count):
-        return Record(wins := int(rng.binomial(count, share(tolerance))), 0, count - wins)
+    def play(temperature, count):
+        return Record(wins := int(rng.binomial(count, share(temperature))), 0, count - wins)
 
     rng, errors = np.random.default_rng(0), []
-    for middle, steepness in zip(rng.uniform(0.5, 10, 20), rng.uniform(1, 8, 20), strict=True):  # noqa: B007
-        errors.append(abs(share(find_tolerance(play, win_rate, 1000)[0]) - win_rate))
-    assert np.mean(np.array(errors) < 0.05) >= 0.95
+    for middle, steepness in zip(rng.uniform(1, 10, 10), rng.uniform(1, 8, 10), strict=True):  # noqa: B007
+        errors.append(abs(share(find_temperature(play, win_rate, 1000)) - win_rate))
+    assert max(errors) < 0.05
 
 
-def test_a_tolerance_evens_out_the_near_best_choices_and_leaves_blunders_rare():
-    model = quick_model(UnityVecEnv("scene:cue")).learn(1)
-    model.policy.action_head.log_std.data[:], model.policy.action_head.logits.weight.data[:] = -3, 0
-    model.policy.action_head.logits.bias.data[:] = torch.tensor([-8, -1, 0])
-    path = write_onnx(model, "bot", Sampling(tolerance=2), value=True)
-    for masks, expected in {(1, 1, 1): [np.exp(-6), 1, 1], (1, 1, 0): [np.exp(-5), 1, 0]}.items():
-        outputs = outputs_of(path, 5000, masks)
-        np.testing.assert_allclose(outputs["discrete_action_probabilities"][0], expected / np.sum(expected), atol=1e-6)
-        assert (outputs["deterministic_discrete_actions"] == sum(masks) - 1).all()
-    assert outputs["continuous_actions"].std() == pytest.approx(np.exp(-3), rel=0.1)
+def test_a_check_that_is_nearly_all_draws_proves_nothing():
+    with pytest.raises(ValueError, match="Nearly all games are drawn"):
+        find_temperature(lambda temperature, count: Record(4, 20 * count, 6), 0.4, 1000)
+
+
+@pytest.mark.filterwarnings("ignore:The learning rate has decayed")
+def test_an_opponent_is_built_for_a_board_and_looks_as_far_ahead_as_the_bot(monkeypatch):
+    monkeypatch.setattr(Hands, "spec", BehaviorSpec([sensor_spec((2, 6, 7), "Board")], Hands.spec.action_spec))
+    with pytest.warns(UserWarning, match="acts with zeros"):
+        env = UnityVecEnv("scene:hands", behavior="Toy?team=0")
+    bot = quick_model(env, gamma=0.5, policy_kwargs={"vis_encode_type": "fully_connected"})
+    opponent = train_opponent(
+        env.player_pool, Contestant("bot", {None: bot}), 1, False, np.random.default_rng(0), print
+    )
+    assert {name: one.gamma for name, one in opponent.models.items()} == {"Toy?team=0": 0.5, "Toy?team=1": 0.5}
 
 
 @pytest.mark.parametrize(
     ("line", "message"),
     [
         ("match a.zip a.zip --exploit", "takes one model"),
-        ("match a.zip a.zip --steps 5", "is for --exploit"),
+        ("match a.zip a.zip --steps 5000", "is for --exploit"),
         ("match a.zip --exploit --env scene:tworivals", "cannot play this game"),
         ("export a.zip -o b --win-rate 30", "between 0 and 1"),
         ("export a.zip -o b --win-rate 0.3 --temperature 2", "leave out --temperature"),

@@ -85,17 +85,21 @@ def run(options: argparse.Namespace) -> None:
 def model_in_game(options: argparse.Namespace, path: Path) -> Iterator[tuple[Any, Any, dict[str, Any]]]:
     """The model of a file, the env that `add_scoring`'s flags ask for, and its environment parameters."""
     from unity_gym_ppo.algorithms.opening import may_need_game, open_policy
+    from unity_gym_ppo.players.behaviors import team_of
+    from unity_gym_ppo.players.sources import with_teams
     from unity_gym_ppo.tools.evaluation import open_env, others_as_in_training
     from unity_gym_ppo.tools.match.contestants import Contestant, lessons_of
 
     model = None if may_need_game(path) else open_policy(path)  # Before the game, so that a wrong file is told at once.
     parameters = choose_parameters(options, [Contestant(str(path), {None: model}, lessons_of(path, model))])
-    keys = ("behavior", "seed", "transport", "time_scale", "no_graphics", "env_args")
+    keys = ("behavior", "seed", "transport", "time_scale", "no_graphics")
+    names_a_team = any("?team=" in name for name, _ in options.other) or team_of(options.behavior or "")
     with open_env(
         model,
         others_as_in_training(options.model, options.behavior) | dict(options.other),
         rng_of(options),
         source=options.env,
+        env_args=with_teams(options.env, options.env_args) if names_a_team else options.env_args,
         n_players=options.num_envs,
         environment_parameters=parameters,
         base_port=None if options.env else options.editor_port,

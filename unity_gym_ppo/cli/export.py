@@ -15,7 +15,9 @@ def add_command(commands: Any) -> None:
     parser.add_argument("model", type=Path, help="a run's folder, a model's .zip, or a .pt of mlagents-learn")
     parser.add_argument("-o", "--output", type=Path, required=True, metavar="OUT.onnx", help="the file to write")
     parser.add_argument(
-        "--env", metavar="SOURCE", help="the game, for --win-rate; a .pt needs it without an .onnx, or with images"
+        "--env",
+        metavar="SOURCE",
+        help="the game, for --win-rate and its flags; a .pt needs it without an .onnx, or with images",
     )
     parser.add_argument(
         "--scrambled",
@@ -28,7 +30,7 @@ def add_command(commands: Any) -> None:
         "--temperature", type=float, default=1.0, metavar="T", help="above 1 plays more randomly, and below 1 less"
     )
     parser.add_argument(
-        "--win-rate", type=float, metavar="SHARE", help="weaken it until it wins that share against the model itself"
+        "--win-rate", type=float, metavar="SHARE", help="find the temperature that wins this against the model"
     )
     parser.add_argument(
         "--games", type=int, default=1000, metavar="N", help="decided ones that check it (default: 1000)"
@@ -41,53 +43,51 @@ def add_command(commands: Any) -> None:
 
 def run(options: argparse.Namespace) -> None:
     from unity_gym_ppo import UnityVecEnv
-    from unity_gym_ppo.algorithms.opening import open_model
+    from unity_gym_ppo.algorithms.opening import may_need_game, open_model
     from unity_gym_ppo.results.folder import find_model
 
     import_modules(options.modules)
     path = find_model(options.model, options.behavior)
     plays = options.win_rate is not None
     arguments = {key: getattr(options, key) for key in ("behavior", "transport", "no_graphics", "env_args")}
-    game = options.env and not plays and UnityVecEnv(options.env, **arguments)
+    game = options.env and (not plays or may_need_game(path)) and UnityVecEnv(options.env, **arguments)
     with game or contextlib.nullcontext() as env:
         model = open_model(path, env)
         if options.scrambled:
             _scramble(model, options.scrambled)
         if options.snapshot is not None:
             _go_back(model, options)
-        if plays:
-            written = _export_by_result(model, path, options)
-        else:
-            written = model.export_onnx(options.output, temperature=options.temperature, value=options.value)
+    temperature = _temperature_by_result(model, path, options) if plays else options.temperature
+    written = model.export_onnx(options.output, temperature=temperature, value=options.value)
     print(f"Model for Unity: {written}")
 
 
-def _export_by_result(model: Any, path: Path, options: argparse.Namespace) -> Path:
+def _temperature_by_result(model: Any, path: Path, options: argparse.Namespace) -> float:
     from unity_gym_ppo.algorithms.opening import open_policy
-    from unity_gym_ppo.export.builder import Sampling
-    from unity_gym_ppo.export.exporter import write_onnx
     from unity_gym_ppo.export.onnx_policy import import_onnxruntime
     from unity_gym_ppo.players.behaviors import without_team
+    from unity_gym_ppo.results.folder import find_models
     from unity_gym_ppo.tools.evaluation import others_as_in_training
     from unity_gym_ppo.tools.match.contestants import Contestant, lessons_of
-    from unity_gym_ppo.tools.match.difficulty import Sparring, find_tolerance
-    from unity_gym_ppo.tools.match.ratings import describe_record
+    from unity_gym_ppo.tools.match.difficulty import Sparring, find_temperature
 
     check_integer("--games", options.games, 20)
     if not 0 < options.win_rate < 1:
         raise ValueError(f"--win-rate is a share between 0 and 1, such as 0.3, not {options.win_rate:g}.")
     if options.temperature != 1:
-        raise ValueError("--win-rate chooses how the bot plays, so leave out --temperature.")
+        raise ValueError("--win-rate chooses the temperature, so leave out --temperature.")
     import_onnxruntime()
-    rng, behavior = rng_of(options), options.behavior and without_team(options.behavior)
+    # A run's folder, or a behavior's, tells whose model this is.
+    rng, behavior = (
+        rng_of(options),
+        without_team(options.behavior) if options.behavior else next(iter(find_models(options.model))),
+    )
     files = others_as_in_training(options.model, behavior)
     others: dict[Any, Any] = {name: open_policy(file, rng=rng) for name, file in files.items()}
     full = Contestant(str(path), {**others, behavior: model}, lessons_of(path, model))
     with game_for(options, [full]) as (pool, referee, _):
         sparring = Sparring(referee, full, behavior, pool.specs, rng, options.value)
-        tolerance, record = find_tolerance(sparring.play, options.win_rate, options.games)
-    print(f"The bot against its model: {describe_record(*record)}")
-    return write_onnx(model, options.output, Sampling(tolerance=tolerance), options.value)
+        return find_temperature(sparring.play, options.win_rate, options.games)
 
 
 def _scramble(model: Any, sensors: list[str]) -> None:

@@ -38,7 +38,7 @@ def add_command(commands: Any) -> None:
 def run(options: argparse.Namespace) -> None:
     check_integer("--games", options.games, 2)
     if options.steps is not None:
-        check_integer("--steps", options.steps, 1)
+        check_integer("--steps", options.steps, 2000)  # With fewer, it would make no update that counts.
         if not options.exploit:
             raise ValueError("--steps is for --exploit. To set the length of a match, use --games.")
     import_modules(options.modules)
@@ -59,8 +59,8 @@ def run(options: argparse.Namespace) -> None:
     records, pairings = {}, []
     with game_for(options, contestants) as (pool, referee, parameters):
         if options.exploit:
-            say(f"A fresh opponent trains for {(n_steps := options.steps or _STEPS)} steps on each side.")
-            contestants.insert(0, train_opponent(pool, contestants[0], n_steps, options.deterministic, rng))
+            n_steps = options.steps or _STEPS
+            contestants.insert(0, train_opponent(pool, contestants[0], n_steps, options.deterministic, rng, say))
         names = [one.name for one in contestants]
         for a, b in itertools.combinations(range(len(names)), 2):
             record = records[a, b] = referee.play(contestants[a], contestants[b], options.games)

@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import torch
 from onnx import TensorProto
@@ -21,21 +20,9 @@ MASKED_LOGITS = "masked_logits"
 VALUE, PROBABILITIES = "value_estimate", "discrete_action_probabilities"
 
 
-class Sampling(NamedTuple):
-    """How an export's sampled actions stray from its model's. The deterministic ones stay as they are."""
-
-    temperature: float = 1.0
-    #: All choices whose logits are this near to the best one's become equally likely, and worse ones stay rare. So
-    #: small mistakes come first. Continuous actions get 1 + tolerance times their noise.
-    tolerance: float = 0.0
-
-
-_AS_TRAINED = Sampling()
-
-
-def build_graph(actor: Actor, sampling: Sampling = _AS_TRAINED, value: bool = False) -> Graph:
+def build_graph(actor: Actor, temperature: float = 1.0, value: bool = False) -> Graph:
     # A tensor that is made from the batch's size alone would pass for a constant in a single trace.
-    first, second = (_trace(actor, batch_size, sampling, value) for batch_size in (3, 5))
+    first, second = (_trace(actor, batch_size, temperature, value) for batch_size in (3, 5))
     for (place, shape), (_, other_shape) in zip(first.constants, second.constants, strict=False):
         if shape != other_shape:
             raise UnsupportedLayer(
@@ -44,7 +31,7 @@ def build_graph(actor: Actor, sampling: Sampling = _AS_TRAINED, value: bool = Fa
     return first.graph
 
 
-def _trace(actor: Actor, batch_size: int, sampling: Sampling, value: bool) -> Tracer:
+def _trace(actor: Actor, batch_size: int, temperature: float, value: bool) -> Tracer:
     graph = Graph()
     tracer, branches, memory_size = Tracer(graph), actor.layout.branches, actor.memory_size
 
@@ -60,9 +47,8 @@ def _trace(actor: Actor, batch_size: int, sampling: Sampling, value: bool) -> Tr
         estimate = actor.value(sensors, memory) if value else None
         (mean, log_std, logits), memory = actor.trace(sensors, masks, memory)
         std = None if log_std is None else log_std.exp()
-        if sampling != _AS_TRAINED:
-            std = None if std is None else std * (sampling.temperature * (1 + sampling.tolerance))
-            logits = None if logits is None else logits / sampling.temperature
+        if temperature != 1:
+            std, logits = None if std is None else std * temperature, None if logits is None else logits / temperature
     if any(part is not None and not tracer.is_traced(part) for part in (mean, logits)):
         raise UnsupportedLayer(
             "The policy cannot be exported: its output does not come from its observations by torch."
@@ -70,7 +56,7 @@ def _trace(actor: Actor, batch_size: int, sampling: Sampling, value: bool) -> Tr
     if mean is not None and std is not None:
         _add_continuous_actions(tracer, actor, mean, std)
     if logits is not None:
-        _add_discrete_actions(graph, tracer.name_of(logits), branches, sampling.tolerance, with_probabilities=value)
+        _add_discrete_actions(graph, tracer.name_of(logits), branches, with_probabilities=value)
     if estimate is not None:
         graph.output(VALUE, tracer.name_of(estimate), [1])
     if memory is not None:
@@ -89,24 +75,18 @@ def _add_continuous_actions(tracer: Tracer, actor: Actor, mean: Tensor, std: Ten
     graph.output("deterministic_continuous_actions", tracer.name_of(deterministic), [size])
 
 
-def _add_discrete_actions(
-    graph: Graph, logits: str, branches: tuple[int, ...], tolerance: float, with_probabilities: bool
-) -> None:
+def _add_discrete_actions(graph: Graph, logits: str, branches: tuple[int, ...], with_probabilities: bool) -> None:
     forbidden = graph.node("Add", graph.node("Mul", MASKS, graph.constant(-1)), graph.constant(1))
     blocked = graph.node("Mul", forbidden, graph.constant(blocked_logits(branches).numpy()))
     masked = graph.node("Add", graph.node("Mul", logits, MASKS), blocked)
     sampled, likeliest, by_branch = [], [], []
     for start, end in itertools.pairwise([0, *itertools.accumulate(branches)]):
-        probabilities = graph.node("Softmax", branch := graph.slice(masked, 1, start, end), axis=1)
-        likeliest.append(graph.node("ArgMax", probabilities, axis=1, keepdims=1))
-        if tolerance:
-            gaps = graph.node("Sub", graph.node("ReduceMax", branch, axes=[1], keepdims=1), branch)
-            beyond = graph.node("Relu", graph.node("Sub", gaps, graph.constant(tolerance)))
-            probabilities = graph.node("Softmax", graph.node("Mul", beyond, graph.constant(-1)), axis=1)
+        probabilities = graph.node("Softmax", graph.slice(masked, 1, start, end), axis=1)
         by_branch.append(probabilities)
         sampled.append(
             graph.node("Multinomial", graph.node("Log", probabilities), dtype=TensorProto.INT64, sample_size=1)
         )
+        likeliest.append(graph.node("ArgMax", probabilities, axis=1, keepdims=1))
     graph.output("discrete_actions", graph.node("Concat", *sampled, axis=1), [len(branches)], TensorProto.INT64)
     graph.constant_output("discrete_action_output_shape", [branches])
     graph.output(

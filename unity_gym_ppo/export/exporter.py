@@ -18,7 +18,7 @@ from unity_gym_ppo._files import atomic_write
 from unity_gym_ppo.envs.behavior_env import unity_env_in
 from unity_gym_ppo.envs.conditions import conditions_of
 from unity_gym_ppo.export.actor import Actor, StockActor, UnityActor, actor_of, has_float_sensors
-from unity_gym_ppo.export.builder import MASKED_LOGITS, Sampling, build_graph
+from unity_gym_ppo.export.builder import MASKED_LOGITS, build_graph
 from unity_gym_ppo.export.contract import CONDITIONS, check_contract
 from unity_gym_ppo.export.tracer import NotExportable, UnsupportedLayer
 from unity_gym_ppo.export.verification import verify
@@ -46,14 +46,10 @@ def export_onnx(model: Any, path: str | os.PathLike[str], *, temperature: float 
     """
     if not 0.01 <= temperature <= 100:
         raise ValueError(f"temperature must be from 0.01 to 100, not {temperature!r}.")
-    return write_onnx(model, path, Sampling(temperature), value)
-
-
-def write_onnx(model: Any, path: str | os.PathLike[str], sampling: Sampling, value: bool = False) -> Path:
     actor = actor_of(getattr(model, "policy", model), normalizer_to_fold(model))
     _check_observations(model, actor)
     with _evaluating(actor.policy):
-        graph = build_graph(actor, sampling, value)
+        graph = build_graph(actor, temperature, value)
         exported = graph.to_model([name for name in graph.outputs if name != MASKED_LOGITS])
         if not all(np.isfinite(numpy_helper.to_array(constant)).all() for constant in exported.graph.initializer):
             raise NotExportable("Not exporting, because the policy's weights hold NaN or infinity.")

@@ -13,7 +13,7 @@ CONVOLUTIONS = {
     "fully_connected": [],
 }
 _RESNET_CHANNELS = (16, 32, 32)
-_SMALLEST_SIDE = {"fully_connected": 1, "match3": 5, "resnet": 15, "simple": 20, "nature_cnn": 36}
+SMALLEST_SIDE = {"fully_connected": 1, "match3": 5, "resnet": 15, "simple": 20, "nature_cnn": 36}
 
 
 class ImageTooSmall(ValueError):
@@ -48,10 +48,10 @@ def laid_out_for(encoder: nn.Module, images: Tensor) -> Tensor:
 def visual_encoder(key: str, shape: tuple[int, ...], encoder: str, n_out: int) -> nn.Sequential:
     """From [B, C, H, W] to [B, n_out]."""
     channels, side = shape[0], min(shape[1:])
-    if side < _SMALLEST_SIDE[encoder]:
-        needed = (channels, _SMALLEST_SIDE[encoder], _SMALLEST_SIDE[encoder])
+    if side < SMALLEST_SIDE[encoder]:
+        needed = (channels, SMALLEST_SIDE[encoder], SMALLEST_SIDE[encoder])
         problem = f"the sensor {key} has the shape {shape}, but the {encoder!r} encoder needs at least {needed}"
-        raise ImageTooSmall(problem, [name for name, smallest in _SMALLEST_SIDE.items() if smallest <= side])
+        raise ImageTooSmall(problem, [name for name, smallest in SMALLEST_SIDE.items() if smallest <= side])
     layers: list[nn.Module] = []
     if encoder == "resnet":
         for width in _RESNET_CHANNELS:

@@ -21,6 +21,7 @@ class Games:
         self.n_begun, self._agent_slots = 0, AgentSlots()
         self._game, self._group = np.empty(0, np.int64), np.empty(0, np.int64)  # By agent slot.
         self._first_game = np.empty(0, np.int64)  # Likewise. An agent moves to another game if it changes its group.
+        self._has_decided = False  # Since the latest reset, after which Unity plays a step that nobody has chosen.
         #: [N]: for each of the latest reports, the game in which its episode began, or -1.
         self.of_reports = np.empty(0, np.int64)
 
@@ -40,13 +41,16 @@ class Games:
         self._group = grown(self._group, self._agent_slots.n_slots)
         endings = slot_update.answers[: len(slot_update.episodes)]
         finished = self._end(reports, endings, slot_update.slots[endings]) if len(endings) else []
+        if len(endings) < reports.n_ended and self._has_decided:
+            finished += self._end_unplayed(reports, np.setdiff1d(np.arange(reports.n_ended), endings), endings)
         self._begin(slot_update.slots[reports.n_ended :], reports.groups[reports.n_ended :])
         self._note_beginnings(slot_update, reports.n_ended)
+        self._has_decided |= bool(reports.n_deciding)
         return finished
 
     def forget(self, player: int | None = None) -> None:
         """The open games of one player, or of all, will never end."""
-        self._game[self._agent_slots.clear(player)] = _NONE
+        self._game[self._agent_slots.clear(player)], self._has_decided = _NONE, False
 
     def _note_beginnings(self, slot_update: SlotUpdate, n_ended: int) -> None:
         slots, answers = slot_update.slots, slot_update.answers
@@ -62,6 +66,20 @@ class Games:
         columns = numbers, results.round(6), np.bincount(places, reports.interrupted[endings]) > 0
         is_over = ~np.isin(numbers, self._game)
         return list(map(Game, *(column[is_over].tolist() for column in columns)))
+
+    def _end_unplayed(self, reports: Reports, rows: np.ndarray, others: np.ndarray) -> list[Game]:
+        """A game may be over before this side has moved, as when its rival folds at once. It is paid all the same."""
+        results, groups = (
+            (reports.rewards + reports.group_rewards).astype(float).round(6).tolist(),
+            reports.groups.tolist(),
+        )
+        counted, games = {*self._group[self._game != _NONE].tolist(), *(groups[row] for row in others)}, []
+        for row in rows:
+            if results[row] and (not groups[row] or groups[row] not in counted):
+                games.append(Game(self.n_begun, results[row], bool(reports.interrupted[row])))
+                self.n_begun += 1
+                counted.add(groups[row])
+        return games
 
     def _begin(self, slots: np.ndarray, groups: np.ndarray) -> None:
         if not (joins := (self._game[slots] == _NONE) | (self._group[slots] != groups)).any():

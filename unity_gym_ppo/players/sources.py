@@ -4,7 +4,7 @@ import argparse
 import inspect
 import os
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
@@ -39,6 +39,11 @@ def with_agents(source: Source, options: Mapping[str, Any], count: int) -> dict[
     if catalog.scene_name(source) is None or isinstance(arguments, str):
         return dict(options)
     return {**options, "env_args": ["--agents", str(count), *arguments]}
+
+
+def with_teams(source: Source, env_args: Sequence[str]) -> list[str]:
+    """The arguments that put a PettingZoo env's agents on teams. The user's own ``--teams`` comes later, and wins."""
+    return ["--teams"] * (catalog.scene_name(source) or "").startswith("pettingzoo:") + list(env_args)
 
 
 def resolve_source(source: Source, n_players: int, options: LaunchOptions) -> PlayerMaker:

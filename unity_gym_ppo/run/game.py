@@ -5,8 +5,7 @@ from typing import Any
 
 from unity_gym_ppo.config.run_config import RunConfig
 from unity_gym_ppo.players.pool import PlayerPool
-from unity_gym_ppo.players.sources import Source
-from unity_gym_ppo.scenes.catalog import scene_name
+from unity_gym_ppo.players.sources import Source, with_teams
 from unity_gym_ppo.unity.builtin_channels import EngineChannel
 from unity_gym_ppo.unity.launch_options import LaunchOptions
 
@@ -21,7 +20,6 @@ def open_game(
 ) -> PlayerPool:
     """``launch`` has the `LaunchOptions` that a configuration does not. Self-play always needs teams."""
     needs_teams |= any(behavior.self_play for behavior in config.all_behaviors)
-    makes_teams = needs_teams and (scene_name(source) or "").startswith("pettingzoo:")
     env, engine, channel = config.env_settings, dict(config.engine_settings), EngineChannel()
     options = LaunchOptions(
         no_graphics=engine.pop("no_graphics"),
@@ -29,7 +27,7 @@ def open_game(
         base_port=env.editor_port if source is None else env.base_port,
         timeout=env.timeout_wait,
         num_areas=env.num_areas,
-        env_args=["--teams"] * makes_teams + list(env.env_args),  # The user's own --teams comes later, and wins.
+        env_args=with_teams(source, env.env_args) if needs_teams else env.env_args,
         transport=env.transport,
         **launch,
     )

@@ -70,4 +70,7 @@ def _accepts(config: RunConfig, key: str, value: float) -> bool:
 def _default(config: RunConfig) -> Mapping[str, Any]:
     behaviors = config.all_behaviors or [config.behavior(None)]
     spaces = [_BESIDE_THE_PRESET if one.preset else one.spec.search_space for one in behaviors]
+    if all(getattr(one.hyperparameters, "entropy_per_game", False) for one in behaviors):
+        # Trials are ranked by their matches, in which a bot with too little entropy does not show its weakness.
+        spaces = [{key: entry for key, entry in space.items() if key != "beta"} for space in spaces]
     return spaces[0] if all(space == spaces[0] for space in spaces) else RATE_SEARCH

@@ -79,7 +79,7 @@ class League:
     def _champion(self) -> int | None:
         """The highest rated snapshot, from when the present model is clearly weaker until it has caught up."""
         higher = [snapshot for snapshot in self.state.snapshots if snapshot.elo > self.state.elo + _LEAST_LEAD]
-        won, lost = np.sum([[0, 0], *(self._result(snapshot.step) for snapshot in higher)], axis=0)
+        won, lost = np.reshape([self._result(snapshot.step) for snapshot in higher], (-1, 2)).sum(axis=0)
         needed = _CLEAR * math.sqrt(won + lost) if self.state.champion is None else 0
         return max(higher, key=_rating).step if lost - won > needed else None
 
