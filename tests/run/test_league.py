@@ -178,6 +178,7 @@ def test_the_learner_gets_whole_games_of_both_teams_and_none_of_a_members(n_play
         assert 0.5 < len(episodes) / episodes.max() < 1
 
 
+@pytest.mark.extras
 def test_a_run_ships_the_average_and_resumes_from_the_learners_own_weights():
     def bias_of(model):
         return model.policy.action_head.mean.bias.item()
@@ -213,6 +214,7 @@ def test_a_run_ships_the_average_and_resumes_from_the_learners_own_weights():
     assert seen[0] == bias_of(saved), "training outside the run is kept"
 
 
+@pytest.mark.extras
 @pytest.mark.filterwarnings("ignore:.*Updates move too far")
 def test_the_best_model_stays_once_training_has_fallen_apart():
     def ruin(*_):
@@ -242,6 +244,7 @@ def test_a_bystander_on_a_team_does_not_hold_up_the_league(monkeypatch):
     assert sum(map(sum, state.results.values())) > 10
 
 
+@pytest.mark.extras
 @pytest.mark.filterwarnings("ignore:.*(rewards|group)")
 @pytest.mark.parametrize(
     ("scene", "changes"),
@@ -269,6 +272,7 @@ def test_it_serves_every_kind_of_run_and_the_schemes_can_follow_each_other(scene
             assert (model.training_state.run.self_play.learner is not None) == league
 
 
+@pytest.mark.extras
 def test_a_seed_fixes_a_run_that_the_flag_has_started(capsys):
     line = ["train", "--env", "scene:tworivals", "--self-play", "--seed", "1", "--force", "--set", "max_steps=1500"]
     runs = [main(line) or weights(UnityPPO.load("results/ppo/Toy/checkpoint.zip")) for _ in range(2)]

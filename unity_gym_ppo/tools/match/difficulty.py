@@ -48,7 +48,7 @@ def find_temperature(play: Callable[[float, int], Record], win_rate: float, n_ga
         if wins + losses < n_games:
             raise ValueError("Nearly all games are drawn, so such a bot cannot be measured. Try a lower --win-rate.")
         shares.append(wins / (wins + losses))
-        if abs(shares[-1] - win_rate) <= most_error:
+        if abs(shares[-1] - win_rate) <= most_error * (1 + (len(shares) - 1) / _N_CHECKS):  # Rather near than none.
             return temperature
     raise ValueError(
         f"No bot was found that wins {win_rate:.0%} of the decided games, so nothing was written. The nearest won "
