@@ -87,6 +87,25 @@ def test_random_is_a_model_that_obeys_masks_unless_a_file_has_that_name(run, cap
     assert run("match", top, "random", *ladder)["pairings"][0]["draws"] == 200
 
 
+def test_games_that_begin_with_a_reset_are_left_out(run, monkeypatch):
+    def reset(scene):
+        scene.parameters["ladder"] = True
+        Toy.reset(scene)
+
+    def simulate(scene):  # Until the first decision has been played, scissors beat rock.
+        is_chosen = scene.team == 1 and any(side.discrete.any() for side in scene.sides)
+        plain(scene)
+        scene.parameters["ladder"] &= not is_chosen
+
+    plain = Hands.simulate
+    monkeypatch.setattr(Hands, "reset", reset)
+    monkeypatch.setattr(Hands, "simulate", simulate)
+    [pairing] = run("match", playing("rock.zip", 30, 0, 0), playing("scissors.zip", 0, 0, 30), "--games", "600")[
+        "pairings"
+    ]
+    assert pairing["wins"] == 600
+
+
 def test_a_match_shows_a_circle(run, capsys):
     models = [
         playing(f"{name}.zip", *30 * np.eye(3)[place]) for place, name in enumerate(("rock", "paper", "scissors"))

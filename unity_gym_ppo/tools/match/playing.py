@@ -83,8 +83,11 @@ class Referee:
         return lineup.contestant_of(team_of(name)).policy(name, self._pool, self._deterministic)
 
     def _play_side(self, lineup: _Lineup, policies: dict[str, FixedPolicy], n_games: int) -> list[float]:
-        """Scores the first games to begin, since the first to end would be the short ones. A time limit is a draw."""
-        pool, exchange, n_steps = self._pool, self._pool.reset(), 0
+        """Scores the first games to begin, since the first to end would be the short ones. A time limit is a draw.
+
+        Those that begin with the reset are left out, since Unity plays their first step with actions that nobody chose.
+        """
+        pool, exchange, n_steps, n_left_out = self._pool, self._pool.reset(), 0, 0
         # Of each team's behaviors, the one whose rewards tell who has won.
         own, rival = (min(name for name in pool.specs if team_of(name) == team) for team in (lineup.own, lineup.rival))
         scoreboard, numbers, scores = Scoreboard(), list[int](), dict[int, float]()
@@ -97,8 +100,10 @@ class Referee:
                     "all teams after a time limit, or raise --max-steps."
                 )
             for verdict in scoreboard.update(exchange, [(own, rival)]):
-                bisect.insort(numbers, verdict.number)
-                scores[verdict.number] = 0.5 if verdict.score is None else verdict.score
+                if verdict.number >= n_left_out:
+                    bisect.insort(numbers, verdict.number)
+                    scores[verdict.number] = 0.5 if verdict.score is None else verdict.score
+            n_left_out = n_left_out or scoreboard.games[own].n_begun
             policies.update({name: self._policy(lineup, name) for name in exchange.keys() - policies.keys()})
             exchange = pool.step({name: policies[name].answer(reports) for name, reports in exchange.items()})
         return [scores[number] for number in numbers[:n_games]]
