@@ -22,7 +22,7 @@ from unity_gym_ppo import UnityPPO, UnityVecEnv, load_config, record_demo, train
 from unity_gym_ppo.cli.main import main
 
 ROOT = Path(__file__).parents[1]
-BUILDS = {"Game": "seeker", "MyGame": "seeker", "3DBall": "ball", "Soccer": "soccer"}
+BUILDS = {"Game": "seeker", "MyGame": "seeker", "3DBall": "ball", "Soccer": "soccer", "Duel": "duel"}
 # In so many steps, all 16 agents of two players end their first episode, so that a run has a score.
 CONFIG = "default_settings: {max_steps: 1700, time_horizon: 4, hyperparameters: {batch_size: 128, buffer_size: 128}}"
 SMALLER = {
@@ -30,6 +30,7 @@ SMALLER = {
     r"range\(1000\)": "range(3)",
     r"n_epochs=50": "n_epochs=1",
     r"(--(n-)?trials|--num-envs) \d+": r"\1 1",
+    r"--win-rate 0.3": "--win-rate 0.5",  # An untrained bot cannot be made weaker.
     r"--jobs 2": "--jobs 1",
     r"--set max_steps=\d+": "",
 }
@@ -71,6 +72,7 @@ def make_files():
     record_demo(model, UnityVecEnv("scene:seeker"), "Expert.demo", n_episodes=2)
     model.export_onnx("Seeker.onnx")
     train("config.yaml", "scene:soccer", run_id="soccer", set={"self_play.save_steps": 256, "checkpoint_interval": 600})
+    train("config.yaml", "scene:duel", run_id="duel", seed=0, set={"max_steps": 200})
     for name in ("new", "old"):
         shutil.copy("results/soccer/Soccer.onnx", f"{name}.onnx")
 
