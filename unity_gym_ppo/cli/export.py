@@ -78,10 +78,8 @@ def _temperature_by_result(model: Any, path: Path, options: argparse.Namespace) 
         raise ValueError("--win-rate chooses the temperature, so leave out --temperature.")
     import_onnxruntime()
     # A run's folder, or a behavior's, tells whose model this is.
-    rng, behavior = (
-        rng_of(options),
-        without_team(options.behavior) if options.behavior else next(iter(find_models(options.model))),
-    )
+    behavior = without_team(options.behavior) if options.behavior else next(iter(find_models(options.model)))
+    rng = rng_of(options)
     files = others_as_in_training(options.model, behavior)
     others: dict[Any, Any] = {name: open_policy(file, rng=rng) for name, file in files.items()}
     full = Contestant(str(path), {**others, behavior: model}, lessons_of(path, model))

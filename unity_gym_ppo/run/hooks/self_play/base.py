@@ -9,8 +9,9 @@ from mlagents_envs.base_env import BehaviorSpec
 
 from unity_gym_ppo.networks.policy import UnityPolicy
 from unity_gym_ppo.players.behaviors import team_of
-from unity_gym_ppo.run.hooks.base import RunHook
+from unity_gym_ppo.run.hooks.base import BehaviorRun, RunHook
 from unity_gym_ppo.run.team_router import FixedPolicyLearner, Roles
+from unity_gym_ppo.training.run_state import SelfPlayState
 from unity_gym_ppo.unity.reports import Reports
 
 
@@ -19,6 +20,13 @@ def playing_copy(policy: UnityPolicy, seed: int) -> UnityPolicy:
     other = copy.deepcopy(policy, {id(policy.optimizer): None})
     other.generator.manual_seed(seed)
     return other
+
+
+def start_state(behavior: BehaviorRun, first_elo: float) -> SelfPlayState:
+    """That of a resumed run, or else a new one."""
+    fresh = SelfPlayState(first_elo, [], saved_at=behavior.step, team_since=behavior.step, ghost_steps=0)
+    state = behavior.state.self_play = behavior.state.self_play or fresh
+    return state
 
 
 class SelfPlayHook(RunHook, ABC):

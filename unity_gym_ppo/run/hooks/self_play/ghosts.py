@@ -13,7 +13,7 @@ from unity_gym_ppo.players.fixed_policy import FixedPolicy
 from unity_gym_ppo.players.scoreboard import Scoreboard
 from unity_gym_ppo.results.status import TrainingStatus
 from unity_gym_ppo.run.hooks.base import BehaviorRun, Request
-from unity_gym_ppo.run.hooks.self_play.base import SelfPlayHook, playing_copy
+from unity_gym_ppo.run.hooks.self_play.base import SelfPlayHook, playing_copy, start_state
 from unity_gym_ppo.run.team_router import FixedPolicyLearner, Roles
 from unity_gym_ppo.training.ranks import Ranks
 from unity_gym_ppo.training.run_state import SelfPlayState, Snapshot
@@ -35,9 +35,8 @@ class GhostTrainer:
     """One behavior's rating and snapshots. All that lasts is in ``state``, which is saved in its model's zip."""
 
     def __init__(self, behavior: BehaviorRun, settings: SelfPlay, first_elo: float) -> None:
-        self.behavior, self.model, self.settings, step = behavior, behavior.model, settings, behavior.step
-        fresh = SelfPlayState(first_elo, [], saved_at=step, team_since=step, ghost_steps=0)
-        self.state = behavior.state.self_play = behavior.state.self_play or fresh
+        self.behavior, self.model, self.settings = behavior, behavior.model, settings
+        self.state = start_state(behavior, first_elo)
         # A league's average would be out of date by the time that one took it up again.
         self.state.average, self.state.learner = {}, None
         if not self.state.snapshots:

@@ -11,6 +11,7 @@ import numpy as np
 
 from unity_gym_ppo.config.mlagents_schema import SelfPlay
 from unity_gym_ppo.run.hooks.base import BehaviorRun
+from unity_gym_ppo.run.hooks.self_play.base import start_state
 from unity_gym_ppo.training.run_state import SelfPlayState, Snapshot
 
 RANDOM = -1  # It stands for random play where a snapshot has its step.
@@ -26,9 +27,8 @@ class League:
     """All that lasts is in `state`, which is saved in the model's zip. A member is known by its step."""
 
     def __init__(self, behavior: BehaviorRun, settings: SelfPlay) -> None:
-        self.behavior, self._settings, step = behavior, settings, behavior.step
-        fresh = SelfPlayState(settings.initial_elo, [], saved_at=step, team_since=step, ghost_steps=0)
-        behavior.state.self_play = behavior.state.self_play or fresh
+        self.behavior, self._settings = behavior, settings
+        start_state(behavior, settings.initial_elo)
 
     @property
     def state(self) -> SelfPlayState:
