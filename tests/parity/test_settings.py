@@ -22,7 +22,7 @@ from unity_gym_ppo.cli.run_flags import _FLAGS
 from unity_gym_ppo.cli.train import _WITHOUT_EFFECT
 
 SAMPLES = Path(os.environ.get("UNITY_SAMPLES", "absent")).absolute()
-OWN_FLAGS = {"--editor-port", "--preset", "--set", "--transport"}
+OWN_FLAGS = {"--self-play", "--editor-port", "--preset", "--set", "--transport"}
 FILES = sorted(SAMPLES.glob("configs/**/*.yaml"))
 
 
