@@ -10,6 +10,7 @@ import pytest
 import torch
 
 from tests import broken_games, toy_scenes
+from tests.pretended_gpu import pretended_gpu  # noqa: F401
 from unity_gym_ppo.run.hooks.summaries import draw_curve
 from unity_gym_ppo.scenes import catalog
 

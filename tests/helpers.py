@@ -1,6 +1,9 @@
+import io
 import shlex
 import socket
 import sys
+import zipfile
+from importlib.resources import files
 
 import numpy as np
 import pytest
@@ -11,7 +14,9 @@ from tests.scoring import expert_play, mean_return, random_play
 from unity_gym_ppo import UnityPPO, UnitySAC, UnityVecEnv, record_demo
 from unity_gym_ppo.scenes.catalog import settings_file
 
-needs_shell = pytest.mark.skipif(sys.platform == "win32", reason="the stand-in build is a shell script")
+IS_WINDOWS = sys.platform == "win32"
+needs_posix = pytest.mark.skipif(IS_WINDOWS, reason="needs a shell, signals, links or a file's mode")
+needs_windows = pytest.mark.skipif(not IS_WINDOWS, reason="needs Windows")
 QUICK = {"buffer_size": 64, "batch_size": 32, "time_horizon": 8, "n_epochs": 2}
 
 
@@ -35,7 +40,16 @@ def quick_config(**changes):
 
 
 def write_build(path, *python_arguments):
-    """An executable that stands in for a Unity build."""
+    """An executable that stands in for a Unity build. On Windows it is one of the launchers that pip makes."""
+    if IS_WINDOWS:
+        line, script = [sys.executable, *map(str, python_arguments)], io.BytesIO()
+        with zipfile.ZipFile(script, "w") as archive:
+            call = f"os._exit(ctypes.c_int32(subprocess.call({line!r} + sys.argv[1:])).value)"
+            archive.writestr("__main__.py", f"import ctypes, os, subprocess, sys; {call}")
+        launcher = files("pip._vendor.distlib").joinpath("t64.exe").read_bytes()
+        path = path.with_name(f"{path.name.removesuffix('.x86_64')}.exe")
+        path.write_bytes(launcher + f'#!"{sys.executable}" -S\n'.encode() + script.getvalue())
+        return path
     path.write_text(f'#!/bin/sh\nexec {shlex.join([sys.executable, *map(str, python_arguments)])} "$@"\n')
     path.chmod(0o755)
     return path

@@ -10,7 +10,7 @@ import pytest
 
 from tests.conftest import ROOT
 from tests.forked import Forked
-from tests.helpers import needs_shell, write_build
+from tests.helpers import write_build
 from tests.stand_in_hub import stand_in_hub
 from unity_gym_ppo import OnnxPolicy
 from unity_gym_ppo.scenes.catalog import settings_file
@@ -38,7 +38,6 @@ def run(*arguments):
     return output
 
 
-@needs_shell
 @pytest.mark.extras
 @pytest.mark.parametrize("script", ["quick_start", "custom_policy", "custom_signal"])
 def test_a_script_trains_saves_and_exports(script, tmp_path):
@@ -46,7 +45,6 @@ def test_a_script_trains_saves_and_exports(script, tmp_path):
     assert sorted(path.name for path in tmp_path.iterdir()) == ["model.onnx", "model.zip"]
 
 
-@needs_shell
 @pytest.mark.extras
 def test_the_script_for_a_build_exports_its_best_model(tmp_path):
     build = write_build(tmp_path / "Game", *PLAYER, "hallway")
@@ -54,7 +52,6 @@ def test_the_script_for_a_build_exports_its_best_model(tmp_path):
     assert OnnxPolicy(tmp_path / "best.onnx").action_space.shape == (2,)
 
 
-@needs_shell
 @pytest.mark.long
 def test_the_script_for_the_editor_waits_for_play(tmp_path):
     command = [sys.executable, ROOT / "examples/editor.py", "--steps", "1"]
@@ -64,7 +61,6 @@ def test_the_script_for_the_editor_waits_for_play(tmp_path):
     assert (trainer.returncode, OnnxPolicy(tmp_path / "model.onnx").action_space.shape) == (0, (2,))
 
 
-@needs_shell
 @pytest.mark.extras
 def test_the_script_with_a_side_channel_is_heard_and_answered(tmp_path):
     build = write_build(tmp_path / "Game", "-c", ECHOING_PLAYER, "ball")

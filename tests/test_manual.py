@@ -7,7 +7,7 @@ import sys
 import pytest
 import yaml
 
-from tests.helpers import needs_shell
+from tests.helpers import needs_posix
 from tests.manual import ROOT, blocks
 from tests.stand_in_hub import stand_in_hub
 from unity_gym_ppo.scenes.catalog import settings_file
@@ -15,7 +15,7 @@ from unity_gym_ppo.scenes.catalog import settings_file
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
 
 
-@needs_shell
+@needs_posix
 @pytest.mark.extras
 @pytest.mark.timeout(600)
 @pytest.mark.usefixtures("samples")

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import os
+import stat
 import time
 import uuid
 from collections.abc import Iterator
@@ -15,11 +16,20 @@ _LFS_START = b"version https://git-lfs"
 _ATTEMPTS, _SECONDS_BETWEEN = 5, 0.2
 
 
+def why_locked(path: Path) -> str:
+    """Windows gives one error for both. Version control often makes files read-only."""
+    return "read-only" if _is_read_only(path) else "held open by another program"
+
+
+def _is_read_only(path: Path) -> bool:
+    return path.is_file() and not path.stat().st_mode & stat.S_IWUSR
+
+
 class WrittenElsewhere(PermissionError):
     """The file could not be replaced, and its new content is in ``path``."""
 
     def __init__(self, wanted: Path, path: Path) -> None:
-        super().__init__(f"{wanted} is held open by another program, so its new content is in {path.name} beside it.")
+        super().__init__(f"{wanted} is {why_locked(wanted)}, so its new content is in {path.name} beside it.")
         self.path = path
 
 
@@ -43,7 +53,7 @@ def atomic_write(path: Path) -> Iterator[BinaryIO]:
 
 def _replace(scratch: Path, path: Path) -> None:
     """Windows refuses to replace a file that Unity, a virus scanner or a backup has open."""
-    for attempt in range(_ATTEMPTS):
+    for attempt in range(1 if _is_read_only(path) else _ATTEMPTS):
         time.sleep(_SECONDS_BETWEEN * bool(attempt))
         with contextlib.suppress(PermissionError):
             return os.replace(scratch, path)

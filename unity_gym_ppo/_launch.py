@@ -1,9 +1,12 @@
 """What ``torchrun`` has told this process."""
 
+import contextlib
 import os
 from typing import NamedTuple
 
 import psutil
+
+_MARK = "TORCHELASTIC_RUN_ID"  # The processes that torchrun starts have this variable.
 
 
 class Launch(NamedTuple):
@@ -23,7 +26,12 @@ def launch() -> Launch:
 
 def launcher_identity() -> list[float] | None:
     """Tells this ``torchrun`` from any other, and stays the same when it restarts its processes."""
-    if "TORCHELASTIC_RUN_ID" not in os.environ:
+    if _MARK not in os.environ:
         return None
+    # A script may stand between the two, and in a virtual environment on Windows, python.exe starts the real Python.
     launcher = psutil.Process(os.getppid())
-    return [launcher.pid, round(launcher.create_time() - psutil.boot_time(), 1)]
+    with contextlib.suppress(psutil.Error):
+        while _MARK in launcher.environ() and (parent := launcher.parent()):
+            launcher = parent
+    # On Linux, setting the clock shifts both times alike. Elsewhere it shifts only the boot time.
+    return [launcher.pid, round(launcher.create_time() - (psutil.boot_time() if psutil.LINUX else 0), 1)]

@@ -58,7 +58,7 @@ def test_a_behavior_that_cannot_be_trained(error_of, source, cause):
         ("default_settings: {threaded: !!bool maybe}", "line 1: .*'maybe' is not a bool"),
         pytest.param(
             "torch_settings: {device: mps}",
-            "has no device 'mps'",
+            "cannot use the device 'mps'",
             marks=pytest.mark.skipif(torch.backends.mps.is_available(), reason="this machine has it"),
         ),
     ],

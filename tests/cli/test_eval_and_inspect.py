@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from tests.helpers import needs_shell, quick_model, write_build
+from tests.helpers import quick_model, write_build
 from tests.toy_scenes import Toy
 from unity_gym_ppo import UnityVecEnv
 from unity_gym_ppo.cli.main import main
@@ -82,7 +82,6 @@ def test_inspect_describes_a_real_file_and_refuses_it_cut_short(say, samples, na
     assert cut.name in say("inspect", cut, code=1)
 
 
-@needs_shell
 def test_inspect_describes_a_build_and_a_checkpoint(say, tmp_path):
     build = write_build(tmp_path / "Game", "-m", "unity_gym_ppo.scenes.player", "tests.toy_scenes:EarlyAndLate")
     assert re.search(
@@ -131,7 +130,6 @@ def test_a_users_classes_come_in_with_import(say):
     assert (type(model.policy).__name__, model.signals[1].guess.item()) == ("Own", 2.5)
 
 
-@needs_shell
 def test_engine_flags_reach_the_players(say, tmp_path):
     spy = (
         "import runpy, sys; print(sys.argv, file=open('argv.txt', 'a')); "

@@ -7,7 +7,7 @@ import onnx
 import pytest
 
 from tests.algorithms.test_ppo import read_scalars
-from tests.helpers import needs_shell, weights
+from tests.helpers import needs_posix, weights
 from unity_gym_ppo import UnityPPO
 from unity_gym_ppo.cli.main import main
 from unity_gym_ppo.results.folder import file_name
@@ -121,7 +121,7 @@ def test_a_failed_export_costs_no_checkpoint_and_does_not_end_training(tmp_path,
     assert onnx.load(tmp_path / "toy_v1.5.onnx").graph.input[0].name == "obs_0"
 
 
-@needs_shell
+@needs_posix
 @pytest.mark.extras
 def test_ctrl_c_saves_and_exports(tmp_path):
     command = [sys.executable, "-m", "unity_gym_ppo", "train", "--env", "player:basic"]

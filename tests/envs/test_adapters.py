@@ -9,7 +9,7 @@ from gymnasium.utils.env_checker import check_env as gymnasium_check
 from stable_baselines3.common.env_checker import check_env as sb3_check
 
 from tests.conftest import running_players
-from tests.helpers import game_stats, needs_shell, quick_model, write_build
+from tests.helpers import game_stats, quick_model, write_build
 from unity_gym_ppo import UnityEnv, UnityVectorEnv, register_env
 
 pytestmark = [
@@ -114,7 +114,6 @@ def test_one_agent_means_one():
             env.step(np.zeros(1))
 
 
-@needs_shell
 def test_a_registered_build_starts_only_when_made(tmp_path, recwarn):
     build = write_build(tmp_path / "My Game", "-m", "unity_gym_ppo.scenes.player", "basic")
     for _ in range(2):

@@ -1,6 +1,7 @@
 """The command in a process of its own."""
 
 import contextlib
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -9,7 +10,7 @@ import psutil
 import yaml
 
 from tests.forked import Forked
-from tests.helpers import free_port
+from tests.helpers import IS_WINDOWS, free_port
 from tests.toy_scenes import NAMES
 
 
@@ -18,15 +19,23 @@ def command(config, *arguments, setup="", launcher=(), **options):
     """``setup`` runs in that process first, as a module of the user's would."""
     Path("run.yaml").write_text(yaml.safe_dump(config))
     toys = {name: f"tests.toy_scenes:{attribute}" for name, attribute in NAMES.items()}
+    if IS_WINDOWS:
+        setup = f"import tests.run.windows_console\n{setup}"
+        options["creationflags"] = subprocess.CREATE_NO_WINDOW  # A console of its own.
     Path("setup_run.py").write_text(f"from unity_gym_ppo.scenes import catalog\ncatalog.SCENES.update({toys})\n{setup}")
     line = [*launcher, "-m", "unity_gym_ppo", "train", "run.yaml", "--import", "setup_run", *map(str, arguments)]
     pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-    is_plain = not (launcher or options or sys.platform == "win32")
+    is_plain = not (launcher or options)
     with Forked(*line) if is_plain else subprocess.Popen([sys.executable, *line], **pipes | options) as process:
         try:
             yield process
         finally:
             process.terminate() if launcher else process.kill()  # torchrun must get to end its workers.
+
+
+def send(process, name):
+    """SIGINT stands for Ctrl-C, and SIGHUP for closing the terminal."""
+    Path(name).touch() if IS_WINDOWS else process.send_signal(getattr(signal, name))
 
 
 def read_until(process, text):

@@ -13,7 +13,7 @@ import pytest
 import yaml
 from stable_baselines3.common.callbacks import BaseCallback, ConvertCallback
 
-from tests.helpers import needs_shell, quick_config, quick_model, quick_sac, weights, write_build
+from tests.helpers import quick_config, quick_model, quick_sac, weights, write_build
 from unity_gym_ppo import OnnxPolicy, UnityPPO, UnitySAC, UnityVecEnv, load_config, train
 
 pytestmark = pytest.mark.extras
@@ -125,7 +125,6 @@ def test_a_numbered_copy_is_the_users_own_except_in_format_1(version, step):
     assert train(quick_config(max_steps=1), "scene:cue", resume=True).models["Toy"].num_timesteps == step
 
 
-@needs_shell
 def test_resuming_a_build_that_has_moved_keeps_how_it_is_played():
     build = write_build(Path("Game").absolute(), "-m", "unity_gym_ppo.scenes.player", "basic")
     train(quick_config(max_steps=80), build, time_scale=3, env_args=["--agents", "2"])
@@ -228,7 +227,6 @@ def test_a_resume_that_is_soon_stopped_prunes_no_earlier_checkpoint():
     assert numbered() == [100, 200, 300, 400]
 
 
-@needs_shell
 def test_force_keeps_the_earlier_run_until_a_long_new_one_is_saved_and_writes_through_a_link():
     train(quick_config(max_steps=80), "scene:cue")
     (RUN / "Toy.onnx").unlink()

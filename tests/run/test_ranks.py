@@ -9,14 +9,14 @@ import pytest
 import torch
 
 from tests.algorithms.test_ppo import read_scalars
-from tests.helpers import free_port, needs_shell, quick_config, record_expert
+from tests.helpers import free_port, quick_config, record_expert
 from tests.run import rank_scripts
 from tests.run.processes import command, torchrun, train_on_two_ranks_and_kill_one
 from tests.run.test_run import RUN
 from unity_gym_ppo import load_config, train
 from unity_gym_ppo.scenes.catalog import settings_file
 
-pytestmark = [pytest.mark.extras, needs_shell, pytest.mark.timeout(150)]
+pytestmark = [pytest.mark.extras, pytest.mark.timeout(150)]
 
 
 @pytest.mark.long

@@ -2,7 +2,6 @@
 
 import os
 import re
-import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -10,12 +9,12 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.helpers import free_port, needs_shell, quick_config, weights, write_build
-from tests.run.processes import command, finish, read_until
+from tests.helpers import IS_WINDOWS, free_port, needs_posix, quick_config, weights, write_build
+from tests.run.processes import command, finish, read_until, send
 from tests.run.test_run import RUN, lessons
 from unity_gym_ppo import OnnxPolicy, UnityPPO, train
 
-pytestmark = [pytest.mark.extras, needs_shell]
+pytestmark = pytest.mark.extras
 ENDLESS = 10**9
 
 
@@ -23,17 +22,17 @@ def saved_step():
     return UnityPPO.load(RUN / "Toy/checkpoint").num_timesteps
 
 
-@pytest.mark.parametrize(("number", "code"), [(signal.SIGINT, 0), (signal.SIGTERM, 143)])
-def test_a_signal_saves_and_exports_even_if_repeated_and_no_second_run_shares_the_folder(number, code):
+@pytest.mark.parametrize(("name", "code"), [("SIGINT", 0), pytest.param("SIGTERM", 143, marks=needs_posix)])
+def test_a_signal_saves_and_exports_even_if_repeated_and_no_second_run_shares_the_folder(name, code):
     with command(quick_config(max_steps=ENDLESS), "--env", "player:cue") as run:
         read_until(run, "step 300")
         for flags in ({"force": True}, {"resume": True}):
             with pytest.raises(FileExistsError, match="Another run is using"):
                 train(quick_config(), "scene:cue", **flags)
-        run.send_signal(number)
+        send(run, name)
         while not (RUN / "Toy/checkpoint.zip").exists():
             pass
-        run.send_signal(number)
+        send(run, name)
         assert finish(run)[0] == code
     assert (saved_step() >= 300, OnnxPolicy(RUN / "Toy.onnx").action_space["continuous"].shape) == (True, (1,))
 
@@ -72,7 +71,7 @@ def test_a_full_disk_leaves_a_checkpoint_that_resumes():
             read_until(run, "mean reward")
         process.rlimit(psutil.RLIMIT_FSIZE, (1, unlimited))
         read_until(run, "Could not")
-        run.send_signal(signal.SIGINT)
+        send(run, "SIGINT")
         code, output = finish(run)
     assert (code, "File too large" in output, list(RUN.rglob("*.tmp"))) == (1, True, [])
     step = config["default_settings"]["max_steps"] = saved_step()
@@ -88,8 +87,8 @@ def test_a_silent_editor_is_saved_and_a_hang_up_ends_the_run():
             press_play(port, "Fragile")
         read_until(run, "The Editor is silent")
         assert saved_step() > 10
-        run.send_signal(signal.SIGHUP)
-        assert finish(run)[0] == 129
+        send(run, "SIGHUP")
+        assert finish(run)[0] in ((1, 143) if IS_WINDOWS else (129,))
 
 
 HELD_OPEN = """
@@ -147,9 +146,10 @@ def press_play(port, scene, *more):
 
 @pytest.mark.parametrize("at_a_terminal", [False, True])
 def test_stopping_play_saves_and_at_a_terminal_waits_for_play_again(at_a_terminal):
-    port, (controller, terminal) = free_port(), os.openpty()
-    setup = f"from unity_gym_ppo.unity import wire_player\nwire_player.EDITOR_PORT = {port}"
-    with command(quick_config(), setup=setup, **({"stdin": terminal} if at_a_terminal else {})) as run:
+    """Without a terminal, the run reads from the null device."""
+    port, console = free_port(), "os.open('CONIN$', os.O_RDWR)" if IS_WINDOWS else "os.openpty()[1]"
+    setup = f"import os, sys; os.dup2({console}, 0); sys.stdin = open(0)" if at_a_terminal else ""
+    with command(quick_config(), "--editor-port", port, setup=setup) as run:
         read_until(run, "Press Play in the Unity Editor")
         press_play(port, "Cue", "--quit-after", 41)
         if at_a_terminal:
@@ -162,7 +162,6 @@ def test_stopping_play_saves_and_at_a_terminal_waits_for_play_again(at_a_termina
             press_play(port, "Cue")
         assert finish(run)[0] == 0
     assert (saved_step(), (RUN / "Toy.onnx").exists()) == (400 if at_a_terminal else 160, True)
-    os.close(controller), os.close(terminal)
 
 
 def test_inference_plays_what_was_learned_until_ctrl_c_and_writes_nothing():
@@ -172,7 +171,7 @@ def test_inference_plays_what_was_learned_until_ctrl_c_and_writes_nothing():
     before = {path: path.read_bytes() for path in RUN.rglob("*.*")}
     with command(config, "--env", "scene:cue", "--resume", "--inference", "--deterministic") as run:
         assert "mean reward 10.000 +/- 0.000  not training" in read_until(run, "step 4500")
-        run.send_signal(signal.SIGINT)
+        send(run, "SIGINT")
         assert finish(run)[0] == 0
     assert {path: path.read_bytes() for path in RUN.rglob("*.*")} == before
 
@@ -203,28 +202,10 @@ def test_ctrl_c_inside_a_checkpoints_write_waits_for_it():
     assert (code, "Stopped early" in output, saved_step()) == (0, True, 100)
 
 
-# Windows calls the handler on a thread of its own, and ends the process when that returns.
-CLOSING_THE_CONSOLE = """
-import ctypes, os, pathlib, threading, time, types
-import unity_gym_ppo.run.training_run, unity_gym_ppo.export.exporter
-handlers = []
-ctypes.WINFUNCTYPE = ctypes.CFUNCTYPE
-kernel = types.SimpleNamespace(SetConsoleCtrlHandler=lambda handler, adds: handlers.append(handler))
-ctypes.windll = types.SimpleNamespace(kernel32=kernel)
-def close():
-    while not pathlib.Path("close").exists():
-        time.sleep(0.05)
-    for handler in handlers[:1]:
-        handler(2)
-    os._exit(0)
-threading.Thread(target=close, daemon=True).start()
-"""
-
-
-def test_closing_a_simulated_windows_console_saves_first():
-    with command(quick_config(max_steps=ENDLESS), "--env", "player:cue", setup=CLOSING_THE_CONSOLE) as run:
+def test_closing_the_terminal_saves_and_exports_first():
+    with command(quick_config(max_steps=ENDLESS), "--env", "player:cue") as run:
         read_until(run, "step 300")
-        Path("close").touch()
+        send(run, "SIGHUP")
         finish(run)
     assert (saved_step() >= 300, (RUN / "Toy.onnx").exists()) == (True, True)
 
@@ -252,7 +233,7 @@ def test_a_killed_program_leaves_no_temporary_folder(tmp_path):
     with subprocess.Popen([sys.executable, "-c", code], env={**os.environ, "TMPDIR": str(scratch)}, **pipes) as script:
         script.stdout.readline()
         assert list(scratch.glob("unity_gym_ppo*"))
-        children = psutil.Process(script.pid).children()
+        children = psutil.Process(script.pid).children(recursive=True)
         script.kill()
     psutil.wait_procs(children, timeout=10)
     assert not list(scratch.glob("unity_gym_ppo*"))

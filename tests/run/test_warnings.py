@@ -152,13 +152,3 @@ def test_a_custom_signal_gets_quoted_text_as_text_also_after_a_resume():
     for config, flags in [("run.yaml", {}), ("results/ppo/configuration.yaml", {"resume": True})]:
         given = train(config, "scene:toy", **flags).models["Toy"].signals[0].given
         assert given == ["007", "1e3", 3e-4, [8, "8"]]
-
-
-def test_a_seed_makes_cudnn_deterministic_when_auto_chooses_a_gpu(monkeypatch):
-    """The GPU is a stand-in, to which nothing is moved."""
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
-    monkeypatch.setattr(torch.nn.Module, "to", lambda module, *_, **__: module)
-    monkeypatch.setattr(torch.backends.cudnn, "deterministic", False)
-    model = UnityPPO("MlpPolicy", UnityVecEnv("scene:toy"), batch_size=10**6, seed=0)
-    assert (model.device.type, torch.backends.cudnn.deterministic) == ("cuda", True)

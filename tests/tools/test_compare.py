@@ -11,7 +11,7 @@ import pytest
 from PIL import Image
 from torch.utils.tensorboard import SummaryWriter
 
-from tests.helpers import needs_shell, quick_config
+from tests.helpers import quick_config, write_build
 from unity_gym_ppo import load_config, train
 from unity_gym_ppo.cli.main import main
 from unity_gym_ppo.run.game import open_game
@@ -47,9 +47,7 @@ def write_unity_build(program):
     for name in ("level0", "Managed/Assembly-CSharp.dll"):
         (file := Path(f"{program}_Data", name)).parent.mkdir(parents=True, exist_ok=True)
         file.write_text("first")
-    program.write_text("#!/bin/sh")
-    program.chmod(0o755)
-    return program
+    return write_build(program)
 
 
 def write_summaries(name, summaries, origin=None):
@@ -122,7 +120,6 @@ def test_a_run_that_was_cut_short_is_not_a_seed_of_a_finished_one(rows):
     assert {name: row["steps"] for name, row in rows().items()} == {"a b": 39_000, "aborted": 4000}
 
 
-@needs_shell
 def test_a_rebuilt_game_is_another_and_the_editors_is_not_known(rows, monkeypatch, capsys):
     # Starting a real player for each run would take seconds.
     play = lambda config, _, seed, *a, **k: open_game(config, "scene:level", seed)  # noqa: E731
@@ -146,7 +143,6 @@ def test_a_rebuilt_game_is_another_and_the_editors_is_not_known(rows, monkeypatc
     assert "add --as-seeds" in capsys.readouterr().out
 
 
-@needs_shell
 def test_a_fingerprint_follows_recordings_and_reads_only_so_much_of_a_build(monkeypatch):
     from unity_gym_ppo.run.origin import fingerprints
 

@@ -15,7 +15,7 @@ import pytest
 import torch
 from mlagents_envs.exception import UnityEnvironmentException
 
-from tests.helpers import needs_shell, quick_config
+from tests.helpers import quick_config
 from tests.run.processes import read_until
 from tests.tools.test_compare import write_unity_build
 from tests.toy_scenes import Early, Level
@@ -202,7 +202,6 @@ def test_trials_that_the_game_fails_do_not_count(tune, monkeypatch):
     assert (code, re.findall(r"Trial (\d) scored", output)) == (0, ["4"])
 
 
-@needs_shell
 def test_a_build_that_is_missing_or_rebuilt_stops_the_search(tune, monkeypatch):
     write_file({"beta": [0.01]}, max_steps=160)
     build = write_unity_build(Path("Game"))

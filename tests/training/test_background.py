@@ -9,7 +9,7 @@ from mlagents_envs.exception import UnityCommunicationException
 from stable_baselines3.common.evaluation import evaluate_policy
 
 from tests.connection import UnityConnection
-from tests.helpers import needs_shell, quick_config, quick_model, record_expert, weights, write_build
+from tests.helpers import quick_config, quick_model, record_expert, weights, write_build
 from tests.rewards.test_signals import changed, every_module, state_of
 from unity_gym_ppo import RewardSignal, UnityPPO, UnityVecEnv, train
 
@@ -196,7 +196,6 @@ class Spy(RewardSignal):
         return transitions.rewards
 
 
-@needs_shell
 @pytest.mark.long
 def test_a_slow_player_holds_up_no_other_and_misses_no_message(tmp_path):
     build, Spy.rows = write_build(tmp_path / "Game", "-c", SLOW_SECOND, "tests.toy_scenes:Chaos"), []

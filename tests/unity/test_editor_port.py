@@ -2,7 +2,6 @@
 
 import _thread
 import contextlib
-import io
 import socket
 import threading
 from concurrent.futures import Future
@@ -60,7 +59,7 @@ def when_listening(port, work):
 
 
 def test_play_at_once_after_stop_or_after_a_changed_game_goes_on_with_the_run(port, monkeypatch):
-    monkeypatch.setattr("sys.stdin", type("Terminal", (io.StringIO,), {"isatty": lambda _: True})())
+    monkeypatch.setattr("unity_gym_ppo.run.restarts.is_at_terminal", lambda: True)
     games = [("Cue", "--quit-after=41"), ("Toy",), ("Cue",)]
     codes = when_listening(port, lambda: [play(port, *game) for game in games])
     # If the last Play went unanswered, only Ctrl-C would end the wait.
@@ -74,7 +73,7 @@ def test_play_at_once_after_stop_or_after_a_changed_game_goes_on_with_the_run(po
 
 
 def test_a_game_that_pays_less_after_stop_and_play_is_not_held_to_the_earlier_scores(port, monkeypatch):
-    monkeypatch.setattr("sys.stdin", type("Terminal", (io.StringIO,), {"isatty": lambda _: True})())
+    monkeypatch.setattr("unity_gym_ppo.run.restarts.is_at_terminal", lambda: True)
     codes = when_listening(port, lambda: [play(port, "HighSalary", "--quit-after=20"), play(port, "Salary")])
     result = train(quick_config(stop_after_stall=200), editor_port=port)
     assert (codes.result(10), result.models["Toy"].num_timesteps) == ([0, 0], 400)

@@ -4,7 +4,7 @@ import subprocess
 import pytest
 from mlagents_envs.exception import UnityEnvironmentException
 
-from tests.helpers import needs_shell
+from tests.helpers import needs_posix
 from unity_gym_ppo import UnityVecEnv
 from unity_gym_ppo.unity.launcher import find_executable, process_apart
 
@@ -26,6 +26,7 @@ def make(folder, *names):
         ("linux", "Game", ["Game/Ball", "Game/Ball_Data/level0", "Game/A.so"]),
         ("win32", "Game v1.2", ["Game v1.2.exe"]),
         ("win32", "Game", ["Game/Zoo.exe", "Game/UnityCrashHandler64.exe"]),
+        ("win32", "Game", ["Game/My Game.exe", "Game/My Game_Data/level0", "Game/crashpad_handler.exe", "Game/A.exe"]),
         ("darwin", "Game.app", ["Game.app/Contents/MacOS/Game", "Game.app/Contents/MacOS/Another"]),
         ("darwin", "Game", ["Game.app/Contents/MacOS/UnityEnvironment", "Game.app/Contents/MacOS/.DS_Store"]),
     ],
@@ -43,7 +44,7 @@ def test_a_missing_or_foreign_build_is_explained(tmp_path):
         find_executable(tmp_path / "Game", "linux")
 
 
-@needs_shell
+@needs_posix
 def test_a_build_that_lost_its_permissions_is_explained(tmp_path):
     (tmp_path / "Game.x86_64").touch(0o644)
     with pytest.raises(UnityEnvironmentException, match="chmod"):

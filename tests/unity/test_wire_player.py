@@ -22,7 +22,7 @@ from mlagents_envs.exception import (
 
 from tests.conftest import running_players
 from tests.connection import UnityConnection
-from tests.helpers import free_port, needs_shell, write_build, zero_actions
+from tests.helpers import free_port, write_build, zero_actions
 from tests.toy_scenes import Sensors, pattern
 from tests.unity.test_side_channels import Inbox
 from unity_gym_ppo import UnityVecEnv
@@ -50,7 +50,6 @@ def is_gone(process):
         return True
 
 
-@needs_shell
 @pytest.mark.parametrize(
     ("fault", "timeout", "error", "cause"),
     [
@@ -67,21 +66,17 @@ def test_each_failure_to_start_has_its_own_error_with_the_log(tmp_path, fault, t
     assert len(str(caught.value)) < 1000
 
 
-@needs_shell
 def test_another_major_protocol_is_refused(tmp_path):
     with pytest.raises(UnityEnvironmentException, match=r"speaks protocol '2\.0\.0'"):
         UnityVecEnv(faulty_build(tmp_path, "future"))
 
 
-@needs_shell
 def test_a_file_that_is_no_program_is_explained(tmp_path):
-    (tmp_path / "Game.x86_64").write_bytes(b"MZ\x90\0")
-    (tmp_path / "Game.x86_64").chmod(0o755)
+    write_build(tmp_path / "Game.x86_64").write_bytes(b"\x90\0")
     with pytest.raises(UnityEnvironmentException, match="could not start the player"):
         UnityVecEnv(tmp_path / "Game")
 
 
-@needs_shell
 def test_what_a_player_hears_at_its_start(tmp_path):
     mine, port = Inbox(uuid.UUID(int=1)), free_port()
     mine.queue_message_to_send(compose("hello"))
@@ -179,7 +174,6 @@ def test_an_env_that_is_dropped_stops_its_player():
     assert not running_players()
 
 
-@needs_shell
 def test_an_interrupted_start_leaves_no_player(tmp_path):
     def interrupt():
         wait_until((tmp_path / "Player-1.log").exists)
@@ -192,7 +186,6 @@ def test_an_interrupted_start_leaves_no_player(tmp_path):
 
 
 @pytest.mark.extras
-@needs_shell
 @pytest.mark.parametrize("ending", ["forgets to close", "is killed"])
 def test_no_player_outlives_the_interpreter(tmp_path, ending):
     source = "player:basic" if ending == "forgets to close" else str(faulty_build(tmp_path, "stubborn"))

@@ -14,7 +14,7 @@ from stable_baselines3.common.monitor import load_results
 from stable_baselines3.common.vec_env import VecVideoRecorder
 
 from tests.conftest import running_players
-from tests.helpers import needs_shell, quick_config, quick_model, write_build
+from tests.helpers import quick_config, quick_model, write_build
 from unity_gym_ppo import UnityPOCA, UnityPPO, UnitySAC, UnityVecEnv, train, zoo
 from unity_gym_ppo.cli.main import main
 from unity_gym_ppo.config.run_config import load_config
@@ -44,7 +44,6 @@ def conf(env_id, **entry):
     return "-conf", "conf.yml"
 
 
-@needs_shell
 def test_a_users_build_trains_continues_plays_is_filmed_and_plotted(tmp_path, capsys):
     build = write_build(tmp_path / "My Game", "-m", "unity_gym_ppo.scenes.player", "gridworld")
     settings = conf(

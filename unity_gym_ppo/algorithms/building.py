@@ -12,6 +12,7 @@ from stable_baselines3.common.type_aliases import GymEnv
 
 from unity_gym_ppo._arguments import check_choice, check_integer, describe_choices
 from unity_gym_ppo._launch import launch
+from unity_gym_ppo._logging import log
 from unity_gym_ppo.algorithms.keywords import show_keywords
 from unity_gym_ppo.algorithms.learning import FeedAlgorithm
 from unity_gym_ppo.checkpoints.float_orders import reconcile_float_orders
@@ -29,7 +30,13 @@ from unity_gym_ppo.rewards.built_in import SignalContext
 from unity_gym_ppo.rewards.demo_buffer import DemoLoader
 from unity_gym_ppo.rewards.registry import hidden_columns, read_streams
 from unity_gym_ppo.rewards.reward_streams import RewardStreams
-from unity_gym_ppo.training.devices import check_device, choose_device
+from unity_gym_ppo.training.devices import (
+    check_device,
+    choose_device,
+    describe_device,
+    explaining_full_gpu,
+    make_cuda_repeatable,
+)
 from unity_gym_ppo.training.fast.path import LossFunction
 from unity_gym_ppo.training.schedules import LINEAR_ENDS, scheduled_value, with_implied
 from unity_gym_ppo.training.state import NormalizerStage, TrainingState
@@ -123,7 +130,7 @@ class ConfiguredAlgorithm(FeedAlgorithm):
             stats_window_size=stats_window_size,
             tensorboard_log=tensorboard_log,
             policy_kwargs=policy_kwargs,
-            verbose=verbose,
+            verbose=0,  # SB3 would name the device now, before it has been chosen.
             seed=seed,
             device="cpu" if device == "auto" else check_device(device),
             **self._sb3_arguments(settings),
@@ -131,7 +138,7 @@ class ConfiguredAlgorithm(FeedAlgorithm):
         if settings["reward_signals"] is None:
             settings["reward_signals"] = {EXTRINSIC: {}}
         self._assign(settings)
-        self._chooses_device, self._demos = device == "auto", DemoLoader()
+        self.verbose, self._chooses_device, self._demos = verbose, device == "auto", DemoLoader()
         self._trainer = self._make_trainer()
         self._forget_open_episodes()
         self._own_attributes = {*vars(self), "_own_attributes"} - from_subclass
@@ -143,6 +150,8 @@ class ConfiguredAlgorithm(FeedAlgorithm):
                 )
             self._build({})
             self._prepare_to_learn()  # So that a mistake, such as a wrong recording, is raised now.
+            if verbose:
+                log.info(f"Using {describe_device(self.device)}.")
 
     def __setattr__(self, name: str, value: Any) -> None:
         super().__setattr__(name, value)
@@ -278,8 +287,9 @@ class ConfiguredAlgorithm(FeedAlgorithm):
             state.policy, state.rewards, state.networks = policy, rewards, self._make_networks(policy)
         if self._chooses_device:
             self.device = choose_device(policy, self.batch_size)
-        for network in (policy, rewards.signals, *state.networks.values()):
-            network.to(self.device)
+        with explaining_full_gpu():
+            for network in (policy, rewards.signals, *state.networks.values()):
+                network.to(self.device)
         state.cloning.configure(policy, self._settings())
         if self.seed is not None:
             self._seed_env_and_device()
@@ -299,7 +309,7 @@ class ConfiguredAlgorithm(FeedAlgorithm):
         if self.env is not None:
             self.env.seed(self._env_seed())
         if self.device.type == "cuda":
-            torch.backends.cudnn.deterministic, torch.backends.cudnn.benchmark = True, False
+            make_cuda_repeatable()
 
     def _fit_sensors_to_env(self) -> None:
         if self.env is not None:

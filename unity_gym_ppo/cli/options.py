@@ -3,8 +3,8 @@
 import argparse
 import importlib
 import os
+import re
 import shlex
-import subprocess
 import sys
 from collections.abc import Iterable
 
@@ -71,9 +71,17 @@ def import_modules(names: Iterable[str]) -> None:
         importlib.import_module(module)
 
 
-def command_line(arguments: list[str]) -> str:
+def command_line(arguments: list[str], platform: str = sys.platform) -> str:
     """This program with these arguments, for a user to paste."""
-    return (subprocess.list2cmdline if os.name == "nt" else shlex.join)(["unity-gym-ppo", *arguments])
+    return " ".join(map(_quote_for_windows if platform == "win32" else shlex.quote, ["unity-gym-ppo", *arguments]))
+
+
+def _quote_for_windows(text: str) -> str:
+    """For both cmd and PowerShell. ``subprocess.list2cmdline`` is for neither, and leaves ``&`` and ``|`` bare."""
+    if re.fullmatch(r"[\w+=:./\\-]+", text):
+        return text
+    # A backslash is special only before a quote, and the closing one counts.
+    return '"' + re.sub(r'(\\+)(?="|$)', r"\1\1", text).replace('"', '""') + '"'
 
 
 def repeated_flags(options: argparse.Namespace) -> list[str]:

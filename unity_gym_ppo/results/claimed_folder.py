@@ -5,6 +5,7 @@ import itertools
 import json
 import os
 import shutil
+import socket
 import warnings
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -13,12 +14,14 @@ from typing import Any
 import filelock
 
 from unity_gym_ppo import __version__
-from unity_gym_ppo._files import remove_scratch_files, set_aside
+from unity_gym_ppo._files import remove_scratch_files, set_aside, why_locked
 from unity_gym_ppo._launch import launcher_identity
 from unity_gym_ppo._logging import log
 from unity_gym_ppo.config.run_settings import CheckpointSettings
 from unity_gym_ppo.results.files import LOGS, RunFile
 from unity_gym_ppo.results.folder import FORMAT_VERSION, ResultsFolder, newest_copy, write_bytes
+
+_LONG_PATH = 260
 
 
 class ClaimedFolder(ResultsFolder):
@@ -61,6 +64,7 @@ class ClaimedFolder(ResultsFolder):
     def create(self, behaviors: Iterable[str]) -> None:
         """Make it this run's. An earlier run is moved aside, and with a typed ``force`` goes at `delete_earlier`."""
         behaviors = list(behaviors)
+        self._require_room_for_names(behaviors)
         if not self._resumes and self._has_contents():
             self._aside, moved = self._move_aside(list(self._earlier_files(behaviors)))
             if self._may_delete:
@@ -86,7 +90,7 @@ class ClaimedFolder(ResultsFolder):
             with contextlib.suppress(OSError):
                 file.unlink()
         if self._doomed:
-            _remove_if_empty([*{file.parent for file in self._doomed} - {self._aside}, self._aside / LOGS, self._aside])
+            _remove_emptied(self._aside, self._doomed)
         self._doomed = []
 
     def release(self) -> None:
@@ -109,6 +113,25 @@ class ClaimedFolder(ResultsFolder):
         for path in {self.file(kind, behavior) for kind in kinds for behavior in self.behaviors() or [""]}:
             if (newest := newest_copy(path)).stem.endswith(")"):
                 newest.replace(path.with_suffix(f".instead-1{path.suffix}"))
+
+    def _require_room_for_names(self, behaviors: list[str]) -> None:
+        """Unless it is told otherwise, Windows refuses a long path. That must not show only at the first save."""
+        longest = (
+            self.file(kind, behavior, 10**10, stamp=f"{10**9}.{socket.gethostname()}.0.123456")
+            for kind in (RunFile.NUMBERED_EXPORT, RunFile.EVENTS)
+            for behavior in behaviors
+        )
+        length = max((len(os.path.abspath(path)) for path in longest), default=0) + len(".instead-1")
+        if length >= _LONG_PATH:
+            probe = self.logs / ("x" * min(length - len(os.path.abspath(self.logs)), 255))
+            try:
+                probe.touch()
+            except OSError as error:
+                raise OSError(
+                    f"The files in {self.path} need paths of up to {length} characters, which this system refuses "
+                    f"({error.strerror}). Choose a shorter --results-dir or --run-id, or turn on Windows' long paths."
+                ) from None
+            probe.unlink()
 
     def _has_contents(self) -> bool:
         """Player logs alone are what a run leaves that never started."""
@@ -139,16 +162,42 @@ class ClaimedFolder(ResultsFolder):
                         log.info(f"This run writes {path}, so the file of that name is now {place.name}.")
 
     def _move_aside(self, files: list[Path]) -> tuple[Path, list[Path]]:
-        """Returns the folder that they went to, and their new places."""
+        """Move all of them, or none. Returns the folder that they went to, and their new places."""
         endings = (f".old-{number}" for number in itertools.count(1))
         aside = next(path for ending in endings if not (path := Path(f"{self.path}{ending}")).exists())
         places = {file: aside / file.relative_to(self.path) for file in files}
-        for file, place in places.items():
-            (aside / LOGS).mkdir(parents=True, exist_ok=True)  # It shows that the folder is a run.
-            place.parent.mkdir(exist_ok=True)
-            shutil.move(file, place)
+        with contextlib.ExitStack() as undoing:
+            undoing.callback(_remove_emptied, aside, places.values())
+            for file, place in places.items():
+                (aside / LOGS).mkdir(parents=True, exist_ok=True)  # It shows that the folder is a run.
+                place.parent.mkdir(exist_ok=True)
+                _move(file, place)
+                undoing.callback(shutil.move, place, file)
+            undoing.pop_all()
         _remove_if_empty({file.parent for file in files})
         return aside, list(places.values())
+
+
+def _move(file: Path, place: Path) -> None:
+    """Windows neither renames nor deletes a file that another program has open."""
+    try:
+        shutil.move(file, place)
+    except PermissionError:
+        with contextlib.suppress(PermissionError):
+            # TensorBoard keeps its files open, but lets others write. So the curves move, and an empty file stays.
+            if RunFile.EVENTS.pattern.fullmatch(f"{file.parent.name}/{file.name}"):
+                shutil.copy2(file, place)
+                return os.truncate(file, 0)
+        with contextlib.suppress(OSError):
+            place.unlink()  # The copy that the move has tried instead.
+        raise PermissionError(
+            f"{file} is {why_locked(file)}, so the earlier run cannot be replaced, and is as it was. Free that file, "
+            "or choose another --run-id."
+        ) from None
+
+
+def _remove_emptied(aside: Path, places: Iterable[Path]) -> None:
+    _remove_if_empty([*{place.parent for place in places} - {aside}, aside / LOGS, aside])
 
 
 def _remove_if_empty(folders: Iterable[Path]) -> None:

@@ -1,5 +1,6 @@
 """What a run does about a lost player, and about an Editor that has stopped or is silent."""
 
+import ctypes
 import sys
 import time
 import warnings
@@ -39,9 +40,19 @@ class RestartBudget:
         raise UnityEnvironmentException(f"Giving up on player {player}, since {limit}. {error}") from error
 
 
+def is_at_terminal() -> bool:
+    if not (sys.stdin and sys.stdin.isatty()):
+        return False
+    if sys.platform == "win32":  # There NUL passes for a terminal too, but only a console has a mode.
+        kernel = ctypes.windll.kernel32
+        standard_input = ctypes.c_void_p(kernel.GetStdHandle(-10))
+        return bool(kernel.GetConsoleMode(standard_input, ctypes.byref(ctypes.c_uint32())))
+    return True
+
+
 def wait_for_play(controller: TrainerController, folder: Path, player: int, error: Exception) -> None:
     """The Editor is gone. Its port is still open, so a Play that is pressed meanwhile waits until this returns."""
-    if not (sys.stdin and sys.stdin.isatty()):
+    if not is_at_terminal():
         raise error
     if isinstance(error, UnityCommunicatorStoppedException):
         controller.save()

@@ -2,6 +2,7 @@
 
 import ctypes
 import math
+import os
 import sys
 import warnings
 from collections.abc import Iterator
@@ -39,14 +40,20 @@ def check_device(device: torch.device | str) -> torch.device:
         raise ValueError(f"Unknown device {device!r}. Choices: 'auto', 'cpu', 'cuda', 'cuda:1', 'mps', ...") from None
     if checked.type == "cuda" and not torch.cuda.is_available():
         warnings.warn(f"The device {str(device)!r} is not available, so the CPU is used.", stacklevel=3)
-    elif checked.type != "cpu":
-        try:
-            torch.zeros(1, device=checked).cpu()
-        except (RuntimeError, AssertionError, ImportError):  # Torch has one of these for each kind of device.
-            raise ValueError(
-                f"This machine, or this build of torch, has no device {str(device)!r}. Use 'auto'."
-            ) from None
-    return _own_gpu() if checked == torch.device("cuda") and torch.cuda.is_available() else checked
+        return torch.device("cpu")
+    checked = _own_gpu() if checked == torch.device("cuda") else checked
+    if fault := _fault_of(checked):
+        raise ValueError(f"This machine, or this build of torch, cannot use the device {str(device)!r}: {fault}")
+    return checked
+
+
+def _fault_of(device: torch.device) -> str | None:
+    """Torch calls a card available that is too old for it, which shows only once the card computes."""
+    try:
+        torch.ones(1, device=device).add_(1).cpu()
+    except (RuntimeError, AssertionError, ImportError) as error:  # Torch has one of these for each kind of device.
+        return str(error).partition("\n")[0]
+    return None
 
 
 def _own_gpu() -> torch.device:
@@ -65,7 +72,45 @@ def _own_gpu() -> torch.device:
 def choose_device(network: torch.nn.Module, batch_size: int) -> torch.device:
     is_worth_it = batch_size * work_per_row(network) >= _WORK_FOR_GPU
     has_gpus = is_worth_it and torch.cuda.is_available() and torch.cuda.device_count() >= launch().local_size
-    return _own_gpu() if has_gpus else torch.device("cpu")
+    if not has_gpus:
+        return torch.device("cpu")
+    if fault := _fault_of(gpu := _own_gpu()):
+        warnings.warn(f"The CPU is used, since the GPU does not work with this build of torch: {fault}", stacklevel=2)
+        return torch.device("cpu")
+    return gpu
+
+
+def describe_device(device: torch.device) -> str:
+    if device.type == "cuda":
+        return f"{device} ({torch.cuda.get_device_name(device)})"
+    return "the CPU" if device.type == "cpu" else str(device)
+
+
+def card_of(device: torch.device) -> str | None:
+    """What tells a GPU from every other, whichever number a process knows it by."""
+    return str(torch.cuda.get_device_properties(device).uuid) if device.type == "cuda" else None
+
+
+def make_cuda_repeatable() -> None:
+    """For the whole process. By default, the gradients of attention and of picked rows are summed in any order."""
+    torch.backends.cudnn.deterministic, torch.backends.cudnn.benchmark = True, False
+    os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+    if not torch.are_deterministic_algorithms_enabled():
+        torch.use_deterministic_algorithms(True, warn_only=True)  # A user's layer may have no such algorithm.
+    # With warn_only, these two would only warn.
+    torch.backends.cuda.enable_mem_efficient_sdp(False)
+    torch.backends.cuda.enable_cudnn_sdp(False)
+
+
+@contextmanager
+def explaining_full_gpu() -> Iterator[None]:
+    try:
+        yield
+    except torch.OutOfMemoryError as error:
+        raise MemoryError(
+            "The GPU has run out of memory. Close other programs that use it, lower batch_size or hidden_units, or "
+            "train on the CPU with --torch-device cpu."
+        ) from error
 
 
 @contextmanager
@@ -92,7 +137,12 @@ def numpy_threads(count: int) -> Iterator[None]:
 @contextmanager
 def playing() -> Iterator[None]:
     """For training and scoring. NumPy does not warn, since `all_or_nothing` and the learners check results."""
-    with torch_threads(1), threadpool_limits(1, "blas"), np.errstate(over="ignore", invalid="ignore"):
+    with (
+        torch_threads(1),
+        threadpool_limits(1, "blas"),
+        np.errstate(over="ignore", invalid="ignore"),
+        explaining_full_gpu(),
+    ):
         yield
 
 

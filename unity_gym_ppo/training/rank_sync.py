@@ -17,6 +17,7 @@ from torch import distributed
 
 from unity_gym_ppo.players.agent_slots import SlotUpdate
 from unity_gym_ppo.training.collector import Collector
+from unity_gym_ppo.training.devices import card_of
 from unity_gym_ppo.training.on_policy import PLAYED_MEANWHILE, OnPolicyCollector
 from unity_gym_ppo.training.ranks import Ranks
 from unity_gym_ppo.training.state import NormalizerStage
@@ -62,6 +63,10 @@ class RankCollector(Collector):
         state, ranks = self._state, self._ranks
         if len(kinds := set(ranks.gather(state.policy.device.type))) > 1:
             raise ValueError(f"The ranks have chosen different devices, {sorted(kinds)}. Name one for all.")
+        if len(cards := [card for card in ranks.gather(card_of(state.policy.device)) if card]) > len(set(cards)):
+            raise ValueError(
+                "Several ranks are on one GPU. Name the device as 'cuda', without a number, and each gets its own."
+            )
         ranks.share_state(state.parts)
         state.progress, self.finished = ranks.share((state.progress, self.finished))
         if not ranks.is_leader:  # Each rank must draw its own actions and minibatches.

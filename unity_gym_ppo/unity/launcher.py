@@ -20,6 +20,15 @@ _BUILD_SUFFIXES = (".app", ".exe", ".x86_64", ".x86")
 _WATCHDOG = Path(__file__).with_name("watchdog.py")
 _TAIL_LINES, _TAIL_BYTES = 15, 4096
 _SECONDS_TO_STOP = 5
+_WINDOWS_CRASHES = {
+    0x80000003: "it stopped itself, as Unity does when it runs out of memory",
+    0xC0000005: "it touched memory that it must not, most often in a native plugin or a graphics driver",
+    0xC000007B: "a DLL beside it is damaged, or is 32-bit in a 64-bit build",
+    0xC00000FD: "its stack overflowed, as when a method calls itself without end",
+    0xC0000135: "a DLL is missing, such as UnityPlayer.dll, which must lie beside it",
+    0xC0000142: "a DLL could not start, as when too many programs run",
+    0xC0000409: "it aborted after a fatal error",
+}
 
 
 def _files_in(folder: Path, *suffixes: str) -> list[Path]:
@@ -33,8 +42,9 @@ def find_executable(build: str | os.PathLike[str], platform: str = sys.platform)
     given = Path(build).expanduser().absolute()
     stem = given.with_suffix("") if given.suffix.lower() in _BUILD_SUFFIXES else given
     if platform == "win32":
-        candidates = [Path(f"{stem}.exe"), *_files_in(stem, ".exe")]
-        candidates = [file for file in candidates if not file.name.startswith("UnityCrashHandler")]
+        # Other programs may lie beside the player, such as a crash reporter. Only the player has a data folder.
+        inside = sorted(_files_in(stem, ".exe"), key=lambda file: not file.with_name(f"{file.stem}_Data").is_dir())
+        candidates = [Path(f"{stem}.exe"), *(file for file in inside if not file.name.startswith("UnityCrashHandler"))]
     elif platform == "darwin":
         programs = [bundle / "Contents" / "MacOS" for bundle in (Path(f"{stem}.app"), *_files_in(stem, ".app"))]
         candidates = [programs[0] / stem.name, *(file for folder in programs for file in _files_in(folder)), stem]
@@ -56,6 +66,15 @@ def find_executable(build: str | os.PathLike[str], platform: str = sys.platform)
     raise UnityEnvironmentException(
         f"No Unity player found at {os.fspath(build)!r}. {hint} Built-in scenes are written 'scene:NAME'."
     )
+
+
+def describe_exit(code: int, platform: str = sys.platform) -> str:
+    """A player's exit code, with its meaning where the system gives it one."""
+    if code in _WINDOWS_CRASHES:
+        return f"0x{code:X} ({_WINDOWS_CRASHES[code]})"
+    if platform == "darwin" and code == 128 + 9:
+        return f"{code} (macOS has killed it. If the build was downloaded, run xattr -dr com.apple.quarantine on it)"
+    return f"0x{code:X}" if code >= 2**31 else str(code)
 
 
 def _tail(file: IO[bytes]) -> str:

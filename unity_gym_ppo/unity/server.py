@@ -3,6 +3,7 @@
 import errno
 import re
 import socket
+import sys
 from abc import ABC, abstractmethod
 
 from mlagents_envs.exception import UnityEnvironmentException
@@ -19,6 +20,7 @@ PORT_IS_TAKEN = "another player is connected, and a port serves one at a time"
 START_SIZE = 5
 _HEADER = re.compile(rb"\x0a[\x03-\x7f]\x08(\xc8\x01|\x90\x03)")  # The status 200 or 400, as protobuf writes it.
 _PORT_ATTEMPTS = 20
+_SECONDS_TO_ANSWER = 0.05  # Windows takes two seconds to say that nobody listens.
 
 
 def is_from_unity(message: bytes | bytearray) -> bool:
@@ -39,6 +41,19 @@ def _loopbacks() -> list[str]:
     return ["127.0.0.1", "::1"]
 
 
+def _require_nobody_on(port: int) -> None:
+    """Linux refuses a port that another program has on every address, as mlagents-learn does.
+
+    Windows and macOS hand it out again for a single address, and the two trainers would get each other's players.
+    """
+    for host in _loopbacks() if sys.platform != "linux" else ():
+        try:
+            socket.create_connection((host, port), _SECONDS_TO_ANSWER).close()
+        except OSError:
+            continue
+        raise OSError(errno.EADDRINUSE, "Address already in use")
+
+
 class ExchangeServer(ABC):
     """Holds one player's call until there is a reply for it.
 
@@ -57,13 +72,18 @@ class ExchangeServer(ABC):
         # A port that is free on one address may be taken on the other.
         for attempts_left in reversed(range(_PORT_ATTEMPTS if port is None else 1)):
             try:
+                if port:
+                    _require_nobody_on(port)
                 self.port = self._listen(hosts, port or 0)
                 return
             except (OSError, RuntimeError, OverflowError) as error:
                 if attempts_left:
                     continue
-                taken = isinstance(error, RuntimeError) or getattr(error, "errno", None) == errno.EADDRINUSE
-                cause = f"another trainer or program is using it. Stop that one, or {advice}" if taken else error
+                cause = str(error)
+                if isinstance(error, RuntimeError) or getattr(error, "errno", None) == errno.EADDRINUSE:
+                    cause = f"another trainer or program is using it. Stop that one, or {advice}"
+                elif getattr(error, "errno", None) == errno.EACCES:  # Windows reserves ports for Hyper-V and WSL.
+                    cause = f"the system or another program has reserved it, so {advice}"
                 raise UnityEnvironmentException(
                     f"Cannot listen on {hosts[0]}, port {port or 'any'}: {cause}."
                 ) from None

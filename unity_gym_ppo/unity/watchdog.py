@@ -6,6 +6,7 @@ it is empty, is a temporary one that a killed trainer cannot remove.
 """
 
 import contextlib
+import ctypes
 import os
 import shutil
 import signal
@@ -33,11 +34,24 @@ def _end_when_told(player: "subprocess.Popen[bytes]", told: threading.Event) -> 
     _end(player, force=True)
 
 
+def _take_descendants_along() -> None:
+    """On Windows, join a "job", as all that this process starts then does. The job ends them when this process ends."""
+    if sys.platform == "win32":
+        kernel = ctypes.windll.kernel32
+        limits = (ctypes.c_uint32 * 36)()  # A JOBOBJECT_EXTENDED_LIMIT_INFORMATION, whose number is 9.
+        limits[4] = 0x2000  # JOB_OBJECT_LIMIT_KILL_ON_JOB_CLOSE
+        job = ctypes.c_void_p(kernel.CreateJobObjectW(None, None))
+        kernel.SetInformationJobObject(job, 9, limits, ctypes.sizeof(limits))
+        kernel.AssignProcessToJobObject(job, ctypes.c_void_p(kernel.GetCurrentProcess()))
+        kernel.SetErrorMode(3)  # A crash or a missing DLL then ends the player, and waits for no click in a dialog.
+
+
 def main() -> int:
     scratch, told = sys.argv[1], threading.Event()
     if sys.platform != "win32":
         os.setsid()
         os.closerange(3, 4096)  # It must not keep the trainer's sockets or lock alive.
+    _take_descendants_along()
     try:
         player = subprocess.Popen(sys.argv[2:], stdin=subprocess.DEVNULL, start_new_session=True)
     except OSError as error:
@@ -51,7 +65,8 @@ def main() -> int:
         shutil.rmtree(scratch, ignore_errors=True)
     if code < 0:
         print(f"The player was ended by signal {-code} ({signal.strsignal(-code)}).", file=sys.stderr)
-    return 128 - code if code < 0 else code
+    # Python exits only with a signed number, and Windows' crash codes use all 32 bits.
+    return 128 - code if code < 0 else ctypes.c_int32(code).value
 
 
 if __name__ == "__main__":

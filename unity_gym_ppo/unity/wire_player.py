@@ -24,7 +24,7 @@ from unity_gym_ppo.unity import schema
 from unity_gym_ppo.unity.codec import BehaviorCodec
 from unity_gym_ppo.unity.direct_server import DirectServer
 from unity_gym_ppo.unity.launch_options import LaunchOptions
-from unity_gym_ppo.unity.launcher import PlayerProcess
+from unity_gym_ppo.unity.launcher import PlayerProcess, describe_exit
 from unity_gym_ppo.unity.layout import float_order_of_package
 from unity_gym_ppo.unity.player import Exchange, Player, PlayerReconnected
 from unity_gym_ppo.unity.server import GOODBYE, ExchangeServer
@@ -263,7 +263,8 @@ class WirePlayer(Player):
             )
         else:
             cause = "while running. It crashed or was killed."
-        return UnityEnvironmentException(self._with_log(f"{self._title} exited with code {code} {cause}"))
+        message = f"{self._title} exited with code {describe_exit(code)} {cause}"
+        return UnityEnvironmentException(self._with_log(message))
 
     def _silence_error(self) -> Exception:
         waited = f"{self._options.timeout:g} s"

@@ -93,9 +93,8 @@ class Rollout:
             self.advantages, self._rows_per_pass = np.empty(0, np.float32), 1
             self._compute_rewards(streams, signals)
             return
-        self._observations = {
-            key: self._tensor(column[: experience.size]) for key, column in experience.observations.items()
-        }
+        # They stay on the CPU, since a buffer of images may be larger than a GPU's memory.
+        self._observations = {key: torch.from_numpy(column[: self._size]) for key, column in self.stored.items()}
         row_size = sum(column[0].numel() for column in self._observations.values())
         self._image_size = sum(column[0].numel() for column in self._observations.values() if column.ndim == 4)
         if self._image_size * len(self.rows) < _VALUES_PER_RELEASE:
@@ -205,7 +204,8 @@ class Rollout:
         if self._values_since_release > _VALUES_PER_RELEASE:
             release_freed_memory()
             self._values_since_release = 0
-        return {key: column.index_select(0, rows) for key, column in self._observations.items()}
+        rows = rows.cpu()
+        return {key: column.index_select(0, rows).to(self._device) for key, column in self._observations.items()}
 
     def _present_log_probs(self, policy: UnityPolicy) -> np.ndarray:
         """[N, A], of the actions that were taken."""

@@ -5,6 +5,7 @@ import time
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from importlib import import_module
 from typing import Any
 
 from unity_gym_ppo._signals import holding_signals
@@ -48,6 +49,10 @@ class CheckpointHook(RunHook):
         self._n_unrecorded = 0  # The checkpoints since the status was written.
         self._of_models = _Autosave(self._save_updates, _LONGEST_WAIT)
         self._of_replay_buffers = _Autosave(self._save_replay_buffers, math.inf)
+
+    def on_start(self, behaviors: Sequence[str]) -> None:
+        """Loading the exporter takes a second or two on Windows, and a closed console leaves only five."""
+        import_module("unity_gym_ppo.export.exporter")
 
     def on_behavior(self, behavior: BehaviorRun) -> None:
         name, logs = behavior.name, self._results.logs

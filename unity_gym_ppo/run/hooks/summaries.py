@@ -20,6 +20,7 @@ from unity_gym_ppo.results.folder import ResultsFolder, write_bytes
 from unity_gym_ppo.run.hooks.base import BehaviorRun, Request, RunHook
 from unity_gym_ppo.run.hooks.tensorboard import board_logger
 from unity_gym_ppo.run.timers import Timers
+from unity_gym_ppo.training.devices import describe_device
 from unity_gym_ppo.training.stats import record_histogram
 from unity_gym_ppo.unity.reports import Reports
 
@@ -46,7 +47,8 @@ class SummaryHook(RunHook):
         if step >= max_steps:
             log.info(f"{name} has reached its max_steps of {max_steps}. Raise that to train it further.")
         else:
-            log.info(f"Training {name} up to step {max_steps}, with seed {self._seed}.")
+            device = describe_device(behavior.model.device)
+            log.info(f"Training {name} up to step {max_steps}, with seed {self._seed}, on {device}.")
         if behavior.settings.self_play and step < max_steps:
             log.info("With self-play, follow the ELO. The reward falls to about 0 as the rivals catch up.")
         if step < max_steps <= step + (needed := _steps_before_update(behavior)):
