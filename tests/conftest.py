@@ -70,7 +70,7 @@ def running_players():
     """The players that this process has started, found by their environment so that orphans count too."""
     players = []
     for process in psutil.process_iter():
-        with contextlib.suppress(psutil.Error):
+        with contextlib.suppress(psutil.Error, OSError):
             if "--mlagents-port" in process.cmdline() and process.environ().get("TEST_PROCESS") == str(os.getpid()):
                 players.append(process)
     return players

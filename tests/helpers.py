@@ -1,3 +1,4 @@
+import ctypes
 import io
 import shlex
 import socket
@@ -15,6 +16,8 @@ from unity_gym_ppo import UnityPPO, UnitySAC, UnityVecEnv, record_demo
 from unity_gym_ppo.scenes.catalog import settings_file
 
 IS_WINDOWS = sys.platform == "win32"
+#: Under Wine 8, gRPC's own client aborts when it sends several megabytes.
+IS_WINE = IS_WINDOWS and hasattr(ctypes.windll.ntdll, "wine_get_version")
 needs_posix = pytest.mark.skipif(IS_WINDOWS, reason="needs a shell, signals, links or a file's mode")
 needs_windows = pytest.mark.skipif(not IS_WINDOWS, reason="needs Windows")
 QUICK = {"buffer_size": 64, "batch_size": 32, "time_horizon": 8, "n_epochs": 2}

@@ -8,7 +8,7 @@ import pytest
 import torch
 import yaml
 
-from tests.helpers import quick_config, quick_model
+from tests.helpers import IS_WINDOWS, quick_config, quick_model
 from unity_gym_ppo import UnityPPO, UnityVecEnv, load_config
 from unity_gym_ppo.cli.main import main
 
@@ -111,7 +111,7 @@ def test_no_layers_means_one_as_in_ml_agents():
     assert UnityPPO.load("results/ppo/Toy/checkpoint").policy.settings.num_layers == 1
 
 
-@pytest.mark.parametrize("name", ["a.onnx", "a.pt", "a.zip", "a.demo", "a.yaml", "a.x86_64"])
+@pytest.mark.parametrize("name", ["a.onnx", "a.pt", "a.zip", "a.demo", "a.yaml", "a.exe" if IS_WINDOWS else "a.x86_64"])
 def test_a_git_lfs_pointer_is_called_one(error_of, name):
     Path(name).write_text(POINTER)
     assert re.search(f"{name} is a Git LFS pointer.* git lfs pull", error_of("inspect", name))

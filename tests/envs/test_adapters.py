@@ -124,7 +124,7 @@ def test_a_registered_build_starts_only_when_made(tmp_path, recwarn):
         env.reset()
         assert sum(env.step(2)[1] for _ in range(7)) == pytest.approx(0.93)
     with gym.make_vec("tests/Mine-v0", num_envs=2) as envs:
-        assert (envs.num_envs, len(running_players())) == (2, 4)
+        assert (envs.num_envs, len({one.cmdline()[-3] for one in running_players()})) == (2, 2), "a port for each"
 
 
 def test_make_vec_gives_a_scenes_own_agents_or_as_many_as_asked():

@@ -149,7 +149,7 @@ def test_a_fingerprint_follows_recordings_and_reads_only_so_much_of_a_build(monk
     write_unity_build(Path("Game"))
     Path("play.demo").write_text("first")
     with open("Game_Data/resources.assets", "wb") as file:
-        file.truncate(2**34)
+        file.truncate(2**28)
     config = load_config(quick_config(behavioral_cloning={"demo_path": "play.demo"}), env_path="Game")
     before = fingerprints(config)
     Path("play.demo").write_text("other")

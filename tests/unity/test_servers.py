@@ -9,7 +9,7 @@ import grpc
 import numpy as np
 import pytest
 
-from tests.helpers import zero_actions
+from tests.helpers import IS_WINE, zero_actions
 from tests.unity.test_http2 import CALL, OPEN, START, framed
 from unity_gym_ppo import UnityVecEnv, train
 from unity_gym_ppo.unity import direct_server, http2, schema
@@ -38,7 +38,7 @@ def calling(port, host="127.0.0.1", method=f"/{schema.SERVICE}/{schema.METHOD}")
 def test_one_connection_after_another_on_each_loopback(server):
     for host in _loopbacks() * 2:
         with calling(server.port, host) as call:
-            for size in (0, 70_000, 9_000_000):
+            for size in (0, 70_000) if IS_WINE else (0, 70_000, 9_000_000):
                 pending = call.future(message := CALL + np.random.default_rng(size).bytes(size))
                 assert server.wait(10) == message == server.wait(0)
                 server.reply(message[:4_000_000])

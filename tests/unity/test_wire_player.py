@@ -22,7 +22,7 @@ from mlagents_envs.exception import (
 
 from tests.conftest import running_players
 from tests.connection import UnityConnection
-from tests.helpers import free_port, write_build, zero_actions
+from tests.helpers import IS_WINE, free_port, write_build, zero_actions
 from tests.toy_scenes import Sensors, pattern
 from tests.unity.test_side_channels import Inbox
 from unity_gym_ppo import UnityVecEnv
@@ -106,7 +106,7 @@ def test_what_a_player_hears_at_its_start(tmp_path):
 def test_a_player_that_dies_while_running_is_reported():
     with UnityVecEnv("player:toy") as env:
         env.reset()
-        [player] = psutil.Process(env.player_pool.players[0]._link.process._watchdog.pid).children()
+        *_, player = psutil.Process(env.player_pool.players[0]._link.process._watchdog.pid).children(recursive=True)
         player.kill()
         with pytest.raises(UnityEnvironmentException, match="crashed or was killed"):
             env.step(zero_actions(env))
@@ -200,10 +200,11 @@ def test_no_player_outlives_the_interpreter(tmp_path, ending):
             script.stdout.readline()
         players = psutil.Process(script.pid).children(recursive=True)
         script.kill() if ending == "is killed" else script.communicate(b"\n", timeout=30)
-    assert len(players) == 2
+    assert len(players) >= 2, "the watchdog and the player, and on Windows their launchers"
     wait_until(lambda: all(map(is_gone, players)), 10)
 
 
+@pytest.mark.skipif(IS_WINE, reason="the player's gRPC would abort")
 def test_a_message_over_grpcs_default_limit_gets_through():
     with UnityVecEnv("player:huge") as env:
         np.testing.assert_array_equal(env.reset()["obs_0"][0], pattern((1_500_000,)))

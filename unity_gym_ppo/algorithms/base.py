@@ -204,7 +204,7 @@ class UnityAlgorithm(ConfiguredAlgorithm):
         """Read a zip from `save`, running no code from it.
 
         Args:
-            path: The file, with or without ``.zip``.
+            path: The file, with or without ``.zip``, or a run's folder for its latest checkpoint.
             env: An env with the same spaces and any number of rows. Not needed for ``predict``.
             device: As for the constructor.
             custom_objects: By name, your classes that are not imported from the same module as when saving, or
@@ -215,7 +215,8 @@ class UnityAlgorithm(ConfiguredAlgorithm):
         """
         if print_system_info:
             get_system_info()
-        path = find_model(path) if is_on_hub(path) else path  # type: ignore[arg-type]
+        if isinstance(path, str | os.PathLike) and (is_on_hub(path) or _names_folder(path)):
+            path = find_model(path, unity.behavior if (unity := unity_env_in(env)) else None)
         file, custom_objects = path if isinstance(path, ModelFile) else ModelFile(path), custom_objects or {}
         if (saved_by := file.algorithm.upper()) != cls.trainer_type.upper():
             raise ValueError(f"{file.location} was trained with {saved_by}, so call Unity{saved_by}.load.")
@@ -303,6 +304,10 @@ class UnityAlgorithm(ConfiguredAlgorithm):
     @classmethod
     def _setting_names(cls) -> list[str]:
         return [*cls._spec.settings.model_fields, *_SB3_SETTINGS]
+
+
+def _names_folder(path: str | os.PathLike[str]) -> bool:
+    return Path(path).expanduser().is_dir() and not Path(f"{os.fspath(path)}.zip").expanduser().is_file()
 
 
 def _spaces_of(spec: BehaviorSpec, seen: Sequence[np.ndarray] = ()) -> Mapping[str, Any]:

@@ -246,7 +246,11 @@ class ConfiguredAlgorithm(FeedAlgorithm):
             raise ValueError(
                 "VecNormalize would keep other statistics on each rank. Use policy_kwargs={'normalize': True}."
             )
-        if state.rewards.info_keys and isinstance(self.env, BehaviorEnv):
+        if (
+            state.rewards.info_keys
+            and isinstance(self.env, BehaviorEnv)
+            and not self.env.player_pool.players[0].has_infos
+        ):
             raise ValueError(
                 f"A reward stream reads the info keys {state.rewards.info_keys}, but Unity sends no info. Put the "
                 "reward in a sensor, and use the source 'sensor'."

@@ -16,6 +16,9 @@ from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.type_aliases import MaybeCallback
 from stable_baselines3.common.utils import configure_logger
 
+from unity_gym_ppo.diagnosis.columns import columns_of
+from unity_gym_ppo.diagnosis.recorder import Recorder
+from unity_gym_ppo.envs.behavior_env import unity_env_in
 from unity_gym_ppo.envs.conditions import present_conditions
 from unity_gym_ppo.envs.vec_env_feed import feed_of
 from unity_gym_ppo.envs.wrappers import changes_to_observations
@@ -31,7 +34,7 @@ from unity_gym_ppo.training.on_policy import OnPolicyCollector
 from unity_gym_ppo.training.rank_sync import OnPolicyRankCollector, RankSync
 from unity_gym_ppo.training.ranks import Ranks
 from unity_gym_ppo.training.state import TrainingState
-from unity_gym_ppo.training.stats import TrainingStats
+from unity_gym_ppo.training.stats import TrainingStats, record_parameters
 from unity_gym_ppo.training.trainer import Trainer
 
 SelfModel = TypeVar("SelfModel", bound="FeedAlgorithm")
@@ -127,6 +130,7 @@ class FeedAlgorithm(BaseAlgorithm):
 
     def dump_logs(self, iteration: int = 0) -> None:
         self._trainer.stats.write(self.logger, self._collector.collect_stats() if self._collector else {})
+        record_parameters(self.logger, present_conditions(self.env, {}) or {})
         OnPolicyAlgorithm.dump_logs(self, iteration)  # type: ignore[arg-type]  # It reads only what every algorithm has.
 
     @abstractmethod
@@ -155,7 +159,19 @@ class FeedAlgorithm(BaseAlgorithm):
         state = self.training_state
         state.trained_streams = list(state.policy.streams)
         if self.env is not None:  # SAC can train from a replay buffer alone.
-            state.trained_under = present_conditions(self.env, state.run.lessons)
+            conditions = present_conditions(self.env, state.run.lessons)
+            if state.recorder is None or conditions != state.trained_under:
+                state.recorder = self._make_recorder()
+            state.trained_under = conditions
+        state.record = None
+
+    def _make_recorder(self) -> Recorder | None:
+        """None unless the model sees the game as it is, which is how ``eval`` will show it."""
+        unity, settings = unity_env_in(self.env), self.policy.settings
+        if unity is None or self.training_state.trained_wrappers or unity.behavior in unity.player_pool.transforms:
+            return None
+        shapes = [sensor.shape for sensor in unity.behavior_spec.observation_specs]
+        return Recorder(columns_of(shapes, settings.sensor_names, settings.ray_tags), is_learning=True)
 
     def _forget_open_episodes(self) -> None:
         """The next call of `learn` starts from a reset."""

@@ -7,6 +7,7 @@ from typing import Any
 
 from unity_gym_ppo.checkpoints.archive import Location, read_archive, write_archive
 from unity_gym_ppo.checkpoints.encoding import decode, encode, is_plain
+from unity_gym_ppo.results.record import Record
 from unity_gym_ppo.training.run_state import RunState
 from unity_gym_ppo.training.state import NormalizerStage, TrainingState
 
@@ -63,6 +64,7 @@ def write_model(
         "attributes": {**attributes, **kept({key: attrgetter(path)(state) for key, path in STATE_KEYS.items()})},
         "histories": {key: list(filter(is_plain, getattr(state, name) or ())) for key, name in _HISTORY_KEYS.items()},
         "rng": state.rng.bit_generator.state,
+        "record": (record := state.latest_record()) and record.model_dump(),
     }
     variables = {"generator": state.policy.generator.get_state(), "run": state.run.stored()}
     write_archive(location, encode(data), {**kept(parameters), _VARIABLES: variables})
@@ -114,6 +116,8 @@ class ModelFile:
         for key, name in _HISTORY_KEYS.items():
             setattr(state, name, deque(decode(self._data["histories"][key], {}), maxlen=window))
         state.run = self.run
+        if record := self._data.get("record"):
+            state.record = Record.model_validate(decode(record, {}))
         if with_generators:
             state.policy.generator.set_state(self._variables["generator"])
             state.rng.bit_generator.state = self._data["rng"]

@@ -2,13 +2,12 @@
 
 import argparse
 import json
-import statistics
 from pathlib import Path
 from typing import Any
 
 from unity_gym_ppo._arguments import check_integer
-from unity_gym_ppo.cli.evaluate import add_scoring, model_in_game
 from unity_gym_ppo.cli.options import import_modules, rng_of
+from unity_gym_ppo.cli.scoring import add_scoring, models_in_game
 
 
 def add_command(commands: Any) -> None:
@@ -36,7 +35,10 @@ def run(options: argparse.Namespace) -> None:
     import_modules(options.modules)
 
     from unity_gym_ppo.algorithms.opening import names_random_play
+    from unity_gym_ppo.export.about import about_model
     from unity_gym_ppo.results.folder import find_model
+    from unity_gym_ppo.results.record import LEAST_EPISODES
+    from unity_gym_ppo.tools.checking.verdict import columns_of_model
     from unity_gym_ppo.tools.distillation.student import distill, n_weights, student_of
     from unity_gym_ppo.tools.evaluation import play_episodes
 
@@ -51,15 +53,21 @@ def run(options: argparse.Namespace) -> None:
             f"The student would replace {' and '.join(taken)}. Choose another --output, or add --force."
         )
     onnx_file.parent.mkdir(parents=True, exist_ok=True)  # So that a wrong path is told before the training.
-    with model_in_game(options, path) as (teacher, env, parameters):
+    with models_in_game(options, options.model, [path]) as ([teacher], env, parameters):
         student = student_of(teacher, env, options.hidden_units, options.num_layers, options.memory_size, rng)
         distill(teacher, student, env, options.steps, rng)
-        student.save(checkpoint)
-        student.export_onnx(onnx_file)
-        rows = {}
-        for name, model in {"teacher": teacher, "student": student}.items():
-            scores = play_episodes(model, env, options.episodes, options.deterministic, options.max_steps, 0)
-            rows[name] = {"mean_reward": statistics.fmean(scores.returns), "weights": n_weights(model)}
+        rows, sensors = {}, columns_of_model(student, about_model(student))
+        try:
+            for name, model in {"teacher": teacher, "student": student}.items():
+                scores = play_episodes(
+                    model, env, options.episodes, options.deterministic, options.max_steps, 0, sensors
+                )
+                rows[name] = {"mean_reward": scores.record.mean_reward, "weights": n_weights(model)}
+            if options.episodes >= LEAST_EPISODES and not teacher.training_state.run.self_play:
+                student.training_state.record = scores.record
+        finally:  # The student is kept even if it cannot be scored.
+            student.save(checkpoint)
+            student.export_onnx(onnx_file)
     if options.json:
         print(json.dumps({**rows, "parameters": parameters}))
         return

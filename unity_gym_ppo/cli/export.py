@@ -35,6 +35,7 @@ def add_command(commands: Any) -> None:
     parser.add_argument(
         "--games", type=int, default=1000, metavar="N", help="decided ones that check it (default: 1000)"
     )
+    parser.add_argument("--best", action="store_true", help="take a run's best model, in place of its latest")
     parser.add_argument("--snapshot", type=int, metavar="STEP", help="a self-play snapshot, which inspect lists")
     parser.add_argument("--value", action="store_true", help="add the critic's estimate and the actions' probabilities")
     add_game(parser)
@@ -44,10 +45,10 @@ def add_command(commands: Any) -> None:
 def run(options: argparse.Namespace) -> None:
     from unity_gym_ppo import UnityVecEnv
     from unity_gym_ppo.algorithms.opening import may_need_game, open_model
-    from unity_gym_ppo.results.folder import find_model
+    from unity_gym_ppo.results.folder import find_best_model, find_model
 
     import_modules(options.modules)
-    path = find_model(options.model, options.behavior)
+    path = (find_best_model if options.best else find_model)(options.model, options.behavior)
     plays = options.win_rate is not None
     arguments = {key: getattr(options, key) for key in ("behavior", "transport", "no_graphics", "env_args")}
     game = options.env and (not plays or may_need_game(path)) and UnityVecEnv(options.env, **arguments)
@@ -111,3 +112,4 @@ def _go_back(model: Any, options: argparse.Namespace) -> None:
     snapshot = snapshots[options.snapshot]
     model.policy.load_state_dict(snapshot.weights, strict=False)
     state.trained_under = snapshot.trained_under or state.trained_under
+    state.progress.num_timesteps, state.run.self_play.elo, state.record = snapshot.step, snapshot.elo, None

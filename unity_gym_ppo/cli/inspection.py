@@ -11,6 +11,7 @@ from unity_gym_ppo._hub import is_on_hub, local_path
 from unity_gym_ppo.cli.options import add_import, import_modules
 from unity_gym_ppo.cli.run_flags import add_setting
 
+_MOST_COLUMNS = 8
 _OTHER_FILES = {
     ".nn": "a model in Barracuda's own format, which only Unity reads",
     ".sentis": "a model in Sentis' own format, which only Unity reads",
@@ -152,6 +153,7 @@ def _onnx(path: Path) -> Iterator[str]:
     yield f"A model that meets Unity's contract, from {model.producer_name} {model.producer_version}"
     yield from _spec(interface.spec)
     yield f"  memory: {interface.memory_size}"
+    yield from _about(interface)
     yield from _parameters(path, interface)
     yield from (f"  {limit}" for limit in limits)
 
@@ -161,6 +163,29 @@ def _parameters(path: Path, model: Any) -> Iterator[str]:
 
     for name, condition in lessons_of(path, model).items():
         yield f"  trained with {name} {condition.value.describe()}"
+
+
+def _about(model: Any) -> Iterator[str]:
+    from unity_gym_ppo.export.about import about_model
+
+    if (about := about_model(model)) is None:
+        return
+    yield f"  saved at step {about.step}{f' of the run {about.run}' if about.run else ''}"
+    if about.sensor_names:
+        yield f"  sensors: {', '.join(about.sensor_names)}"
+    if about.rating is not None:
+        yield f"  ELO {about.rating:.1f}"
+    if (record := about.record) is None:
+        yield "  no record of how it played"
+        return
+    yield (
+        f"  its latest {record.episodes} episodes: mean reward {record.mean_reward:.3f} +/- {record.std_reward:.3f}, "
+        f"mean length {record.mean_length:.1f}, {record.timed_out:.0%} timed out"
+    )
+    yield from (f"    {key}: {value:.4g}" for key, value in record.statistics.items())
+    for index, spread in enumerate(record.in_play):
+        shown = (f"{mean:g} +/- {std:g}" for mean, std in zip(spread.mean[:_MOST_COLUMNS], spread.std, strict=False))
+        yield f"    obs_{index}: {', '.join(shown)}{', ...' * (len(spread.mean) > _MOST_COLUMNS)}"
 
 
 def _in_words(settings: Mapping[str, Any]) -> str:
@@ -183,10 +208,11 @@ def _model(path: Path) -> Iterator[str]:
     yield f"A {type(model).__name__} at step {model.num_timesteps}, with {describe_spaces(model)}"
     yield f"  streams: {', '.join(model.policy.streams)}"
     yield f"  network: {_in_words(model.policy.settings.model_dump(exclude_defaults=True))}"
+    yield from _about(model)
     yield from _parameters(path, model)
     if (state := model.training_state.run.self_play) is not None:
         steps = [str(snapshot.step) for snapshot in state.snapshots]
-        yield f"  ELO {state.elo:.1f}, with {len(steps)} snapshots, of the steps {', '.join(steps)}"
+        yield f"  {len(steps)} snapshots, of the steps {', '.join(steps)}"
 
 
 def _checkpoint(path: Path) -> Iterator[str]:

@@ -33,7 +33,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "rich is experimental")
             warnings.showwarning = lambda message, *_, **__: log.warning(f"warning: {message}")
-            options.run(options)
+            code = options.run(options)
             if options.run is not train.run:  # Any other command has failed if its output cannot be written.
                 sys.stdout.flush()
     except _USER_ERRORS as error:
@@ -45,7 +45,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 130
     finally:
         _drop_unwritten_output()
-    return 0
+    return code or 0
 
 
 def _drop_unwritten_output() -> None:

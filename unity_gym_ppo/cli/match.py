@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from unity_gym_ppo._arguments import check_integer
-from unity_gym_ppo.cli.evaluate import choose_parameters
 from unity_gym_ppo.cli.options import add_playing, import_modules, rng_of
+from unity_gym_ppo.cli.scoring import choose_parameters
 from unity_gym_ppo.cli.tables import print_table
 
 _STEPS, _MOST_CIRCLES = 100_000, 5

@@ -5,12 +5,12 @@ from collections.abc import Iterable, Sequence
 
 
 def print_table(titles: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    """Numbers, and in the last column a user's text, which is never read as markup."""
+    """Numbers, and in the last column a user's text. No text is read as markup."""
     from rich.console import Console
     from rich.table import Column, Table
     from rich.text import Text
 
-    numbers = (Column(title, justify="right", no_wrap=True) for title in titles[:-1])
+    numbers = (Column(Text(title), justify="right", no_wrap=True) for title in titles[:-1])
     table = Table(*numbers, Column(titles[-1], overflow="fold"), box=None, pad_edge=False)
     for row in rows:
         table.add_row(*map(Text, row))

@@ -6,7 +6,7 @@ import warnings
 from typing import Any
 from urllib.parse import unquote
 
-from unity_gym_ppo._logging import log
+from unity_gym_ppo._logging import keeping_console, log
 from unity_gym_ppo.cli.options import add_import, command_line, import_modules, repeated_flags
 from unity_gym_ppo.cli.run_flags import add_run_flags, read_run_flags
 from unity_gym_ppo.config.run_settings import default_of
@@ -32,6 +32,7 @@ def add_command(commands: Any) -> None:
     parser.set_defaults(run=run)
 
 
+@keeping_console()
 def run(options: argparse.Namespace) -> None:
     from unity_gym_ppo.run.configuration import settings_of_run
 

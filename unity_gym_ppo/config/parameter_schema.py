@@ -45,10 +45,7 @@ class Sampler(Section):
             raise KeyProblem(
                 "sampler_parameters", f"of a {self.sampler_type} sampler has no {key}. {describe_choices(key, own)}"
             )
-        ranges = (
-            [(arguments["min_value"], arguments["max_value"])] if "min_value" in own else arguments.get("intervals", [])
-        )
-        for low, high in ranges:
+        for low, high in self._ranges:
             if low > high:
                 raise KeyProblem("sampler_parameters", f"has the minimum {low:g} above the maximum {high:g}.")
         return self
@@ -60,6 +57,11 @@ class Sampler(Section):
             **self.sampler_parameters.model_dump(exclude={"seed"}, exclude_none=True),
         }
 
+    @property
+    def _ranges(self) -> list[tuple[float, float]]:
+        given = self._arguments
+        return [(given["min_value"], given["max_value"])] if "min_value" in given else given.get("intervals", [])
+
     def as_written(self) -> dict[str, Any]:
         arguments = {"seed": self.sampler_parameters.seed, **written(self._arguments)}
         return {"sampler_type": self.sampler_type, "sampler_parameters": arguments}
@@ -68,6 +70,16 @@ class Sampler(Section):
         """As ``set_environment_parameters`` takes it."""
         return self._arguments["value"] if self.sampler_type == "constant" else self.as_written()
 
+    @property
+    def mean(self) -> float:
+        given = self._arguments
+        if not (ranges := self._ranges):
+            return given["mean" if "mean" in given else "value"]
+        # Unity picks a range by its width.
+        widths = [high - low for low, high in ranges]
+        widths = widths if any(widths) else [1] * len(ranges)
+        return sum(width * sum(ends) / 2 for width, ends in zip(widths, ranges, strict=True)) / sum(widths)
+
     def describe(self) -> str:
         """In words, to follow "is"."""
         given = self._arguments
@@ -75,15 +87,14 @@ class Sampler(Section):
             return f"{given['value']:g}"
         if self.sampler_type == "gaussian":
             return f"drawn around {given['mean']:g} with a spread of {given['st_dev']:g}"
-        ranges = given.get("intervals") or [(given["min_value"], given["max_value"])]
-        return f"drawn from {' or '.join(f'{low:g} to {high:g}' for low, high in ranges)}"
+        return f"drawn from {' or '.join(f'{low:g} to {high:g}' for low, high in self._ranges)}"
 
 
 class CompletionCriteria(Section):
     tolerates_strays = True
 
     behavior: str
-    measure: Annotated[Literal["progress", "reward", "group_reward"], AnyCase] = "reward"
+    measure: Annotated[Literal["progress", "reward", "group_reward", "elo"], AnyCase] = "reward"
     min_lesson_length: Annotated[Integer, Field(ge=0)] = 0
     signal_smoothing: bool = True
     threshold: Number = 0.0

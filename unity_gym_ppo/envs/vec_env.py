@@ -213,7 +213,7 @@ class UnityVecEnv(BehaviorEnv):
     @property
     def can_render(self) -> bool:
         has_camera = any(len(sensor.shape) == 3 for sensor in self.behavior_spec.observation_specs)
-        return has_camera or self.player_pool.players[0].render() is not None
+        return has_camera or self.player_pool.players[0].can_render
 
     def _observe(self, dones: np.ndarray) -> dict[str, np.ndarray]:
         self._has_idled = self._has_idled or self._rows.has_idle_rows

@@ -74,6 +74,7 @@ class VecEnvFeed(ReportFeed):
         reports = self._decisions(observations, np.where(dones, 0, rewards))
         if dones.any():
             reports = Reports.join([self._endings(np.flatnonzero(dones), rewards, infos, reports), reports])
+        reports.infos = np.array(infos, object)[reports.agents]
         return self._publish(reports)
 
     def collect_stats(self, reader: str = "") -> dict[str, Stat]:

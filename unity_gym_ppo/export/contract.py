@@ -2,8 +2,9 @@
 
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
@@ -13,14 +14,15 @@ from onnx import TensorProto, helper, numpy_helper
 
 from unity_gym_ppo._files import refuse_lfs_pointer
 from unity_gym_ppo.envs.conditions import Conditions
-from unity_gym_ppo.export.graph import OPSET
+from unity_gym_ppo.export.graph import OPSET, PRODUCER
+from unity_gym_ppo.results.record import About
 from unity_gym_ppo.unity.layout import sensor_spec
 from unity_gym_ppo.unity.reports import sensor_key
 
 MODEL_VERSION = 3
 MASKS, MEMORY_IN, MEMORY_OUT = "action_masks", "recurrent_in", "recurrent_out"
 #: The key in the file's metadata, which Unity passes over.
-CONDITIONS = "environment_parameters"
+CONDITIONS, ABOUT = "environment_parameters", "model"
 _SENTIS_OPSETS = range(7, 16)
 _BOTH_ENGINES = """
     Add Sub Mul Div Pow Neg Abs Sqrt Exp Log Min Max Clip Gemm MatMul Conv MaxPool AveragePool Relu LeakyRelu Elu
@@ -101,11 +103,18 @@ class ModelInterface:
 
     @property
     def trained_under(self) -> Conditions | None:
-        text = next((entry.value for entry in self.model.metadata_props if entry.key == CONDITIONS), "null")
+        return self._metadata(CONDITIONS, json.loads)
+
+    @property
+    def about(self) -> About | None:
+        is_own = self.model.producer_name == PRODUCER  # Another exporter may use that key, too.
+        return self._metadata(ABOUT, About.model_validate_json) if is_own else None
+
+    def _metadata(self, key: str, parse: Callable[[str], Any]) -> Any:
         try:
-            return json.loads(text)
+            return next((parse(entry.value) for entry in self.model.metadata_props if entry.key == key), None)
         except ValueError as error:
-            raise ValueError(f"The model's record of its {CONDITIONS} is damaged ({error}). Export it again.") from None
+            raise ValueError(f"The model's record of its {key} is damaged ({error}). Export it again.") from None
 
     def row_shape(self, name: str) -> list[int]:
         return [size or 0 for size in _shape(self.inputs[name])[1:]]

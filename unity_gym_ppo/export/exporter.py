@@ -17,9 +17,10 @@ from stable_baselines3.common.policies import BasePolicy
 from unity_gym_ppo._files import atomic_write
 from unity_gym_ppo.envs.behavior_env import unity_env_in
 from unity_gym_ppo.envs.conditions import conditions_of
+from unity_gym_ppo.export.about import about_model
 from unity_gym_ppo.export.actor import Actor, StockActor, UnityActor, actor_of, has_float_sensors
 from unity_gym_ppo.export.builder import MASKED_LOGITS, build_graph
-from unity_gym_ppo.export.contract import CONDITIONS, check_contract
+from unity_gym_ppo.export.contract import ABOUT, CONDITIONS, check_contract
 from unity_gym_ppo.export.tracer import NotExportable, UnsupportedLayer
 from unity_gym_ppo.export.verification import verify
 from unity_gym_ppo.export.wrappers import normalizer_to_fold
@@ -63,12 +64,19 @@ def export_onnx(model: Any, path: str | os.PathLike[str], *, temperature: float 
             "This model's critic has not been trained on the game's reward, so its value would mean nothing. Train "
             "the model first, or leave out value."
         )
-    if (conditions := conditions_of(model)) is not None:
-        onnx.helper.set_model_props(exported, {CONDITIONS: json.dumps(conditions)})
+    onnx.helper.set_model_props(exported, dict(_metadata(model, temperature)))
     target = Path(path) if Path(path).suffix.lower() == ".onnx" else Path(f"{os.fspath(path)}.onnx")
     with atomic_write(target) as file:
         file.write(exported.SerializeToString())
     return target
+
+
+def _metadata(model: Any, temperature: float) -> Iterator[tuple[str, str]]:
+    if (conditions := conditions_of(model)) is not None:
+        yield CONDITIONS, json.dumps(conditions)
+    if (about := about_model(model)) is not None:
+        # At another temperature it is another bot, which has not played yet.
+        yield ABOUT, about.model_dump_json(exclude=None if temperature == 1 else {"record", "rating"})
 
 
 def undecided_sensors(model: Any) -> list[str]:

@@ -46,6 +46,8 @@ class OnnxPolicy:
         observation_space: That of a `UnityVecEnv` which the model fits.
         action_space: Likewise.
         trained_under: Internal: the environment parameters that the file carries.
+        about: Internal: what else the file says about the model.
+        policy_kwargs: Internal: what it says about the sensors, as a model has that.
     """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
@@ -61,6 +63,8 @@ class OnnxPolicy:
         spec, self._memory_size = self._interface.spec, self._interface.memory_size
         self.observation_space, self.action_space = observation_space_of(spec), action_space_of(spec.action_spec)
         self._layout, self.trained_under = ActionLayout(self.action_space), self._interface.trained_under
+        self.about = self._interface.about
+        self.policy_kwargs = self.about.model_dump(include={"sensor_names", "ray_tags"}) if self.about else {}
         self._kinds = [
             kind for kind, present in zip(("continuous", "discrete"), spec.action_spec, strict=True) if present
         ]

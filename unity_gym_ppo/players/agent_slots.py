@@ -22,6 +22,13 @@ class SlotUpdate(NamedTuple):
     #: Monitor's summary for each ending among ``answers``, where they come first.
     episodes: list[dict[str, Any]]
 
+    @property
+    def starts(self) -> np.ndarray:
+        """int, rising: the reports that start an episode."""
+        begins = self.slots != _VACANT
+        begins[self.answers] = False
+        return np.flatnonzero(begins)
+
 
 def ending_info(reports: Reports, report: int, episode: dict[str, Any], observation: Any) -> dict[str, Any]:
     """SB3's ``info`` for the ending in row ``report``."""

@@ -40,11 +40,10 @@ class EpisodeOrder:
                     heapq.heappush(self._held, (place, slot, episode))
             self._places[ended] = _UNCOUNTED
         if len(answers) < len(slots):
-            begins = slots >= 0
-            begins[answers] = False
+            starting = slots[slot_update.starts]
             self._places = grown(self._places, self._agent_slots.n_slots, _UNCOUNTED)
-            self._places[slots[begins]] = self._n_begun
-            self._n_begun += int(np.count_nonzero(begins))
+            self._places[starting] = self._n_begun
+            self._n_begun += len(starting)
         return self._release() if episodes else []
 
     def restart(self) -> None:

@@ -326,6 +326,8 @@ class PlayerPool(ReportFeed):
                     self._health[name] = HealthCheck(name, player.specs[name])
                     self.on_new_behavior(name)
                 self._health[name](reports)
+                if reports.infos is not None:
+                    self.channels.stats.add_infos(reports.infos)
                 if name in self.transforms:
                     self._latest[index][name] = self.transforms[name](reports)
         self.reports = _join(self._latest)

@@ -17,6 +17,7 @@ class RunFile(Enum):
     STATUS = f"{LOGS}/training_status.json"
     FORMAT = f"{LOGS}/format.json"
     TIMERS = f"{LOGS}/timers.json"
+    CONSOLE = f"{LOGS}/console.log"
     PLAYER_LOG = LOGS + "/Player-{player}.log"
     CONFIGURATION = "configuration.yaml"
     EXPORT = "{behavior}.onnx"

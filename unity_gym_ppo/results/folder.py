@@ -1,9 +1,11 @@
 """The results folder, laid out as ``mlagents-learn`` does it, and finding models in it."""
 
 import contextlib
+import filecmp
 import json
 import os
 import re
+import socket
 import warnings
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
@@ -169,6 +171,11 @@ class ResultsFolder:
         """Whether only mlagents-learn has trained it."""
         return any(self.path.glob("*/*.pt")) and not any(self.path.glob("*/*.zip"))
 
+    @property
+    def was_trained_here(self) -> bool:
+        """Whether this computer has trained it. TensorBoard's files are named after theirs."""
+        return any(f".{socket.gethostname()}." in path.name for path in self.path.glob("*/events.out.tfevents.*"))
+
     def checkpoints(self, behavior: str) -> list[Path]:
         """What a behavior could go on from, best first: ours before ML-Agents', and the latest before numbered ones.
 
@@ -218,6 +225,29 @@ def find_model(source: str | os.PathLike[str], behavior: str | None = None) -> P
         choices = describe_choices(behavior, list(map(str, found)))
         raise ValueError(f"{source} has several behaviors. Name one, or its folder. {choices}")
     return found.get(behavior, next(iter(found.values())))[0]
+
+
+def find_best_model(source: str | os.PathLike[str], behavior: str | None = None) -> Path:
+    run, name = _find_behavior(source, behavior, "a best model")
+    if not (best := newest_copy(run.file(RunFile.BEST, name))).is_file():
+        raise FileNotFoundError(f"{source} has no best model. A run of this trainer keeps one once episodes end.")
+    return best
+
+
+def find_checkpoints(source: str | os.PathLike[str], behavior: str | None = None) -> list[Path]:
+    """All the models of one behavior that a run has kept. The latest is left out if it has a numbered copy."""
+    run, name = _find_behavior(source, behavior, "checkpoints")
+    paths, latest = list(run.numbered(name).values()), run.checkpoints(name)[0]
+    if not any(filecmp.cmp(path, latest, shallow=False) for path in paths):
+        paths.append(latest)
+    return [*paths, *filter(Path.is_file, [newest_copy(run.file(RunFile.BEST, name))])]
+
+
+def _find_behavior(source: str | os.PathLike[str], behavior: str | None, wanted: str) -> tuple[ResultsFolder, str]:
+    if not local_path(source).expanduser().is_dir():
+        raise ValueError(f"Only a run's folder has {wanted}, and {source} is none.")
+    folder = find_model(source, behavior).parent
+    return ResultsFolder.around(folder), unquote(folder.name)
 
 
 def find_run_or_file(name: str, results_dir: str) -> ResultsFolder | Path:

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from unity_gym_ppo._arguments import check_choice
 from unity_gym_ppo._launch import launch
+from unity_gym_ppo._logging import keeping_console
 from unity_gym_ppo._memory import without_garbage_collection
 from unity_gym_ppo._signals import unwinding_on_signals
 from unity_gym_ppo.config.run_config import ConfigSource, RunConfig
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
     from unity_gym_ppo.run.training_run import Callbacks, TrainingResult
 
 
+@keeping_console()
 def train(
     config: ConfigSource = None,
     source: Source = None,
@@ -75,6 +77,7 @@ def train(
     )
 
 
+@keeping_console()
 def run_training(
     settings: RunConfig,
     source: Source = None,

@@ -56,6 +56,8 @@ class Academy(Player):
         for scene in self.scenes.values():
             scene.parameters = self._parameters
             scene.meet(list(self.scenes.values()))
+        first = next(iter(self.scenes.values()))
+        self.has_infos, self.can_render = first.infos is not None, first.can_render
         self._samplers: dict[str, _Sampler] = {}
         self._tick = 0
         self._started = False

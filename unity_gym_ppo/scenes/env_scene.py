@@ -1,17 +1,18 @@
 """What a scene needs to serve copies of a Gymnasium or PettingZoo env as a Unity behavior."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
 import numpy as np
 from gymnasium import spaces
+from gymnasium.error import DependencyNotInstalled
 from mlagents_envs.base_env import ActionTuple, BehaviorSpec, ObservationSpec
 
 from unity_gym_ppo.scenes.scene import Scene, vector_sensor
 from unity_gym_ppo.unity.action_layout import ActionLayout
 from unity_gym_ppo.unity.layout import sensor_spec
 
-_MASK_KEY = "action_mask"
+_MASK_KEY, _PICTURES = "action_mask", "rgb_array"
 _SMALLEST_PICTURE = 20  # What ML-Agents' default image encoder takes.
 
 
@@ -38,6 +39,19 @@ def class_fields(observation_space: spaces.Space[Any], action_space: spaces.Spac
     return {"parts": parts, "action_layout": layout, "spec": BehaviorSpec(sensors, layout.spec)}
 
 
+def made_to_film(make: Callable[..., Any]) -> Any:
+    """An env that can draw itself, if this kind can. It only draws when it is asked to."""
+    env = make()
+    if _PICTURES not in env.metadata.get("render_modes", ()):
+        return env
+    try:
+        other = make(render_mode=_PICTURES)
+    except (TypeError, ImportError, DependencyNotInstalled):  # It can still be trained.
+        return env
+    env.close()
+    return other
+
+
 class EnvScene(Scene):
     """Each seat shows the observation and the mask that it was given last."""
 
@@ -45,7 +59,19 @@ class EnvScene(Scene):
     parts: ClassVar[dict[Any, spaces.Space[Any]]]
     action_layout: ClassVar[ActionLayout]
 
+    #: The copy that is filmed.
+    filmed: Any = None
+    infos: np.ndarray
+
+    @property
+    def can_render(self) -> bool:
+        return getattr(self.filmed, "render_mode", None) == _PICTURES
+
+    def render(self) -> np.ndarray | None:
+        return np.asarray(self.filmed.render()) if self.can_render else None
+
     def build(self) -> None:
+        self.infos = np.full(self.n_agents, {}, object)
         self._sensors = [np.zeros((self.n_agents, *one.shape), np.float32) for one in self.spec.observation_specs]
         self._masks = np.ones((self.n_agents, sum(self.spec.action_spec.discrete_branches)), bool)
 
@@ -62,6 +88,7 @@ class EnvScene(Scene):
             super().tick()
 
     def show(self, seat: int, observation: Any, info: Mapping[str, Any]) -> None:
+        self.infos[seat] = dict(info)  # An env may fill the same dict again.
         for (key, space), sensor in zip(self.parts.items(), self._sensors, strict=True):
             values = observation if key is None else observation[key]
             if sensor.ndim == 4:

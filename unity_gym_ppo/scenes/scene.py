@@ -54,6 +54,8 @@ class Scene(ABC):
         #: Environment parameters and float properties, as the trainer set them.
         self.parameters: dict[str, float] = {}
         self.stats: list[tuple[str, float, Aggregation]] = []
+        #: For another library's env, object [n]: each seat's latest ``info``.
+        self.infos: np.ndarray | None = None
         self._ending_reported = np.zeros(n, bool)
         self._queued: list[Reports] = []
         #: The seats that asked in the latest exchange, in the order of their reports.
@@ -82,6 +84,10 @@ class Scene(ABC):
     def render(self) -> np.ndarray | None:
         """A uint8 [H, W, 3] picture, if it can draw itself."""
         return None
+
+    @property
+    def can_render(self) -> bool:
+        return type(self).render is not Scene.render
 
     def release(self) -> None:  # noqa: B027
         """Free what the scene holds, since its player is closing."""
@@ -175,6 +181,7 @@ class Scene(ABC):
             masks=masks,
             interrupted=np.full(len(seats), interrupted),
             n_ended=len(seats) if ended else 0,
+            infos=None if self.infos is None else self.infos[seats],
         )
         self._queued.append(reports)
         self.rewards[seats] = self.group_rewards[seats] = 0

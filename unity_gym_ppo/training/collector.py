@@ -50,6 +50,7 @@ class Collector(ABC):
     ) -> None:
         self._trainer, self._state, self._policy = trainer, trainer.state, trainer.state.policy
         self._calls, self._feed, self.experience, self._stats_reader = calls, feed, experience, stats_reader
+        self._state.stop_recording()
         self._sensor_keys = list(self._policy.inputs.shapes)
         self._agent_slots, self._noise = AgentSlots(), ActionNoise(self._policy.action_spec)
         self._order = EpisodeOrder(self._agent_slots)
@@ -86,11 +87,13 @@ class Collector(ABC):
         slot_update = self._agent_slots.update(reports)
         time_horizon = self._trainer.settings().time_horizon
         closed = self.experience.add(reports, slot_update, self._agent_slots.n_slots, time_horizon)
-        if self.experience.info_keys and (step := self._feed.last_step) is not None:
-            self._store_infos(closed, [step["infos"][row] for row in reports.agents[slot_update.answers]])
+        if self.experience.info_keys and reports.infos is not None:
+            self._store_infos(closed, list(reports.infos[slot_update.answers]))
         released = self._order.update(slot_update, self._episodes_of(reports, slot_update))
         if not self.finished:
             self._released += released
+            if (recorder := self._state.recorder) is not None:
+                recorder.add(reports, slot_update, released, self._stats_for_record)
         self._reports, self._deciding_slots = reports, slot_update.slots[reports.n_ended :]
         self._learn_from(reports, slot_update, closed)
 
@@ -152,6 +155,9 @@ class Collector(ABC):
     @property
     def _has_reached_total(self) -> bool:
         return self._state.progress.num_timesteps >= self._state.progress.total_timesteps
+
+    def _stats_for_record(self) -> dict[str, Stat]:
+        return self._feed.collect_stats(f"{self._stats_reader}?record")
 
     def _sample(
         self, observations: dict[str, np.ndarray], noise: list[np.ndarray]

@@ -53,6 +53,8 @@ class SelfPlayState:
 
 @dataclass
 class RunState:
+    #: The run's id.
+    name: str | None = None
     #: By environment parameter, the number of its lesson.
     lessons: dict[str, int] = field(default_factory=dict)
     #: For each summary: its step, the mean reward, and the rewards' spread.

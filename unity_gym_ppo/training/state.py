@@ -11,8 +11,10 @@ from typing import Any
 import numpy as np
 import torch
 
+from unity_gym_ppo.diagnosis.recorder import Recorder
 from unity_gym_ppo.envs.conditions import Conditions
 from unity_gym_ppo.networks.policy import UnityPolicy
+from unity_gym_ppo.results.record import Record
 from unity_gym_ppo.rewards.reward_streams import RewardStreams
 from unity_gym_ppo.training.cloning import BehavioralCloning
 from unity_gym_ppo.training.finite import all_or_nothing, copy_state
@@ -73,6 +75,10 @@ class TrainingState:
     trained_under: Conditions | None = None
     #: The reward streams whose values the critic has learned. None if that has not been recorded.
     trained_streams: list[str] | None = None
+    #: Notes how it plays. It starts at an update, so that all which it sees is played under ``trained_under``.
+    recorder: Recorder | None = None
+    #: How the present weights played before they were saved, or before the game changed.
+    record: Record | None = None
     run: RunState = field(default_factory=RunState)
 
     @property
@@ -111,8 +117,16 @@ class TrainingState:
     def is_untaught(self) -> bool:
         return not self.progress.n_updates and self.trained_streams is None
 
+    def latest_record(self) -> Record | None:
+        return self.recorder.record() if self.recorder else self.record
+
+    def stop_recording(self) -> None:
+        """What is played from now on may be another game."""
+        self.record, self.recorder = self.latest_record(), None
+
     def note_taught(self) -> None:
         """The actor has got its weights in another way than by updates."""
+        self.record = self.recorder = None
         if self.is_untaught or self.has_met_no_outcome:
             self.trained_streams, self.progress.n_outcomes = [], None
 
@@ -131,13 +145,14 @@ class TrainingState:
         """Returns a function that puts the weights, optimizers, progress and run's state back as they are now."""
         states = copy_state(self.state_dicts())
         progress, run = replace(self.progress), deepcopy(self.run)
-        trained = self.trained_under, self.trained_streams
+        trained = self.trained_under, self.trained_streams, self.latest_record()
 
         def restore() -> None:
             for name in states.keys() & self.parts.keys():
                 self.parts[name].load_state_dict(states[name])
             self.progress, self.run = progress, run
-            self.trained_under, self.trained_streams = trained
+            self.trained_under, self.trained_streams, self.record = trained
+            self.recorder = None
 
         return restore
 

@@ -1,5 +1,6 @@
 """What goes to TensorBoard beside SB3's own tags."""
 
+import contextlib
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -7,6 +8,9 @@ from typing import Any
 import numpy as np
 from stable_baselines3.common.logger import Logger
 
+from unity_gym_ppo.config.parameter_schema import Sampler
+from unity_gym_ppo.config.validation import validate
+from unity_gym_ppo.envs.conditions import Conditions
 from unity_gym_ppo.training.ranks import Ranks
 from unity_gym_ppo.unity.builtin_channels import Aggregation, Stat
 
@@ -98,6 +102,13 @@ class TrainingStats:
             logger.record(tag, stat.value, exclude=_NOT_ON_CONSOLE)
             if stat.aggregation == Aggregation.HISTOGRAM:
                 record_histogram(logger, tag, stat.recent)
+
+
+def record_parameters(logger: Logger, conditions: Conditions) -> None:
+    for name, condition in conditions.items():
+        with contextlib.suppress(ValueError):  # An env takes a few values that a file may not have.
+            mean = validate(Sampler, condition["value"]).mean
+            logger.record(f"Environment/Parameters/{name}", mean, exclude=_NOT_ON_CONSOLE)
 
 
 def record_histogram(logger: Logger, tag: str, values: Iterable[float]) -> None:

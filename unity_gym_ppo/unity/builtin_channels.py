@@ -3,10 +3,12 @@
 import numbers
 import uuid
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any
+
+import numpy as np
 
 from unity_gym_ppo._arguments import check_choice, check_integer
 from unity_gym_ppo.unity.side_channel import IncomingMessage, OutgoingMessage, SideChannel
@@ -169,13 +171,25 @@ class StatsChannel(SideChannel):
 
     def on_message_received(self, msg: IncomingMessage) -> None:
         key, value, aggregation = msg.read_string(), msg.read_float32(), msg.read_int32()
+        self._add(key, [value], aggregation)
+
+    def add_infos(self, infos: Iterable[Mapping[Any, Any]]) -> None:
+        """The numbers in the ``info`` of a Gymnasium or PettingZoo game are its statistics."""
+        by_key: dict[Any, list[float]] = {}
+        for key, value in (pair for info in infos for pair in info.items()):
+            if isinstance(value, int | float | np.integer | np.floating | np.bool_):
+                by_key.setdefault(key, []).append(float(value))
+        for key, values in by_key.items():
+            self._add(str(key), values, Aggregation.MEAN)
+
+    def _add(self, key: str, values: list[float], aggregation: int) -> None:
         for stats in self._by_reader.values():
             if key not in stats:
                 stats[key] = Stat(aggregation)
             stat = stats[key]
-            stat.count += 1
-            stat.total += value
-            stat.recent.append(value)
+            stat.count += len(values)
+            stat.total += sum(values)
+            stat.recent.extend(values)
 
     def collect(self, reader: str = "") -> dict[str, Stat]:
         """The statistics since that reader's previous call. Each behavior of a run logs them all."""

@@ -60,6 +60,8 @@ def find_executable(build: str | os.PathLike[str], platform: str = sys.platform)
                         raise UnityEnvironmentException(f"{candidate} is not a program, so it is no Unity player.")
                 raise UnityEnvironmentException(f"The player {candidate} is not executable. Run chmod +x on it.")
             return candidate
+    if stem.is_file():  # On Windows, only an .exe has been looked for.
+        raise UnityEnvironmentException(f"{stem} is not a program for this system, so it is no Unity player.")
     foreign = [path for suffix in _BUILD_SUFFIXES if (path := Path(f"{stem}{suffix}")).exists()]
     foreign += _files_in(stem, *_BUILD_SUFFIXES)
     hint = f"{foreign[0].name} is not a player for this system." if foreign else f"Looked for {candidates[0]}."

@@ -29,6 +29,8 @@ class Player(ABC):
 
     #: Whether side-channel data gets through.
     has_side_channels = True
+    #: Whether its reports have ``infos``, and whether `render` is meant to give a picture.
+    has_infos = can_render = False
 
     def __init__(self) -> None:
         #: The behaviors seen so far, images channel-first.

@@ -59,6 +59,7 @@ class Reports:
     masks: np.ndarray  # bool [N, sum of branches], True = allowed
     interrupted: np.ndarray  # bool [N], the ending is a time limit
     n_ended: int
+    infos: np.ndarray | None = None  # object [N]: each one's ``info`` dict. Unity sends none.
 
     def __len__(self) -> int:
         return len(self.agents)
@@ -78,9 +79,9 @@ class Reports:
 
     def only(self, rows: np.ndarray) -> "Reports":
         """Those for which the bool [N] ``rows`` is true."""
-        agents, sensors, *columns, n_ended = (getattr(self, one.name) for one in fields(self))
+        agents, sensors, *columns, n_ended, infos = (getattr(self, one.name) for one in fields(self))
         kept: Any = agents[rows], [one[rows] for one in sensors], *(one[rows] for one in columns)
-        return Reports(*kept, n_ended=int(rows[:n_ended].sum()))  # type: ignore[misc]
+        return Reports(*kept, int(rows[:n_ended].sum()), None if infos is None else infos[rows])  # type: ignore[call-arg]
 
     @staticmethod
     def empty(spec: BehaviorSpec) -> "Reports":
@@ -101,7 +102,7 @@ class Reports:
         if len(parts) == 1:
             return parts[0]
 
-        def merge(columns: Sequence[np.ndarray]) -> np.ndarray:
+        def merge(columns: Sequence[Any]) -> np.ndarray:
             endings = [column[: part.n_ended] for column, part in zip(columns, parts, strict=True)]
             decisions = [column[part.n_ended :] for column, part in zip(columns, parts, strict=True)]
             return np.concatenate(endings + decisions)
@@ -115,4 +116,5 @@ class Reports:
             masks=merge([part.masks for part in parts]),
             interrupted=merge([part.interrupted for part in parts]),
             n_ended=sum(part.n_ended for part in parts),
+            infos=None if parts[0].infos is None else merge([part.infos for part in parts]),
         )

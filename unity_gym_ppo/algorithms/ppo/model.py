@@ -140,6 +140,7 @@ class UnityPPO(UnityAlgorithm, OnPolicyAlgorithm):
             model: UnityPPO = copy.copy(self)
             # In one go, so that each optimizer keeps to its own weights. An update reads none of what is left out.
             shared: dict[int, Any] = {id(self): model, id(state.run): RunState(), id(state.episodes): None}
+            shared[id(state.recorder)] = None
             vars(model).update(copy.deepcopy({name: vars(self)[name] for name in learned}, shared))
             double = trainer.double = Double(model, model._make_trainer(), WorkingCopy(state, model.training_state))
         unlearned = {name: value for name, value in vars(self).items() if name not in learned}

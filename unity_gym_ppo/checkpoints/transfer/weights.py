@@ -143,6 +143,7 @@ def take_progress(state: TrainingState, source: TrainingState, with_generators: 
         source.progress, n_envs=state.progress.n_envs, normalizer_stage=state.progress.normalizer_stage
     )
     state.episodes, state.successes, state.run = source.episodes, source.successes, source.run
+    state.record = source.latest_record()
     if with_generators:
         state.rng = source.rng
         state.policy.generator.set_state(source.policy.generator.get_state())

@@ -13,14 +13,13 @@ from stable_baselines3.common.callbacks import BaseCallback
 
 from unity_gym_ppo.algorithms.base import UnityAlgorithm
 from unity_gym_ppo.config.mlagents_schema import Behavior
+from unity_gym_ppo.results.record import LEAST_EPISODES
 from unity_gym_ppo.run.average import ActorAverage
 from unity_gym_ppo.run.last_good import LastGoodState
 from unity_gym_ppo.run.scoring_player import ScoringPlayer
 from unity_gym_ppo.training.collector import Collector
 from unity_gym_ppo.training.run_state import RunState
 from unity_gym_ppo.unity.reports import Reports
-
-LEAST_EPISODES = 20  # A model is judged on at least this many.
 
 
 class EpisodeReturns:
@@ -157,6 +156,7 @@ class BehaviorRun:
         """The game has changed, so the episodes that began earlier say nothing about the model in it."""
         self.collector.skip_earlier_episodes()
         self.returns.start_lesson()
+        self.model.training_state.stop_recording()
 
     @property
     def own_returns(self) -> list[float]:

@@ -13,12 +13,13 @@ from unity_gym_ppo._signals import holding_signals
 from unity_gym_ppo.algorithms.base import UnityAlgorithm
 from unity_gym_ppo.algorithms.opening import open_model
 from unity_gym_ppo.checkpoints.model_file import ModelFile
-from unity_gym_ppo.networks.policy import UnityPolicy
 from unity_gym_ppo.results.files import RunFile
 from unity_gym_ppo.results.folder import ResultsFolder, newest_copy, write_bytes, written_to
-from unity_gym_ppo.run.hooks.base import LEAST_EPISODES, BehaviorRun
+from unity_gym_ppo.results.record import LEAST_EPISODES
+from unity_gym_ppo.run.hooks.base import BehaviorRun
 from unity_gym_ppo.run.scoring_player import ScoringPlayer
 from unity_gym_ppo.training.run_state import Snapshot, Standing
+from unity_gym_ppo.training.state import TrainingState
 
 _FIRST_FORMAT_WITH_FAIR_ELO = 3  # Earlier zips were rated by the sign of one side's reward.
 # To be scored again, a best model plays so many episodes, or fewer if they take this share of `summary_freq`.
@@ -100,7 +101,7 @@ class BestModel:
         if self._measure == "league" and (league := behavior.state.self_play):
             # A rating is too noisy to prefer an earlier model on its word alone.
             champion = next((one for one in league.snapshots if one.step == league.champion), None)
-            with behavior.as_shipped(), _acting_as(champion, behavior.model.policy):
+            with behavior.as_shipped(), _acting_as(champion, behavior.model.training_state):
                 self._replace(Standing(self._measure, lesson, champion.elo if champion else score))
         elif is_first or ((best := self.standing) and (lesson, score) >= (best.lesson, best.score)):
             self._replace(Standing(self._measure, lesson, score))
@@ -150,14 +151,17 @@ class BestModel:
 
 
 @contextlib.contextmanager
-def _acting_as(snapshot: Snapshot | None, policy: UnityPolicy) -> Iterator[None]:
-    own = policy.actor_state()
+def _acting_as(snapshot: Snapshot | None, state: TrainingState) -> Iterator[None]:
+    policy, own, recorded = state.policy, state.policy.actor_state(), (state.record, state.recorder)
     with holding_signals():
         try:
-            policy.load_state_dict(snapshot.weights if snapshot else {}, strict=False)
+            if snapshot:
+                policy.load_state_dict(snapshot.weights, strict=False)
+                state.record = state.recorder = None
             yield
         finally:
             policy.load_state_dict(own, strict=False)
+            state.record, state.recorder = recorded
 
 
 def export_or_warn(model: UnityAlgorithm, path: Path) -> Path | None:

@@ -1,13 +1,15 @@
 """Recording in a run's folder its settings, and where it comes from."""
 
 from collections.abc import Sequence
+from pathlib import PureWindowsPath
 from typing import Any
 
 from unity_gym_ppo._launch import launch
-from unity_gym_ppo._logging import log
+from unity_gym_ppo._logging import keep_console_in, log
 from unity_gym_ppo.config.run_config import RunConfig
 from unity_gym_ppo.config.yaml_file import dump_yaml
 from unity_gym_ppo.results.claimed_folder import ClaimedFolder
+from unity_gym_ppo.results.files import RunFile
 from unity_gym_ppo.results.folder import newest_copy, write_bytes
 from unity_gym_ppo.results.status import TrainingStatus
 from unity_gym_ppo.run.configuration import changed_keys, conditions, describe_changes
@@ -40,10 +42,12 @@ class ConfigurationHook(RunHook):
             for change in describe_changes(self._earlier or config, config):
                 log.info(f"Changed: {change}")
         results.create([*behaviors, *config.behaviors])
+        keep_console_in(results.file(RunFile.CONSOLE))
         # Without force, so that training from this file cannot replace another run.
         write_bytes(results.configuration, dump_yaml(config.changed(force=False).as_dict()).encode())
 
     def on_behavior(self, behavior: BehaviorRun) -> None:
+        behavior.state.name = PureWindowsPath(self._config.checkpoint_settings.run_id).name  # An id may be a path.
         if not self._has_recorded:
             self._has_recorded = True
             self._record_origin(behavior)

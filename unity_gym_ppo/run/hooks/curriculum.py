@@ -12,6 +12,7 @@ from unity_gym_ppo.unity.reports import Reports
 
 _EPISODES_IF_UNSET = 10  # ML-Agents would let one lucky episode end a lesson.
 _SMOOTHING = 0.25
+_IN_WORDS = {"group_reward": "group reward", "elo": "rating"}
 
 
 class Curriculum:
@@ -68,19 +69,24 @@ class Curriculum:
         return {name: criteria for name in unfinished if (criteria := self.lesson(name).completion_criteria)}
 
     def report(
-        self, behavior: str, progress: float, returns: Sequence[float], group_returns: Sequence[float] = ()
+        self,
+        behavior: str,
+        progress: float,
+        returns: Sequence[float],
+        group_returns: Sequence[float] = (),
+        elo: float | None = None,
     ) -> None:
-        """Take in a behavior's share of its ``max_steps``, and the returns of its episodes that count from now on."""
+        """Take in a behavior's share of its ``max_steps``, its rating, and the returns of episodes that now count."""
         if behavior not in self._windows:
             return
+        # Each episode counts with the rating that it has led to, so a lucky peak does not end a lesson.
+        by_measure = {"group_reward": group_returns, "elo": [] if elo is None else [elo] * len(returns)}
         for name, criteria in self.waiting().items():
             # Until the game has heard of a new lesson, episodes are still of the earlier one.
             if (
                 criteria.behavior == behavior
                 and name not in self.advanced
-                and self._is_met(
-                    name, criteria, progress, group_returns if criteria.measure == "group_reward" else returns
-                )
+                and self._is_met(name, criteria, progress, by_measure.get(criteria.measure, returns))
             ):
                 self.lessons[name] += 1
                 del self._returns[name]
@@ -97,7 +103,7 @@ class Curriculum:
                 measure = progress if criteria.measure == "progress" else mean
                 episodes = f", after {len(history)} of at least {least} episodes" if len(history) < least else ""
                 yield (
-                    f"The next lesson of {name} needs a {criteria.measure.replace('_', ' ')} above "
+                    f"The next lesson of {name} needs a {_IN_WORDS.get(criteria.measure, criteria.measure)} above "
                     f"{criteria.threshold:g}. It is {'unknown' if measure is None else f'{measure:.3f}'}{episodes}."
                 )
 
@@ -146,7 +152,7 @@ class CurriculumHook(RunHook):
         for name, number in self._curriculum.lessons.items() if behavior.summary_is_due else ():
             behavior.model.logger.record(f"Environment/Lesson Number/{name}", number)
         progress = behavior.step / behavior.settings.max_steps
-        self._curriculum.report(behavior.name, progress, behavior.own_returns, behavior.group_returns)
+        self._curriculum.report(behavior.name, progress, behavior.own_returns, behavior.group_returns, behavior.elo)
         for line in self._curriculum.describe_waiting(behavior.name, progress) if behavior.summary_is_due else ():
             log.info(f"  {line}")
 

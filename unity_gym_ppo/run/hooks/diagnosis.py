@@ -10,7 +10,8 @@ import numpy as np
 from unity_gym_ppo.diagnosis.game import huge_inputs, lasting_faults
 from unity_gym_ppo.diagnosis.policy import action_faults, giving_up, large_updates, useless_critic
 from unity_gym_ppo.diagnosis.statistics import ReportStatistics
-from unity_gym_ppo.run.hooks.base import LEAST_EPISODES, BehaviorRun, Request, RunHook
+from unity_gym_ppo.results.record import LEAST_EPISODES
+from unity_gym_ppo.run.hooks.base import BehaviorRun, Request, RunHook
 from unity_gym_ppo.unity.reports import Reports
 
 _FIRST_LOOK = 100  # Exchanges.

@@ -1,0 +1,1 @@
+"""Whether a model is still good in a game, and if not, why."""

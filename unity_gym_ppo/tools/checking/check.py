@@ -1,0 +1,57 @@
+"""``eval --check``: play a model, and compare that with its record."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+from unity_gym_ppo.diagnosis.columns import Columns
+from unity_gym_ppo.envs.vec_env import UnityVecEnv
+from unity_gym_ppo.results.record import Record
+from unity_gym_ppo.tools.checking.suspects import Suspect, Undoing, moved_columns, suspects
+from unity_gym_ppo.tools.checking.verdict import least_reward
+from unity_gym_ppo.tools.evaluation import EndlessEpisodes, Scores, play_episodes
+
+_MOST_SUSPECTS, _BUDGET = 30, 5  # The search may play so many times the decisions of the check.
+_RECOVERY = 0.75  # Of the lost reward.
+
+
+@dataclass
+class Check:
+    then: Record
+    least_reward: float
+    is_worse: bool
+    moved: list[str] = field(default_factory=list)
+    cause: str | None = None
+
+
+def compare_with_record(sensors: list[Columns], then: Record, now: Record) -> Check:
+    least = least_reward(then, now)
+    return Check(then, least, now.mean_reward < least, moved_columns(sensors, then, now))
+
+
+def find_cause(
+    policy: Any, env: UnityVecEnv, sensors: list[Columns], then: Record, scores: Scores, deterministic: bool
+) -> str | None:
+    """The change of a sensor whose undoing brings most of the reward back, if one is found."""
+    now = scores.record
+    loss, steps = then.mean_reward - now.mean_reward, max(scores.n_steps, then.mean_length * now.episodes)
+    # A first look takes only the episodes that a loss of this size needs to show.
+    few = min(max(math.ceil((3 * max(then.std_reward, now.std_reward) / loss) ** 2), 5), now.episodes)
+    left = _BUDGET * steps
+
+    def recovery(suspect: Suspect, n_episodes: int) -> float:
+        nonlocal left
+        try:
+            played = play_episodes(Undoing(policy, suspect), env, n_episodes, deterministic, int(2 * steps))
+        except EndlessEpisodes:
+            left -= 2 * steps
+            return 0
+        left -= played.n_steps
+        return (played.record.mean_reward - now.mean_reward) / loss
+
+    for suspect in suspects(sensors, then, now)[:_MOST_SUSPECTS]:
+        if left <= 0:
+            break
+        if recovery(suspect, few) > _RECOVERY - 0.25 and (share := recovery(suspect, now.episodes)) > _RECOVERY:
+            return f"{suspect.finding}. With that undone, the mean reward is {now.mean_reward + share * loss:.3f}"
+    return None
