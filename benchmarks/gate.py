@@ -53,9 +53,9 @@ def rays(n_rays, change):
 
 CHANGES = {
     "ball": {
-        "place and speed swapped": seeing(ball.Ball, 0, lambda x: x[:, [0, 1, 5, 6, 7, 2, 3, 4]]),
+        "the two tilts swapped": seeing(ball.Ball, 0, lambda x: x[:, [1, 0, 2, 3, 4, 5, 6, 7]]),
         "tilt in degrees": seeing(ball.Ball, 0, lambda x: x * ([115] * 2 + [1] * 6)),
-        "tilts a fifth as fast": physics(ball, "_TILT_PER_TICK", ball._TILT_PER_TICK / 5),
+        "tilts a twentieth as fast": physics(ball, "_TILT_PER_TICK", ball._TILT_PER_TICK / 20),
     },
     "seeker": {
         "x and z of the target swapped": seeing(seeker.Seeker, 0, lambda x: x[:, [0, 1, 3, 2]]),

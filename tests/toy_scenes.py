@@ -297,6 +297,35 @@ class Cue(Toy):
         return ActionTuple(0.9 * np.sign(self.cue[seats, None] - 0.5), self.cue[seats, None])
 
 
+class Lookout(Toy):
+    """One step, which pays for naming the side whose ray sees tag 0, and again for naming the sign of value 0."""
+
+    spec = BehaviorSpec([vector_sensor(12, "RayPerceptionSensor"), vector_sensor(2)], ActionSpec(0, (2, 2)))
+    default_agents, prize = 16, 1
+
+    def build(self):
+        self.side, self.numbers = np.zeros(self.n_agents, int), np.zeros((self.n_agents, 2), np.float32)
+        self.other = np.zeros(self.n_agents, int)
+
+    def begin_episode(self, seats):
+        self.side[seats] = self.rng.integers(2, size=len(seats))
+        self.other[seats] = 1 + (self.rng.random(len(seats)) < 0.3)  # Tag 1, or a miss.
+        self.numbers[seats] = self.rng.uniform(0.5, 1, (len(seats), 2)) * self.rng.choice([-1, 1], (len(seats), 2))
+
+    def observe(self, seats):
+        hits = np.full((len(seats), 3), 2)
+        hits[:, 1:] = np.where(self.side[seats, None] == [0, 1], 0, self.other[seats, None])
+        rays = np.eye(4, dtype=np.float32)[hits]
+        rays[..., 3] = np.where(hits == 2, 1, 0.5)
+        return [rays.reshape(len(seats), 12), self.numbers[seats]]
+
+    def simulate(self):
+        right = (self.discrete == np.column_stack([self.side, self.numbers[:, 0] > 0])).sum(axis=1)
+        self.rewards += self.prize * right
+        self.stats.append(("Toy/Right", float(right.sum()), Aggregation.SUM))
+        self.end_episode(self.seats)
+
+
 class Corridor(Toy):
     """Each step costs 0.01, and the door 12 steps to the right pays 1. Three rays see it, the wall behind, and nothing.
 

@@ -15,6 +15,14 @@ class Counter(gymnasium.Env):
     )
     action_space = spaces.Dict(throttle=spaces.Box(2, 4, (1,)), choice=spaces.Discrete(2))
 
+    metadata: ClassVar = {"render_modes": ["rgb_array"], "render_fps": 1}
+
+    def __init__(self, render_mode=None):
+        self.render_mode, self.info = render_mode, {"name": "no number"}
+
+    def render(self):
+        return np.full((6, 8, 3), 50 * self.count, np.uint8)
+
     def reset(self, seed=None, options=None):
         super().reset(seed=seed)
         self.count, self.level = 0, (options or {}).get("level", self.np_random.uniform(0, 9))
@@ -22,7 +30,8 @@ class Counter(gymnasium.Env):
 
     def step(self, action):
         self.count += 1
-        return self.observe(), action["throttle"][0], bool(action["choice"]), False, {}
+        self.info["bonus"] = np.float32(7)
+        return self.observe(), action["throttle"][0], bool(action["choice"]), False, self.info
 
     def observe(self):
         screen = np.zeros((20, 24, 3), np.uint8)

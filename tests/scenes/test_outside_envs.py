@@ -6,7 +6,9 @@ import sys
 import gymnasium
 import numpy as np
 import pytest
+from PIL import Image
 
+from tests.algorithms.test_ppo import read_scalars
 from tests.connection import UnityConnection
 from tests.helpers import game_stats, quick_config
 from unity_gym_ppo import OnnxPolicy, UnityVecEnv, train
@@ -126,3 +128,30 @@ def test_a_board_game_trains_with_self_play_and_plays_a_match_from_the_command_l
 def test_a_wrong_name_is_explained(source, message):
     with pytest.raises(ValueError, match=message):
         UnityVecEnv(source)
+
+
+@pytest.mark.parametrize("trainer_type", ["ppo", "sac", "poca"])
+@pytest.mark.filterwarnings("ignore:No agent has been in a group")
+def test_the_numbers_in_info_are_statistics_and_can_be_a_reward(tmp_path, trainer_type):
+    signals = {"extrinsic": {}, "bonus": {"source": "info", "key": "bonus"}}
+    network = {"hidden_units": 16, "vis_encode_type": "fully_connected"}
+    config = quick_config(trainer_type=trainer_type, max_steps=300, reward_signals=signals, network_settings=network)
+    model = train(config, COUNTER, results_dir=str(tmp_path), set={"buffer_size": 128}).models["Counter-v0"]
+    experience = model._collector.experience
+    assert set(experience.columns["infos"][: experience.size].ravel().tolist()) - {0} == {7}
+    scalars = read_scalars(tmp_path / "ppo/Counter-v0")[0]
+    assert (scalars["bonus"][-1][1], "name" in scalars) == (7, False)
+    assert scalars["Policy/Bonus Reward"][-1][1] > 7
+
+
+def test_eval_shows_a_games_info_and_films_its_own_pictures_or_refuses_before_it_plays(tmp_path, capsys):
+    film = ["--gif", str(tmp_path / "play.gif"), "--episodes", "20"]
+    assert main(["eval", "random", "--env", COUNTER, *film]) == 0
+    with Image.open(film[1]) as gif:
+        assert (gif.size, gif.n_frames > 1, "  bonus: 7" in capsys.readouterr().out) == ((8, 6), True, True)
+    assert UnityVecEnv(COUNTER).render().shape == (6, 8, 3)
+    assert main(["eval", "random", "--env", PACK, "--behavior", "wolf", "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["statistics"] == {"group_reward": 10}
+    assert main(["eval", "random", "--env", PACK, "--behavior", "wolf", *film]) == 1
+    shown = capsys.readouterr()
+    assert (shown.out, "No GIF can be made" in shown.err) == ("", True)

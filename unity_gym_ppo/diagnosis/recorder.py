@@ -125,6 +125,7 @@ class Recorder:
         for _ in range(len(self._blocks) - len(self._latest(max(_SHARES)) or self._blocks) if self._is_learning else 0):
             self._blocks.popleft()
         self._blocks.append(_Block(self._n_steps, [_Sums() for _ in self._sensors]))
+        self._until_sample = 0
         self._block_end = self._n_steps + max(int(_BLOCK_SHARE * self._n_steps), _SMALLEST_BLOCK)
 
     def _latest(self, share: float) -> list[_Block]:

@@ -12,7 +12,8 @@ from unity_gym_ppo.tools.checking.verdict import least_reward
 from unity_gym_ppo.tools.evaluation import EndlessEpisodes, Scores, play_episodes
 
 _MOST_SUSPECTS, _BUDGET = 30, 5  # The search may play so many times the decisions of the check.
-_RECOVERY = 0.75  # Of the lost reward.
+# Shares of the lost reward: what earns a suspect a full trial, what convicts it, and what ends the search.
+_HALF, _MOST, _NEARLY_ALL = 0.5, 0.75, 0.9
 
 
 @dataclass
@@ -49,9 +50,10 @@ def find_cause(
         left -= played.n_steps
         return (played.record.mean_reward - now.mean_reward) / loss
 
+    best, finding = _MOST, None
     for suspect in suspects(sensors, then, now)[:_MOST_SUSPECTS]:
-        if left <= 0:
+        if left <= 0 or best > _NEARLY_ALL:
             break
-        if recovery(suspect, few) > _RECOVERY - 0.25 and (share := recovery(suspect, now.episodes)) > _RECOVERY:
-            return f"{suspect.finding}. With that undone, the mean reward is {now.mean_reward + share * loss:.3f}"
-    return None
+        if recovery(suspect, few) > _HALF and (share := recovery(suspect, now.episodes)) > best:
+            best, finding = share, suspect.finding
+    return finding and f"{finding}. With that undone, the mean reward is {now.mean_reward + best * loss:.3f}"

@@ -43,11 +43,11 @@ class Undoing:
 
 
 def moved_columns(sensors: Sequence[Columns], then: Record, now: Record) -> list[str]:
-    """The columns that have moved most. Those that differ as an episode begins come first, as the game's own doing."""
+    """The columns that have moved most. Those that differ even as an episode begins come first."""
     found = []
     for columns, pairs in _comparable(sensors, then, now):
         at_start, in_play = (_distances(*pair) for pair in pairs)
-        for column in np.flatnonzero(np.maximum(at_start, in_play) > _LEAST_DISTANCE).tolist():
+        for column in np.flatnonzero(in_play > _LEAST_DISTANCE).tolist():
             is_early = bool(at_start[column] > _LEAST_DISTANCE)
             was, has = (f"{one.mean[column]:.3g} +/- {one.std[column]:.3g}" for one in pairs[not is_early])
             when = "as an episode begins" if is_early else "in play"
@@ -142,7 +142,7 @@ def _changes_of_columns(columns: Columns, pairs: _Pairs) -> Iterator[Suspect]:
     for first, length in sorted(runs) if columns.n_tags is None else [(size - 1, 1)]:
         run, subject = slice(first, first + length), f"{describe(first, length)} look{'s' * (length == 1)}"
         changes = {} if columns.is_image or columns.n_tags is not None else {-1.0: "negated"}
-        if (factor := _growth(pairs, run)) and max(factor, 1 / factor) > _LEAST_FACTOR:
+        for factor in _growths(pairs, run):
             changes[1 / factor] = f"about {float(f'{factor:.2g}'):g} times as large"
         for undoing, how in changes.items():
             factors = np.ones(size)
@@ -150,10 +150,11 @@ def _changes_of_columns(columns: Columns, pairs: _Pairs) -> Iterator[Suspect]:
             yield suspect(f"{subject} {how}", np.arange(size), factors)
 
 
-def _growth(pairs: _Pairs, run: slice) -> float | None:
-    """How many times as large these columns are. A speed may be 0 as each episode begins, and then play must tell."""
-    for pair in pairs:
-        then, now = (math.hypot(*one.mean[run], *one.std[run]) for one in pair)
-        if then and now:
-            return now / then
-    return None
+def _growths(pairs: _Pairs, run: slice) -> list[float]:
+    """How many times as large these columns may have become."""
+    at_start, in_play = ([math.hypot(*one.mean[run], *one.std[run]) for one in pair] for pair in pairs)
+    then, now = at_start if all(at_start) else in_play  # A speed may be 0 as each episode begins.
+    if not (then and now) or max(now / then, then / now) < _LEAST_FACTOR:
+        return []
+    # In play the change looks smaller than it is, since a model that sees too high a speed slows down.
+    return [now / then * (2 if now > then else 0.5) ** step for step in range(1 if all(at_start) else 3)]

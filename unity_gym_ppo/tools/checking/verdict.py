@@ -14,7 +14,8 @@ from unity_gym_ppo.unity.rays import bare_name
 # Standard errors. More than usual, since a gate runs every night, and a best model was picked for a lucky record.
 _BEYOND_CHANCE = 3.5
 _MOST_SHARE = 0.75  # Of the record in the spread. With more, two or three rare failures would fail a model.
-_ROUNDING = 1e-5
+# Of the reward. The saved weights are an update or two newer than those that played, and may be that much worse.
+_SLACK = 0.02
 
 
 def least_reward(then: Record, now: Record) -> float:
@@ -23,7 +24,7 @@ def least_reward(then: Record, now: Record) -> float:
     share = min(then.episodes / (then.episodes + now.episodes), _MOST_SHARE)
     pooled = share * then.std_reward**2 + (1 - share) * now.std_reward**2
     variance = pooled * (1 / then.episodes + 1 / now.episodes) + then.drift**2
-    return then.mean_reward - _BEYOND_CHANCE * math.sqrt(variance) - _ROUNDING * abs(then.mean_reward)
+    return then.mean_reward - _BEYOND_CHANCE * math.sqrt(variance) - _SLACK * abs(then.mean_reward)
 
 
 def why_no_comparison(about: About | None) -> str | None:
