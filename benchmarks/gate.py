@@ -22,10 +22,11 @@ from unity_gym_ppo.diagnosis.recorder import Recorder
 from unity_gym_ppo.scenes import ball, catalog, gridworld, seeker
 
 N_MODELS, N_SEEDS = 5, 20
-SCENES = {  # Each one's class, and the steps that it trains for.
+FIRST_SEED = 10  # The check's limits were set on models of the seeds 0 to 4.
+SCENES = {  # Each one's class, and the steps that it trains for with the preset. None takes its own settings.
     "ball": (ball.Ball, 80_000),
     "seeker": (seeker.Seeker, 30_000),
-    "gridworld": (gridworld.GridWorld, 40_000),
+    "gridworld": (gridworld.GridWorld, None),
     "car": (car.Car, 80_000),
     "collect": (collect.Collect, 100_000),
 }
@@ -95,11 +96,12 @@ def train_timed(name, seed, folder):
 
         return call
 
-    config = {"default_settings": {"preset": "auto", "max_steps": SCENES[name][1], "summary_freq": 5000}}
+    steps = SCENES[name][1]
+    config = steps and {"default_settings": {"preset": "auto", "max_steps": steps, "summary_freq": 5000}}
     with mock.patch.multiple(Recorder, add=timed(Recorder.add), record=timed(Recorder.record)):
         began = time.perf_counter()
         with contextlib.redirect_stdout(io.StringIO()):
-            train(config, f"scene:{name}", run_id=f"{name}-{seed}", results_dir=folder, seed=seed)
+            train(config, f"scene:{name}", run_id=f"{name}-{seed}", results_dir=folder, seed=FIRST_SEED + seed)
     return spent[0] / (time.perf_counter() - began)
 
 
@@ -111,7 +113,7 @@ def check(model, name, seed, *flags):
 
 
 def measure(name, folder):
-    runs, behavior = [Path(folder, f"{name}-{seed}") for seed in range(N_MODELS)], SCENES[name][0].behavior
+    runs, behavior = [Path(folder, f"{name}-{index}") for index in range(N_MODELS)], SCENES[name][0].behavior
     shares = [f"{train_timed(name, seed, folder):.2%}" for seed, run in enumerate(runs) if not run.exists()]
     size = sum(len(entry.value) for entry in onnx.load(runs[0] / f"{behavior}.onnx").metadata_props)
     print(f"{name}: the record has {size} bytes, and took {', '.join(shares) or 'unmeasured shares'} of the time")

@@ -115,8 +115,9 @@ def test_a_snapshot_is_the_model_of_its_time(capsys):
     train(config, "scene:duel", seed=0)
     assert main(["export", "results/ppo", "--snapshot", "0", "-o", "first.onnx"]) == 0
     untrained.policy.inputs.forget()
-    assert Path("first.onnx").read_bytes() == untrained.export_onnx("untrained").read_bytes()
-    assert Path("first.onnx").read_bytes() != Path("results/ppo/Duel.onnx").read_bytes()
+    assert onnx.load("first.onnx").graph == onnx.load(untrained.export_onnx("untrained")).graph
+    assert onnx.load("first.onnx").graph != onnx.load("results/ppo/Duel.onnx").graph
+    assert ((about := OnnxPolicy("first.onnx").about).step, about.record) == (0, None)
     assert main(["export", "results/ppo", "--snapshot", "7", "-o", "none.onnx"]) == 1
     assert "Choices: 0, " in capsys.readouterr().err
 

@@ -12,7 +12,8 @@ import torch
 
 from tests.helpers import weights
 from tests.released.write_files import SELF_PLAY, play, record_forager
-from unity_gym_ppo import UnityPOCA, UnityPPO, UnitySAC, UnityVecEnv, load_config, train
+from unity_gym_ppo import OnnxPolicy, UnityPOCA, UnityPPO, UnitySAC, UnityVecEnv, load_config, train
+from unity_gym_ppo.export.about import about_model
 
 pytestmark = pytest.mark.filterwarnings("ignore:The game sends group rewards")
 
@@ -103,6 +104,14 @@ def test_a_model_acts_as_it_did_is_saved_again_with_nothing_lost_and_trains_on(f
     assert model.learn(200, reset_num_timesteps=False).num_timesteps >= expected[name]["steps"] + 200
     assert not weights(model).equal(before)
     assert model.export_onnx("model").is_file()
+
+
+@pytest.mark.parametrize("files", FOLDERS[2:], indirect=True)
+def test_a_record_is_read_from_a_zip_and_from_an_export(files):
+    shutil.unpack_archive(files / "results.zip", "results")
+    about = OnnxPolicy("results/duel/Duel.onnx").about
+    assert about == about_model(UnityPPO.load("results/duel"))
+    assert (about.run, about.record.episodes >= 20, len(about.record.at_start)) == ("duel", True, 1)
 
 
 def test_a_replay_buffer_is_saved_again_with_nothing_lost_and_is_trained_on(files, expected):

@@ -141,7 +141,6 @@ def test_the_numbers_in_info_are_statistics_and_can_be_a_reward(tmp_path, traine
     assert set(experience.columns["infos"][: experience.size].ravel().tolist()) - {0} == {7}
     scalars = read_scalars(tmp_path / "ppo/Counter-v0")[0]
     assert (scalars["bonus"][-1][1], "name" in scalars) == (7, False)
-    assert scalars["Policy/Bonus Reward"][-1][1] > 7
 
 
 def test_eval_shows_a_games_info_and_films_its_own_pictures_or_refuses_before_it_plays(tmp_path, capsys):

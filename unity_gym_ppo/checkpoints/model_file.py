@@ -64,8 +64,9 @@ def write_model(
         "attributes": {**attributes, **kept({key: attrgetter(path)(state) for key, path in STATE_KEYS.items()})},
         "histories": {key: list(filter(is_plain, getattr(state, name) or ())) for key, name in _HISTORY_KEYS.items()},
         "rng": state.rng.bit_generator.state,
-        "record": (record := state.latest_record()) and record.model_dump(),
     }
+    if (record := state.latest_record()) is not None:
+        data["record"] = record.model_dump()
     variables = {"generator": state.policy.generator.get_state(), "run": state.run.stored()}
     write_archive(location, encode(data), {**kept(parameters), _VARIABLES: variables})
 

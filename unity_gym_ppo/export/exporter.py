@@ -76,7 +76,7 @@ def _metadata(model: Any, temperature: float) -> Iterator[tuple[str, str]]:
         yield CONDITIONS, json.dumps(conditions)
     if (about := about_model(model)) is not None:
         # At another temperature it is another bot, which has not played yet.
-        yield ABOUT, about.model_dump_json(exclude=None if temperature == 1 else {"record", "rating"})
+        yield ABOUT, json.dumps(about.model_dump(exclude=None if temperature == 1 else {"record", "rating"}))
 
 
 def undecided_sensors(model: Any) -> list[str]:

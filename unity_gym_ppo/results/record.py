@@ -3,7 +3,7 @@
 The names of the fields are keys in the zip and in the ``.onnx``, so renaming one takes a new format version.
 """
 
-from pydantic import BaseModel, ConfigDict, NonNegativeFloat, PositiveInt, model_validator
+from pydantic import BaseModel, ConfigDict, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
 
 LEAST_EPISODES = 20  # A model is judged on at least this many.
 
@@ -48,5 +48,5 @@ class About(_Stored):
     #: With self-play, the ELO.
     rating: float | None = None
     sensor_names: tuple[str, ...] = ()
-    ray_tags: tuple[tuple[str, PositiveInt], ...] = ()
+    ray_tags: tuple[tuple[str, NonNegativeInt], ...] = ()
     record: Record | None = None
