@@ -50,6 +50,7 @@ nav:
       - scaling.md
   - Ship a model:
       - export.md
+      - checking.md
       - hub.md
   - Look up a setting:
       - algorithm.md

@@ -42,6 +42,7 @@ BUDGETS = {
     "match --exploit": "--games 2 --steps 2000",
     "export --win-rate": "--games 20 --seed 0",
     "eval": "--episodes 2",
+    "eval --check": "--episodes 10 --min-reward -10",  # The model has trained too little to have a record.
     "distill": "--steps 64 --episodes 2",
     "inspect": "--seconds 1",
     "zoo train": "-n 1 --eval-episodes 1 --n-evaluations 1",
@@ -92,7 +93,7 @@ def run_command(line):
     assert program == "unity-gym-ppo"
     if arguments[0] == "train" and "--env" not in arguments:
         arguments += ["--env", "builds/Game"]  # In place of the Editor.
-    kind = [*arguments[: 1 + (arguments[0] == "zoo")], *{"--exploit", "--win-rate"}.intersection(arguments)]
+    kind = [*arguments[: 1 + (arguments[0] == "zoo")], *{"--check", "--exploit", "--win-rate"}.intersection(arguments)]
     assert main([*arguments, *BUDGETS.get(" ".join(kind), "").split()]) == 0
 
 

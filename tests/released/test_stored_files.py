@@ -109,9 +109,9 @@ def test_a_model_acts_as_it_did_is_saved_again_with_nothing_lost_and_trains_on(f
 @pytest.mark.parametrize("files", FOLDERS[2:], indirect=True)
 def test_a_record_is_read_from_a_zip_and_from_an_export(files):
     shutil.unpack_archive(files / "results.zip", "results")
-    about = OnnxPolicy("results/duel/Duel.onnx").about
-    assert about == about_model(UnityPPO.load("results/duel"))
-    assert (about.run, about.record.episodes >= 20, len(about.record.at_start)) == ("duel", True, 1)
+    about = OnnxPolicy("results/league/Duel.onnx").about
+    assert about == about_model(UnityPPO.load("results/league"))
+    assert (about.run, about.record.episodes >= 20, len(about.record.at_start)) == ("league", True, 1)
 
 
 def test_a_replay_buffer_is_saved_again_with_nothing_lost_and_is_trained_on(files, expected):
