@@ -69,7 +69,9 @@ class PretendedGpu(TorchFunctionMode):
             given = _tensors_in(arguments[2:])  # Indices may be on the CPU.
         if name in _WITH_LENGTHS:
             return self._with_lengths(function, arguments, given)
-        if options.get("generator") is not None or any(one.ndim and not is_on_gpu(one) for one in given):
+        takes_numbers = name not in ("stack", "cat")  # Elsewhere a single number may be on the CPU.
+        strays = [one for one in given if not is_on_gpu(one) and (one.ndim or not takes_numbers)]
+        if strays or options.get("generator") is not None:
             raise RuntimeError(f"Expected all tensors to be on the same device in {name}, but found cuda:0 and cpu!")
         result = function(*arguments, **options)
         if any(result is one and not is_on_gpu(one) for one in given):

@@ -12,6 +12,7 @@ from pathlib import Path
 import psutil
 import pytest
 from mlagents_envs.exception import UnityEnvironmentException
+from stable_baselines3.common.callbacks import ConvertCallback
 
 from tests.algorithms.test_ppo import read_scalars
 from tests.helpers import IS_WINDOWS, needs_windows, quick_config, quick_model, write_build
@@ -61,6 +62,14 @@ def test_force_replaces_a_run_that_tensorboard_has_open(hold_open):
     assert len(read_scalars(RUN / "Toy")[0]["Environment/Cumulative Reward"]) == 1
 
 
+def test_force_leaves_no_curve_that_tensorboard_has_opened_meanwhile(hold_open):
+    train(SHORT, "scene:cue")
+    (RUN / "Toy.onnx").chmod(0o444)
+    watch = ConvertCallback(lambda *_: hold_open(*Path("results").glob("ppo.old-1/Toy/events*")) or True)
+    train(SHORT, "scene:cue", force=True, callback=watch)
+    assert [content for content in files_in("results/ppo.old-1").values() if content] == []
+
+
 def test_force_moves_nothing_if_a_model_is_held_open(hold_open):
     train(SHORT, "scene:cue")
     before = files_in("results")
@@ -85,7 +94,7 @@ def test_a_read_only_file_is_called_that(monkeypatch):
 
 
 def test_a_path_of_over_260_characters_trains_or_is_refused_before_training(monkeypatch):
-    deep, touch = {"results_dir": str(Path("d" * (215 - len(os.getcwd()))))}, Path.touch
+    deep, touch = {"results_dir": str(Path("d" * (225 - len(os.getcwd()))))}, Path.touch
 
     def without_long_paths(path, *rest):
         if len(os.path.abspath(path)) >= 260:
@@ -106,6 +115,7 @@ def test_exit_codes_are_explained():
     assert [describe_exit(code, "win32") for code in (3, 137, 0xC0001234)] == ["3", "137", "0xC0001234"]
     assert describe_exit(0xC0000135, "win32").startswith("0xC0000135 (a DLL is missing")
     assert "com.apple.quarantine" in describe_exit(137, "darwin")
+    assert describe_exit(137, "darwin", has_connected=True) == "137"
 
 
 @needs_windows

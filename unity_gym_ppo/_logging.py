@@ -4,6 +4,7 @@ import contextlib
 import logging
 import sys
 import time
+import traceback
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
@@ -72,7 +73,7 @@ def keeping_console() -> Iterator[None]:
         yield
     except BaseException as error:
         is_error = isinstance(error, Exception)
-        transcript.write(f"error: {str(error) or repr(error)}" if is_error else "The run was told to end.")
+        transcript.write(f"error: {error}\n{traceback.format_exc()}" if is_error else "The run was told to end.")
         raise
     finally:
         warnings.showwarning = show

@@ -9,6 +9,8 @@ import numpy as np
 import onnx
 import pytest
 from mlagents_envs.base_env import ActionSpec, BehaviorSpec
+from stable_baselines3.common.callbacks import ConvertCallback
+from stable_baselines3.common.vec_env import VecMonitor, VecNormalize
 
 from tests.cli.test_eval_and_inspect import _in_a_scratch_folder, say  # noqa: F401
 from tests.helpers import quick_config, quick_model, quick_sac
@@ -82,7 +84,11 @@ def test_changed_rules_fail_and_blame_no_sensor(run, check, monkeypatch):
     assert (code, result["passed"], result["cause"], result["moved"]) == (3, False, None, [])
     assert result["mean_reward"] < result["least_reward"] < result["when_saved"]["mean_reward"]
     monkeypatch.setattr(Lookout, "prize", 2)
-    assert check(run, "--check", *GAME)[0] == 0
+    code, text = check(run, "--check", *GAME)
+    assert (code, "It earns more than when it was saved" in text) == (0, True)
+    monkeypatch.setattr(Lookout, "end_episode", lambda *_: None)
+    code, text = check(run, "--check", "--max-steps", 1000, *GAME)
+    assert (code, "its episodes took 1.0 decisions, and now hardly end" in text) == (3, True)
 
 
 def test_changed_shapes_are_told_in_words(run, check, monkeypatch):
@@ -92,7 +98,7 @@ def test_changed_shapes_are_told_in_words(run, check, monkeypatch):
         Lookout, "observe", lambda _, seats: [np.ones((len(seats), *one.shape), "f") for one in sensors]
     )
     code, text = check(run / "Toy.onnx", "--check", *GAME)
-    assert code == 3
+    assert code == check(run, "--min-reward", 0, *GAME)[0] == 3
     assert (
         "VectorSensor_size2 (obs_1) had 2 values, and has 5 values; the sensor Camera (obs_0) is new; the agent had 0 "
         "continuous actions, and has 1" in text
@@ -174,11 +180,34 @@ def test_a_record_holds_only_for_the_weights_and_the_game_that_it_was_played_wit
     model = make(env := UnityVecEnv("scene:level", environment_parameters={"level": 2})).learn(300)
     model.save("model")
     assert (reward(model), reward(type(model).load("model"))) == (2, 2)
+    model.learn(1)
+    assert reward(model) == reward(type(model).load("model", env).learn(1)) == 2, "a short call loses nothing"
     env.set_environment_parameters(level=5)
-    assert reward(model.learn(300, reset_num_timesteps=False)) == 5
+    if make is quick_model:  # It makes no update in these steps, so it is still a model of the level 2.
+        model.buffer_size, stop = 1000, ConvertCallback(lambda *_: model.num_timesteps < 400)
+        assert reward(model.learn(500, stop)) == 2
+        model.buffer_size = 64
+    assert reward(model.learn(300)) == 5
     model.set_parameters("model")
     assert reward(model) is None
     assert reward(make(UnityVecEnv("scene:level", transform_reward=lambda own, _: own + 1)).learn(300)) is None
+    normalized = VecMonitor(VecNormalize(UnityVecEnv("scene:level"), norm_obs=False))
+    assert reward(quick_model(normalized).learn(300)) is None
+
+
+def test_copies_of_a_model_tie_though_a_reset_plays_a_step(check):
+    model = quick_model(UnityVecEnv("scene:staggered"))
+    model.policy.action_head.logits.bias.data[1] = 50  # Each step pays 1, but for one that a reset plays.
+    model.save("a")
+    rows = json.loads(check("a.zip", "a.zip", "--env=scene:staggered", "--episodes=32", "--json")[1])["models"]
+    assert [row["mean_reward"] - row["mean_length"] for row in rows] == [0, 0]
+
+
+def test_a_file_in_a_run_plays_with_that_runs_other_behaviors(check):
+    train(quick_config(max_steps=100), "scene:twotasks")
+    for model in ("results/ppo/Toy.onnx", "results/ppo/Toy"):
+        code, text = check(model, "--min-reward", -99)
+        assert (code, "Toy?team=0  100 episodes" in text, "acts with zeros" in text) == (0, True, False)
 
 
 def play(recorder, shapes, rewards):
@@ -201,4 +230,5 @@ def test_a_record_is_of_the_latest_play_and_small_whatever_the_sensors():
     assert play(Recorder([], is_learning=True), [], [1] * 15) is None
     shapes = [(5000,), (5000,), (50, 2000), (600, 10, 10)]
     record = play(Recorder(columns_of(shapes, (), ()), is_learning=True), shapes, [1] * 30)
-    assert 30_000 < len(record.model_dump_json()) < 45_000
+    assert 30_000 < len(json.dumps({"record": record.model_dump()}, indent=1)) < 42_000, "as a zip has it"
+    assert play(Recorder([], is_learning=True), [], [np.inf] * 30) is None

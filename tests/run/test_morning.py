@@ -9,7 +9,7 @@ import pytest
 from tests.algorithms.test_ppo import read_scalars
 from tests.helpers import quick_config
 from tests.run.test_run import RUN
-from unity_gym_ppo import load_config, train
+from unity_gym_ppo import train
 from unity_gym_ppo.cli.main import main
 from unity_gym_ppo.config.yaml_file import dump_yaml
 
@@ -57,5 +57,6 @@ def test_a_lesson_can_end_on_a_rating(threshold, lesson):
     parameters = {"level": {"curriculum": lessons}}
     config = quick_config(environment_parameters=parameters, self_play={"team_change": 10**6})
     assert train(config, "scene:teams", seed=0).models["Toy"].training_state.run.lessons == {"level": lesson}
-    with pytest.raises(ValueError, match="the measure elo needs self_play in Toy"):
-        load_config(quick_config(environment_parameters=parameters))
+    with pytest.raises(ValueError, match="the measure elo, which needs self_play in Toy"):
+        train(quick_config(environment_parameters=parameters), "scene:teams", force=True)
+    train(quick_config(environment_parameters=parameters, max_steps=100), "scene:teams", force=True, self_play=True)

@@ -202,8 +202,18 @@ def test_ctrl_c_inside_a_checkpoints_write_waits_for_it():
     assert (code, "Stopped early" in output, saved_step()) == (0, True, 100)
 
 
+TELLING_OF_THE_EXPORTER = """
+import sys
+def tell(event, details):
+    if event == "import" and details[0] == "unity_gym_ppo.export.verification":
+        print("The exporter loads", flush=True)
+sys.addaudithook(tell)
+"""
+
+
 def test_closing_the_terminal_saves_and_exports_first():
-    with command(quick_config(max_steps=ENDLESS), "--env", "player:cue") as run:
+    with command(quick_config(max_steps=ENDLESS), "--env", "player:cue", setup=TELLING_OF_THE_EXPORTER) as run:
+        assert "The exporter loads" in read_until(run, "Training Toy"), "there is no time for that at the end"
         read_until(run, "step 300")
         send(run, "SIGHUP")
         finish(run)

@@ -21,6 +21,7 @@ class Counter(gymnasium.Env):
         self.render_mode, self.info = render_mode, {"name": "no number"}
 
     def render(self):
+        assert self.render_mode == "rgb_array"
         return np.full((6, 8, 3), 50 * self.count, np.uint8)
 
     def reset(self, seed=None, options=None):
@@ -29,6 +30,7 @@ class Counter(gymnasium.Env):
         return self.observe(), {}
 
     def step(self, action):
+        assert self.render_mode is None, "some games would draw at every step"
         self.count += 1
         self.info["bonus"] = np.float32(7)
         return self.observe(), action["throttle"][0], bool(action["choice"]), False, self.info

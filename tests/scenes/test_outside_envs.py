@@ -7,6 +7,7 @@ import gymnasium
 import numpy as np
 import pytest
 from PIL import Image
+from stable_baselines3.common.vec_env import VecMonitor
 
 from tests.algorithms.test_ppo import read_scalars
 from tests.connection import UnityConnection
@@ -141,6 +142,20 @@ def test_the_numbers_in_info_are_statistics_and_can_be_a_reward(tmp_path, traine
     assert set(experience.columns["infos"][: experience.size].ravel().tolist()) - {0} == {7}
     scalars = read_scalars(tmp_path / "ppo/Counter-v0")[0]
     assert (scalars["bonus"][-1][1], "name" in scalars) == (7, False)
+
+
+def test_the_numbers_in_info_pass_through_wrappers():
+    (env := VecMonitor(UnityVecEnv(COUNTER, env_args=["--agents", "1"]))).reset()
+    assert env.step({"continuous": [[0]], "discrete": [[0]]})[3] == [{"bonus": 7}]
+
+
+@pytest.mark.skipif(sys.version_info < (3, 11), reason="UnityParallelEnv needs Python 3.11")
+def test_a_step_with_info_is_no_ending_for_pettingzoo():
+    from unity_gym_ppo import UnityParallelEnv
+
+    (env := UnityParallelEnv(COUNTER, env_args=["--agents", "1"])).reset()
+    [agent] = env.agents
+    assert env.step({agent: {"continuous": [0], "discrete": [0]}})[2:4] == ({agent: False}, {agent: False})
 
 
 def test_eval_shows_a_games_info_and_films_its_own_pictures_or_refuses_before_it_plays(tmp_path, capsys):

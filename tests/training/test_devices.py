@@ -24,6 +24,7 @@ def _in_a_folder_of_its_own(tmp_path, monkeypatch):
     [
         lambda gpu, cpu: gpu + cpu,
         lambda gpu, cpu: gpu[1:].exp().numpy(),
+        lambda gpu, cpu: torch.stack([gpu[0], cpu[0]]),
         lambda gpu, cpu: np.asarray(gpu),
         lambda gpu, cpu: cpu[gpu.long()],
         lambda gpu, cpu: gpu.index_select(0, cpu.long()),
@@ -85,7 +86,8 @@ def test_a_card_that_is_too_old_is_passed_over_unless_it_is_asked_for(pretended_
 
 
 @pytest.mark.filterwarnings("ignore:.*flat colour")
-def test_a_buffer_need_not_fit_on_the_gpu_and_a_minibatch_that_does_not_is_explained(pretended_gpu):
+def test_a_buffer_need_not_fit_on_the_gpu_and_a_minibatch_that_does_not_is_explained(pretended_gpu, monkeypatch):
+    monkeypatch.setattr("unity_gym_ppo.algorithms.ppo.rollout._BYTES_ON_DEVICE", 10**6)
     env, image_bytes = UnityVecEnv("scene:dark", env_args=["--agents=100"]), 4 * 3 * 8 * 8
     settings = {"buffer_size": 2000, "batch_size": 1000, "policy_kwargs": {"vis_encode_type": "fully_connected"}}
     model = quick_model(env, device="cuda", **settings)
@@ -99,6 +101,10 @@ def test_a_buffer_need_not_fit_on_the_gpu_and_a_minibatch_that_does_not_is_expla
 def test_ranks_that_name_the_same_card_are_refused(monkeypatch):
     model = quick_model(UnityVecEnv("scene:toy"), device="cuda:0")
     model._trainer.ranks = Ranks(0, 2)
+    collector = model._make_collector(feed_of(model.env)[0], "")
     monkeypatch.setattr(Ranks, "gather", lambda _, value: [value, value])
     with pytest.raises(ValueError, match="Several ranks are on one GPU"):
-        model._make_collector(feed_of(model.env)[0], "").start_from_leader()
+        collector.start_from_leader()
+    monkeypatch.setattr(Ranks, "gather", lambda _, value: [value, "GPU-1" if value == "GPU-0" else value])
+    monkeypatch.setattr(Ranks, "share", lambda _, value, *source: value)
+    collector.start_from_leader()

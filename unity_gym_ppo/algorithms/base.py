@@ -37,6 +37,7 @@ from unity_gym_ppo.players.behaviors import without_team
 from unity_gym_ppo.players.spaces import action_space_of, annotate, observation_space_of
 from unity_gym_ppo.results.folder import find_model
 from unity_gym_ppo.rewards.demo_buffer import DemoLoader
+from unity_gym_ppo.training.devices import explaining_full_gpu
 from unity_gym_ppo.training.pretrain import pretrain
 from unity_gym_ppo.training.schedules import SampledSchedule, with_implied
 
@@ -132,6 +133,7 @@ class UnityAlgorithm(ConfiguredAlgorithm):
         model._build(spaces)
         return model  # type: ignore[return-value]
 
+    @explaining_full_gpu()
     def pretrain(
         self: SelfModel,
         demo: str | os.PathLike[str] | Demonstrations,
@@ -217,6 +219,8 @@ class UnityAlgorithm(ConfiguredAlgorithm):
             get_system_info()
         if isinstance(path, str | os.PathLike) and (is_on_hub(path) or _names_folder(path)):
             path = find_model(path, unity.behavior if (unity := unity_env_in(env)) else None)
+            if path.suffix == ".pt":
+                raise ValueError(f"{path} is a checkpoint of mlagents-learn, so call from_mlagents.")
         file, custom_objects = path if isinstance(path, ModelFile) else ModelFile(path), custom_objects or {}
         if (saved_by := file.algorithm.upper()) != cls.trainer_type.upper():
             raise ValueError(f"{file.location} was trained with {saved_by}, so call Unity{saved_by}.load.")

@@ -212,6 +212,7 @@ class ConfiguredAlgorithm(FeedAlgorithm):
             raise
         if not keeps_episodes:
             self._forget_open_episodes()
+            self.training_state.stop_recording()
         self._fit_sensors_to_env()
 
     # What an algorithm may override.

@@ -15,6 +15,7 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.type_aliases import MaybeCallback
 from stable_baselines3.common.utils import configure_logger
+from stable_baselines3.common.vec_env import VecMonitor, is_vecenv_wrapped
 
 from unity_gym_ppo.diagnosis.columns import columns_of
 from unity_gym_ppo.diagnosis.recorder import Recorder
@@ -160,18 +161,27 @@ class FeedAlgorithm(BaseAlgorithm):
         state.trained_streams = list(state.policy.streams)
         if self.env is not None:  # SAC can train from a replay buffer alone.
             conditions = present_conditions(self.env, state.run.lessons)
-            if state.recorder is None or conditions != state.trained_under:
-                state.recorder = self._make_recorder()
+            if conditions != state.trained_under:
+                state.record = state.recorder = None
             state.trained_under = conditions
-        state.record = None
+            if state.recorder is None:
+                self._start_recording()
 
-    def _make_recorder(self) -> Recorder | None:
-        """None unless the model sees the game as it is, which is how ``eval`` will show it."""
-        unity, settings = unity_env_in(self.env), self.policy.settings
-        if unity is None or self.training_state.trained_wrappers or unity.behavior in unity.player_pool.transforms:
-            return None
+    def _start_recording(self) -> None:
+        """Only if the model sees the game as it is, which is how ``eval`` will show it."""
+        state, unity, settings = self.training_state, unity_env_in(self.env), self.policy.settings
+        monitors_other_rewards = self.get_vec_normalize_env() and is_vecenv_wrapped(self.env, VecMonitor)  # type: ignore[arg-type]
+        if (
+            not unity
+            or state.trained_wrappers
+            or monitors_other_rewards
+            or unity.behavior in unity.player_pool.transforms
+        ):
+            state.record = None
+            return
         shapes = [sensor.shape for sensor in unity.behavior_spec.observation_specs]
-        return Recorder(columns_of(shapes, settings.sensor_names, settings.ray_tags), is_learning=True)
+        columns = columns_of(shapes, settings.sensor_names, settings.ray_tags)
+        state.recorder = Recorder(columns, True, unity.player_pool.channels.parameter_values)
 
     def _forget_open_episodes(self) -> None:
         """The next call of `learn` starts from a reset."""

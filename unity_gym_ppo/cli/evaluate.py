@@ -3,15 +3,17 @@
 import argparse
 import json
 import math
+from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from unity_gym_ppo._arguments import check_integer
 from unity_gym_ppo._files import atomic_write
-from unity_gym_ppo._logging import log
+from unity_gym_ppo.cli import gate
 from unity_gym_ppo.cli.options import import_modules
 from unity_gym_ppo.cli.scoring import add_scoring, models_in_game, settings_from_run
-from unity_gym_ppo.cli.tables import print_table
+from unity_gym_ppo.cli.tables import cell, print_table
 
 _GIF_FRAMES, _GIF_MILLISECONDS = 200, 80
 _FAILED = 3  # The exit code. An error has 1, and a wrong flag 2.
@@ -33,36 +35,30 @@ def run(options: argparse.Namespace) -> int:
     check_integer("--episodes", options.episodes, 10 if options.check else 1)
     if options.min_reward is not None and not math.isfinite(options.min_reward):
         raise ValueError(f"--min-reward must be a number, not {options.min_reward}.")
-    ranks = options.all or options.more
-    if ranks and (options.check or options.gif or options.min_reward is not None):
+    ranks, is_gate = options.all or options.more, options.check or options.min_reward is not None
+    if ranks and (is_gate or options.gif):
         raise ValueError("--check, --min-reward and --gif take one model. Run eval once for each.")
+    if options.check and options.deterministic:
+        raise ValueError("A record is of sampled actions, so --check takes no --deterministic. Use --min-reward.")
     import_modules(options.modules)
 
-    from unity_gym_ppo.algorithms.opening import may_need_game, names_random_play, open_policy
-    from unity_gym_ppo.export.about import about_model
+    from unity_gym_ppo.algorithms.opening import names_random_play
     from unity_gym_ppo.results.folder import find_checkpoints, find_model
-    from unity_gym_ppo.tools.checking.verdict import why_no_comparison
 
-    sources, behavior = [options.model, *options.more], options.behavior
-    paths = [
-        path
-        for one in sources
-        for path in (
-            find_checkpoints(one, behavior)
-            if options.all and not names_random_play(one)
-            else [find_model(one, behavior)]
-        )
-    ]
-    if options.check and (
-        reason := why_no_comparison(None if may_need_game(paths[0]) else about_model(open_policy(paths[0])))
-    ):
-        if options.min_reward is None:
-            raise ValueError(f"{paths[0]} cannot be checked. {reason}.")
-        log.warning(f"warning: {paths[0]} cannot be compared with itself. {reason} alone, as is done now.")
-        options.check = False
+    sources, paths = [options.model, *options.more], []
     first = next((one for one in sources if not names_random_play(one)), options.model)
-    with models_in_game(options, first, paths, **settings_from_run(options, first)) as (models, env, parameters):
-        result = _rank(options, paths, models, env) if ranks else _score(options, models[0], env)
+    settings = settings_from_run(options, first, is_gate)
+    for source in sources:
+        takes_all = options.all and not names_random_play(source)
+        paths += find_checkpoints(source, options.behavior) if takes_all else [find_model(source, options.behavior)]
+    options.check = options.check and gate.can_compare(paths[0], options.min_reward)
+    with models_in_game(options, first, paths, **settings) as (models, env, parameters):
+        if ranks:
+            result = _rank(options, paths, models, env)
+        elif is_gate:
+            result = gate.judge(options, models[0], env, partial(_play, options, models[0], env))
+        else:
+            result = _play(options, models[0], env).summary()
     if options.json:
         print(json.dumps({"behavior": env.behavior, "parameters": parameters, **result}))
     return 0 if result.get("passed", True) else _FAILED
@@ -92,77 +88,27 @@ def _rank(options: argparse.Namespace, paths: list[Path], models: list[Any], env
 def _cells(row: dict[str, Any], keys: list[str]) -> list[str]:
     interval = " to ".join(f"{end:.3f}" for end in row["interval"] or ())
     own = [f"{row['mean_reward']:.3f}", interval, f"{row['mean_length']:.1f}", f"{row['timed_out']:.0%}"]
-    return [*own, *(_statistic(row["statistics"], key) for key in keys), row["model"]]
+    return [*own, *(cell(row["statistics"], key) for key in keys), row["model"]]
 
 
-def _statistic(statistics: dict[str, float], key: str) -> str:
-    return f"{statistics[key]:.4g}" if key in statistics else "-"
-
-
-def _score(options: argparse.Namespace, model: Any, env: Any) -> dict[str, Any]:
-    from unity_gym_ppo.export.about import about_model
-    from unity_gym_ppo.tools.checking.check import compare_with_record, find_cause
-    from unity_gym_ppo.tools.checking.verdict import columns_of_model, shape_changes
+def _play(options: argparse.Namespace, model: Any, env: Any, sensors: Sequence[Any] = ()) -> Any:
     from unity_gym_ppo.tools.evaluation import play_episodes
 
-    say = (lambda line: None) if options.json else (lambda line: print(line, flush=True))
-    about = about_model(model) if options.check else None
-    if about and (changes := list(shape_changes(model, about, env))):
-        say(f"FAILED: the model does not fit the game any more, since {'; '.join(changes)}.")
-        return {"passed": False, "changed_shapes": changes}
     if options.gif:
         _require_film(options.gif, env)
-    sensors, n_pictures = columns_of_model(model, about) if about else [], _GIF_FRAMES if options.gif else 0
+    n_pictures = _GIF_FRAMES if options.gif else 0
     scores = play_episodes(model, env, options.episodes, options.deterministic, options.max_steps, n_pictures, sensors)
-    result, now, failures = scores.summary(), scores.record, []
-    say(
-        f"{env.behavior}  {now.episodes} episodes  mean reward {now.mean_reward:.3f} +/- {now.std_reward:.3f}  mean "
-        f"length {now.mean_length:.1f}  {now.timed_out:.0%} timed out"
-    )
+    if not options.json:
+        now = scores.record
+        print(
+            f"{env.behavior}  {now.episodes} episodes  mean reward {now.mean_reward:.3f} +/- {now.std_reward:.3f}  "
+            f"mean length {now.mean_length:.1f}  {now.timed_out:.0%} timed out"
+        )
+        for key in () if options.check else now.statistics:  # A check shows them beside the earlier ones.
+            print(f"  {key}: {cell(now.statistics, key)}")
     if scores.pictures:
         _write_film(options.gif, scores.pictures)
-    if about is None or (then := about.record) is None:
-        for key in now.statistics:
-            say(f"  {key}: {_statistic(now.statistics, key)}")
-    else:
-        check = compare_with_record(sensors, then, now)
-        if not options.json:
-            _print_comparison(then, now, check.moved)
-        if check.is_worse:
-            failures.append(f"is below {check.least_reward:.3f}, the least that chance explains")
-            say("Looking for a sensor that has changed...")
-            check.cause = find_cause(model, env, sensors, then, scores, options.deterministic)
-            say(
-                f"Found: {check.cause}."
-                if check.cause
-                else "None found. Look at the game's rules, physics and rewards."
-            )
-        saved = then.model_dump(exclude={"at_start", "in_play", "drift"})
-        result |= {"when_saved": saved, "least_reward": check.least_reward, "moved": check.moved, "cause": check.cause}
-    if options.min_reward is not None and now.mean_reward < options.min_reward:
-        failures.append(f"is below the --min-reward of {options.min_reward:g}")
-    if options.check or options.min_reward is not None:
-        least = max(one for one in (result.get("least_reward"), options.min_reward) if one is not None)
-        say(
-            f"FAILED: the mean reward {', and '.join(failures)}."
-            if failures
-            else f"Passed. It would fail below {least:.3f}."
-        )
-        result["passed"] = not failures
-    return result
-
-
-def _print_comparison(then: Any, now: Any, moved: list[str]) -> None:
-    rows = [
-        [f"{then.mean_reward:.3f}", f"{now.mean_reward:.3f}", "Mean reward"],
-        [f"{then.mean_length:.1f}", f"{now.mean_length:.1f}", "Mean length"],
-        [f"{then.timed_out:.0%}", f"{now.timed_out:.0%}", "Timed out"],
-    ]
-    for key in sorted({*then.statistics, *now.statistics}):
-        rows.append([_statistic(then.statistics, key), _statistic(now.statistics, key), key])
-    print_table(("When saved", "Now", ""), rows)
-    if moved:
-        print("These inputs have moved most:", *moved, sep="\n  ")
+    return scores
 
 
 def _require_film(path: Path, env: Any) -> None:

@@ -77,7 +77,7 @@ def command_line(arguments: list[str], platform: str = sys.platform) -> str:
 
 
 def _quote_for_windows(text: str) -> str:
-    """For both cmd and PowerShell. ``subprocess.list2cmdline`` is for neither, and leaves ``&`` and ``|`` bare."""
+    """``subprocess.list2cmdline`` leaves ``&`` and ``|`` bare. No quotes hide both cmd's % and PowerShell's $."""
     if re.fullmatch(r"[\w+=:./\\-]+", text):
         return text
     # A backslash is special only before a quote, and the closing one counts.

@@ -59,15 +59,20 @@ def models_in_game(
         yield [models[path] or open_policy(path, env) for path in paths], env, parameters
 
 
-def settings_from_run(options: argparse.Namespace, source: Path) -> dict[str, Any]:
-    """Fill in the flags that were left out from the run around ``source``. Returns the settings that have no flag."""
+def settings_from_run(options: argparse.Namespace, source: Path, is_gate: bool) -> dict[str, Any]:
+    """Fill in the flags that were left out from the run around ``source``. Returns the settings that have no flag.
+
+    A gate plays any build of the game as it was trained. Otherwise that is only done if ``--env`` is left out.
+    """
     from unity_gym_ppo._hub import is_on_hub
-    from unity_gym_ppo.results.folder import ResultsFolder, run_around
+    from unity_gym_ppo.results.folder import ResultsFolder, run_of
     from unity_gym_ppo.scenes.catalog import SCENES, scene_name
 
-    path = source.expanduser()
-    folder = None if is_on_hub(source) or not path.exists() else run_around(path if path.is_dir() else path.parent)
-    if folder is None or (config := (run := ResultsFolder.around(folder)).recorded_config()) is None:
+    if is_on_hub(source) or (folder := run_of(source)) is None:
+        return {}
+    if len((run := ResultsFolder.around(folder)).behaviors()) > 1:
+        options.behavior = options.behavior or run.behavior_of(source)
+    if (config := run.recorded_config()) is None:
         return {}
     game, engine = config.env_settings, config.engine_settings
     is_trusted = run.was_trained_here or scene_name(game.env_path) in SCENES  # A folder may come from anyone.
@@ -80,7 +85,7 @@ def settings_from_run(options: argparse.Namespace, source: Path) -> dict[str, An
         options.env = game.env_path
         if not options.json:
             print(f"Playing {game.env_path}, as in training.", flush=True)
-    elif not options.check or scene_name(options.env) != scene_name(game.env_path):
+    elif not is_gate or scene_name(options.env) != scene_name(game.env_path):
         return {}
     options.env_args = options.env_args or (game.env_args if is_trusted else [])
     options.no_graphics |= engine.no_graphics

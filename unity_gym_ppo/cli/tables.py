@@ -1,7 +1,11 @@
 """Printing a table."""
 
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+
+
+def cell(numbers: Mapping[str, float], key: str) -> str:
+    return f"{numbers[key]:.4g}" if key in numbers else "-"
 
 
 def print_table(titles: Sequence[str], rows: Iterable[Sequence[str]]) -> None:

@@ -208,8 +208,6 @@ def _check_criteria(config: RunConfig, locate: _Locate) -> None:
             elif criteria.measure == "group_reward" and not config.behavior(criteria.behavior).spec.has_groups:
                 fit = " or ".join(spec.name for spec in TRAINER_TYPES.values() if spec.has_groups)
                 raise ValueError(f"{where}the measure group_reward needs trainer_type: {fit} in {criteria.behavior}.")
-            elif criteria.measure == "elo" and not config.behavior(criteria.behavior).self_play:
-                raise ValueError(f"{where}the measure elo needs self_play in {criteria.behavior}.")
 
 
 def _overridden(config: RunConfig, overrides: Mapping[str, Any]) -> RunConfig:

@@ -8,7 +8,7 @@ import numpy as np
 from unity_gym_ppo.unity.rays import AFTER_TAGS, n_stacks
 from unity_gym_ppo.unity.reports import sensor_key
 
-_MOST_COLUMNS = 1000  # Of all sensors together, which keeps a record under 50 kB.
+_MOST_COLUMNS = 600  # Of all sensors together, which keeps a record under 50 kB.
 _MOST_PLACES = 256
 
 

@@ -52,15 +52,21 @@ class _Block:
     rewards: float = 0.0
     squares: float = 0.0
     lengths: int = 0
+    n_transitions: int = 0
     n_endings: int = 0
     n_timeouts: int = 0
     stats: dict[str, Stat] = field(default_factory=dict)
 
 
 class Recorder:
-    """With ``is_learning``, the model keeps changing, so only its latest play counts."""
+    """With ``is_learning``, the model keeps changing, so only its latest play counts.
 
-    def __init__(self, sensors: Sequence[Columns], is_learning: bool) -> None:
+    ``parameters`` is the very dict in which a pool keeps its environment parameters. While it holds other values than
+    it does now, nothing is recorded.
+    """
+
+    def __init__(self, sensors: Sequence[Columns], is_learning: bool, parameters: Mapping[str, Any] = {}) -> None:
+        self._parameters, self._own_parameters = parameters, dict(parameters)
         self._sensors, self._is_learning = sensors, is_learning
         self._at_start = [_Sums() for _ in sensors]
         self._blocks: deque[_Block] = deque()
@@ -74,12 +80,15 @@ class Recorder:
         collect_stats: Callable[[], Mapping[str, Stat]],
     ) -> None:
         """``episodes`` are those that count from now on. Most exchanges pass with next to no work."""
+        if self._parameters != self._own_parameters:
+            return
         if self._n_steps >= self._block_end:
             if not self._blocks:
                 collect_stats()  # Those are of earlier play.
             self._open_block()
         block, size = self._blocks[-1], len(reports.agents)
         self._n_steps, self._until_sample = self._n_steps + size, self._until_sample - 1
+        block.n_transitions += len(slot_update.answers)
         if self._n_starts < _STARTS and len(slot_update.answers) < size:
             self._add_starts(reports, slot_update)
         if self._until_sample <= 0:
@@ -96,27 +105,24 @@ class Recorder:
             block.n_episodes, block.lengths = block.n_episodes + 1, block.lengths + int(episode["l"])
 
     def record(self) -> Record | None:
-        """None if too few episodes have ended to tell how a learner plays."""
+        """None if too few episodes have ended to tell how a learner plays, or if their rewards have overflowed."""
         windows = filter(None, map(self._latest, _SHARES)) if self._is_learning else [list(self._blocks)]
-        # A longer one has more episodes, but may reach back to a time when the model played otherwise.
-        if not (blocks := min(windows, key=_uncertainty, default=None)):
-            return None
-        (count, mean, std, drift), n_endings = _rewards(blocks), max(sum(block.n_endings for block in blocks), 1)
-        stats: dict[str, Stat] = {}
-        for block in blocks:
-            _take_in(stats, block.stats)
-        sums = {key for key, stat in stats.items() if stat.aggregation == Aggregation.SUM}
-        values = {key: stat.value / (n_endings if key in sums else 1) for key, stat in stats.items()}
-        kept = sorted(key for key, value in values.items() if math.isfinite(value) and len(key) <= _LONGEST_NAME)
+        with np.errstate(invalid="ignore"):
+            # A longer one has more episodes, but may reach back to a time when the model played otherwise.
+            blocks = min(windows, key=_uncertainty, default=None)
+            if not blocks or not math.isfinite(_uncertainty(blocks)):
+                return None
+        count, mean, std, drift = _rewards(blocks)
+        length, n_endings = sum(one.lengths for one in blocks) / count, max(sum(one.n_endings for one in blocks), 1)
         in_play = [sum(own, _Sums()) for own in zip(*(block.sensors for block in blocks), strict=True)]
         return Record(
             episodes=count,
             mean_reward=mean,
             std_reward=std,
             drift=drift if self._is_learning else 0,
-            mean_length=sum(block.lengths for block in blocks) / count,
+            mean_length=length,
             timed_out=sum(block.n_timeouts for block in blocks) / n_endings,
-            statistics={key: values[key] for key in kept[:_MOST_STATISTICS]},
+            statistics=_statistics(blocks, n_endings, length),
             at_start=[sums.spread() for sums in self._at_start if sums.count],
             in_play=[sums.spread() for sums in in_play if sums.count],
         )
@@ -152,12 +158,27 @@ def _take_in(stats: dict[str, Stat], others: Mapping[str, Stat]) -> None:
         stats[key].take_in(other)
 
 
+def _statistics(blocks: Sequence[_Block], n_endings: int, mean_length: float) -> dict[str, float]:
+    stats: dict[str, Stat] = {}
+    for block in blocks:
+        _take_in(stats, block.stats)
+    values: dict[str, float] = {}
+    n_played = max(sum(block.n_transitions for block in blocks), 1) / mean_length
+    for key, stat in sorted(stats.items()):
+        # A sum is given for an episode. One that grows along the way also holds what unfinished episodes have added.
+        n_episodes = n_played if stat.count > n_endings else n_endings
+        value = stat.value / (n_episodes if stat.aggregation == Aggregation.SUM else 1)
+        if math.isfinite(value) and len(key) <= _LONGEST_NAME and len(values) < _MOST_STATISTICS:
+            values[key] = value
+    return values
+
+
 def _rewards(blocks: Sequence[_Block]) -> tuple[int, float, float, float]:
     """The episodes' count, mean and spread, and how much more the blocks' means differ than chance would make them."""
     sums = np.array([(one.n_episodes, one.rewards, one.squares) for one in blocks if one.n_episodes])
     (counts, totals, _), (count, total, squares) = sums.T, sums.sum(axis=0).tolist()
     mean, drift = total / count, 0.0
-    overall = max(squares - count * mean**2, 0)
+    overall = max(squares - count * mean * mean, 0)
     if 1 < len(counts) < count:  # As in an analysis of variance with random effects.
         between = float((counts * (totals / counts - mean) ** 2).sum())
         by_chance = (len(counts) - 1) * (overall - between) / (count - len(counts))

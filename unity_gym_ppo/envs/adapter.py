@@ -11,7 +11,7 @@ AdapterT = TypeVar("AdapterT", bound="VecEnvAdapter")
 
 def public_info(info: Mapping[str, Any]) -> dict[str, Any]:
     """A row's ``info`` without SB3's keys, which these APIs say otherwise and their wrappers add themselves."""
-    return {"agent_id": info["agent_id"]} if info else {}
+    return {"agent_id": info["agent_id"]} if "agent_id" in info else {}
 
 
 class VecEnvAdapter:

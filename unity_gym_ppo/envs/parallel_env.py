@@ -128,8 +128,8 @@ class UnityParallelEnv(VecEnvAdapter, pettingzoo.ParallelEnv):
             info = outcomes[name].infos[row]
             rewards[agent], infos[agent] = float(outcomes[name].rewards[row]), public_info(info)
             truncations[agent] = info.get("TimeLimit.truncated", False)
-            terminations[agent] = bool(info) and not truncations[agent]
-            if info:
+            terminations[agent] = "episode" in info and not truncations[agent]
+            if "episode" in info:
                 observations[agent] = info["terminal_observation"]
                 self._finished.add(agent)
         self.agents = [agent for agent in reported if agent not in self._finished]

@@ -12,7 +12,7 @@ from mlagents_envs.exception import UnityEnvironmentException
 from unity_gym_ppo.players.agent_slots import AgentSlots, ending_info, grown
 from unity_gym_ppo.players.pool import PlayerPool
 from unity_gym_ppo.players.spaces import DECIDING_KEY, MASK_KEY, observation_space_of, sensor_spaces
-from unity_gym_ppo.unity.reports import Reports, players_of
+from unity_gym_ppo.unity.reports import Reports, numbers_in, players_of
 
 
 class TooManyAgents(UnityEnvironmentException):
@@ -89,11 +89,16 @@ class RowTable:
         answered = self._row_of_slot[slot_update.slots[slot_update.answers]]
         outcome.rewards[answered] += (reports.rewards + reports.group_rewards)[slot_update.answers]
 
+        for row, info in zip(
+            answered, () if reports.infos is None else reports.infos[slot_update.answers], strict=False
+        ):
+            outcome.infos[row] = {key: value for key, value in numbers_in(info) if key != "episode"}
+
         ended = answered[: len(slot_update.episodes)]
         self._write(ended, reports, slot_update.answers[: len(ended)])
         for row, report, episode in zip(ended, slot_update.answers, slot_update.episodes, strict=False):
             final = {key: column[row].copy() for key, column in self._table.items()}
-            outcome.infos[row] = ending_info(reports, report, episode, final)
+            outcome.infos[row] |= ending_info(reports, report, episode, final)
         outcome.dones[ended] = True
         self._vacate(ended)
 

@@ -82,6 +82,8 @@ class PlayerPool(ReportFeed):
         self._health: dict[str, HealthCheck] = {}
         self._latest: list[dict[str, Reports]] = [{} for _ in range(n_players)]
         self._has_played = self._is_fresh = self.closed = False
+        #: The resets since the players were started. At each but the first, Unity plays a step with zeros.
+        self.n_resets = 0
         self.players: list[Player] = []
         self._next_seed: int | None = None
         self.seed(self._maker.own_seed if seed is None else seed)
@@ -154,7 +156,7 @@ class PlayerPool(ReportFeed):
                 self.players[index].send_reset(self._with_unheard(index, side_data))
             except _LOSSES as error:
                 self._restart(index, error)
-        self._is_fresh = True
+        self._is_fresh, self.n_resets = True, self.n_resets + 1
         return self._receive(range(self.n_players))
 
     def step(self, actions: Actions, waits_for_all: bool = True, meanwhile: Work = no_work) -> dict[str, Reports]:
@@ -234,7 +236,7 @@ class PlayerPool(ReportFeed):
         self._seed, self._next_seed = self._next_seed, None
         self._player_seeds = seeds
         self.channels.repeat_for_all()
-        self._has_played = self._is_fresh = False
+        self._has_played, self._is_fresh, self.n_resets = False, False, 0
         self._advance_clock()
         self._checked.clear()
         self._busy.clear()

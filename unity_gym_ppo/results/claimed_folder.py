@@ -8,6 +8,7 @@ import shutil
 import socket
 import warnings
 from collections.abc import Iterable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -86,9 +87,8 @@ class ClaimedFolder(ResultsFolder):
 
     def delete_earlier(self) -> None:
         """Call this once the new run has shown that it works."""
-        for file in self._doomed:
-            with contextlib.suppress(OSError):
-                file.unlink()
+        if kept := [file.name for file in self._doomed if not _delete(file)]:
+            warnings.warn(f"Another program holds {', '.join(kept)} open, so {self._aside} stays.", stacklevel=2)
         if self._doomed:
             _remove_emptied(self._aside, self._doomed)
         self._doomed = []
@@ -116,12 +116,12 @@ class ClaimedFolder(ResultsFolder):
 
     def _require_room_for_names(self, behaviors: list[str]) -> None:
         """Unless it is told otherwise, Windows refuses a long path. That must not show only at the first save."""
-        longest = (
-            self.file(kind, behavior, 10**10, stamp=f"{10**9}.{socket.gethostname()}.0.123456")
+        longest = (  # The step's digits leave room for ".instead-1".
+            self.file(kind, behavior, 10**20, stamp=f"{10**9}.{socket.gethostname()}.0.123456")
             for kind in (RunFile.NUMBERED_EXPORT, RunFile.EVENTS)
             for behavior in behaviors
         )
-        length = max((len(os.path.abspath(path)) for path in longest), default=0) + len(".instead-1")
+        length = max((len(os.path.abspath(path)) for path in longest), default=0)
         if length >= _LONG_PATH:
             probe = self.logs / ("x" * min(length - len(os.path.abspath(self.logs)), 255))
             try:
@@ -185,7 +185,7 @@ def _move(file: Path, place: Path) -> None:
     except PermissionError:
         with contextlib.suppress(PermissionError):
             # TensorBoard keeps its files open, but lets others write. So the curves move, and an empty file stays.
-            if RunFile.EVENTS.pattern.fullmatch(f"{file.parent.name}/{file.name}"):
+            if _is_events(file):
                 shutil.copy2(file, place)
                 return os.truncate(file, 0)
         with contextlib.suppress(OSError):
@@ -194,6 +194,22 @@ def _move(file: Path, place: Path) -> None:
             f"{file} is {why_locked(file)}, so the earlier run cannot be replaced, and is as it was. Free that file, "
             "or choose another --run-id."
         ) from None
+
+
+def _delete(file: Path) -> bool:
+    """Returns whether its content is gone. TensorBoard opens the curves that have been moved aside, too."""
+    with contextlib.suppress(OSError):
+        if not file.is_symlink() and file.stat().st_nlink == 1:
+            file.chmod(0o600)  # Windows deletes no read-only file.
+    for remove in (partial(file.unlink, missing_ok=True), *[partial(os.truncate, file, 0)] * _is_events(file)):
+        with contextlib.suppress(OSError):
+            remove()
+            return True
+    return False
+
+
+def _is_events(file: Path) -> bool:
+    return RunFile.EVENTS.pattern.fullmatch(f"{file.parent.name}/{file.name}") is not None
 
 
 def _remove_emptied(aside: Path, places: Iterable[Path]) -> None:

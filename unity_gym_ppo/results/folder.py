@@ -91,6 +91,12 @@ def run_around(folder: Path) -> Path | None:
     return next((place for place in places if folder.is_dir() and (place / LOGS).is_dir()), None)
 
 
+def run_of(model: Path) -> Path | None:
+    """The folder of the run that a model's file or folder belongs to."""
+    path = model.expanduser()
+    return run_around(path.parent if path.is_file() else path)
+
+
 class ResultsFolder:
     """Where one run's files are, whichever trainer wrote them."""
 
@@ -171,6 +177,14 @@ class ResultsFolder:
         """Whether only mlagents-learn has trained it."""
         return any(self.path.glob("*/*.pt")) and not any(self.path.glob("*/*.zip"))
 
+    def behavior_of(self, model: Path) -> str | None:
+        """Of a model's file or folder in this run."""
+        files = {
+            (self.path / one.name).resolve(): unquote(one.behavior) for one in self.trainers_files() if one.behavior
+        }
+        folders = {self.behavior_folder(name).resolve(): name for name in files.values()}
+        return (files | folders).get(model.expanduser().resolve())
+
     @property
     def was_trained_here(self) -> bool:
         """Whether this computer has trained it. TensorBoard's files are named after theirs."""
@@ -245,7 +259,7 @@ def find_checkpoints(source: str | os.PathLike[str], behavior: str | None = None
 
 def _find_behavior(source: str | os.PathLike[str], behavior: str | None, wanted: str) -> tuple[ResultsFolder, str]:
     if not local_path(source).expanduser().is_dir():
-        raise ValueError(f"Only a run's folder has {wanted}, and {source} is none.")
+        raise ValueError(f"Only a run's folder has {wanted}, and there is no folder {source}.")
     folder = find_model(source, behavior).parent
     return ResultsFolder.around(folder), unquote(folder.name)
 

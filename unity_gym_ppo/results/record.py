@@ -3,6 +3,8 @@
 The names of the fields are keys in the zip and in the ``.onnx``, so renaming one takes a new format version.
 """
 
+from typing import Any
+
 from pydantic import BaseModel, ConfigDict, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
 
 LEAST_EPISODES = 20  # A model is judged on at least this many.
@@ -40,6 +42,10 @@ class Record(_Stored):
     #: By sensor. What an episode begins with is up to the game alone. What follows is also up to the model.
     at_start: list[Spread]
     in_play: list[Spread]
+
+    def summary(self) -> dict[str, Any]:
+        """As ``eval --json`` has it."""
+        return self.model_dump(exclude={"at_start", "in_play", "drift"})
 
 
 class About(_Stored):

@@ -97,6 +97,7 @@ def run_training(
         check_choice("tracker", name, TRACKERS)
         if importlib.util.find_spec(name) is None:
             raise ImportError(f"Tracking with {name} needs its package: pip install {name}")
+    _require_ratings(settings)
     is_leader, share = _join_ranks(settings)
     is_seeded = settings.env_settings.seed != -1
     if not is_seeded:
@@ -137,6 +138,17 @@ def run_training(
         run: TrainingRun = TrainingRun(settings, start, status, pool, callback, behavior, source, trackers, hooks)
         stack.callback(run.close)
         return run.play(shield)
+
+
+def _require_ratings(config: RunConfig) -> None:
+    """Not as the file is read, since a flag may turn self-play on."""
+    for name, parameter in config.environment_parameters.items():
+        for criteria in filter(None, (lesson.completion_criteria for lesson in parameter.curriculum[:-1])):
+            own = config.behaviors.get(criteria.behavior, config.default_settings)
+            if criteria.measure == "elo" and not (own and own.self_play):
+                raise ValueError(
+                    f"A lesson of {name} has the measure elo, which needs self_play in {criteria.behavior}."
+                )
 
 
 def _join_ranks(config: RunConfig) -> tuple[bool, Callable[[Any], Any]]:

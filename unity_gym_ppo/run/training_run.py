@@ -89,8 +89,9 @@ class TrainingRun:
         if isinstance(results, ClaimedFolder) and not settings.checkpoint_settings.inference:
             writing = [ConfigurationHook(results, settings, status), self._trackers, self._checkpoints]
         kind = "editor" if source is None else "scene" if isinstance(pool.players[0], Academy) else "build"
+        self._stopping = StoppingHook(curriculum)
         watching: list[RunHook] = [
-            StoppingHook(curriculum),
+            self._stopping,
             TimeShareHook(self._summaries.timers, pool.n_players, kind),
         ]
         if ranks.is_leader:
@@ -127,6 +128,8 @@ class TrainingRun:
             shield.enter_context(ignoring_signals())
             controller.save()
             controller.warn_of_absent()
+            for behavior in controller.behaviors.values():
+                self._stopping.warn_if_short(behavior)
         managers = self._checkpoints.managers
         has_proved_itself = managers and all(
             one.behavior.has_proved_itself and one.onnx_file for one in managers.values()

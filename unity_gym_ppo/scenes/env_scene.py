@@ -1,11 +1,10 @@
 """What a scene needs to serve copies of a Gymnasium or PettingZoo env as a Unity behavior."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, ClassVar
 
 import numpy as np
 from gymnasium import spaces
-from gymnasium.error import DependencyNotInstalled
 from mlagents_envs.base_env import ActionTuple, BehaviorSpec, ObservationSpec
 
 from unity_gym_ppo.scenes.scene import Scene, vector_sensor
@@ -39,19 +38,6 @@ def class_fields(observation_space: spaces.Space[Any], action_space: spaces.Spac
     return {"parts": parts, "action_layout": layout, "spec": BehaviorSpec(sensors, layout.spec)}
 
 
-def made_to_film(make: Callable[..., Any]) -> Any:
-    """An env that can draw itself, if this kind can. It only draws when it is asked to."""
-    env = make()
-    if _PICTURES not in env.metadata.get("render_modes", ()):
-        return env
-    try:
-        other = make(render_mode=_PICTURES)
-    except (TypeError, ImportError, DependencyNotInstalled):  # It can still be trained.
-        return env
-    env.close()
-    return other
-
-
 class EnvScene(Scene):
     """Each seat shows the observation and the mask that it was given last."""
 
@@ -65,10 +51,18 @@ class EnvScene(Scene):
 
     @property
     def can_render(self) -> bool:
-        return getattr(self.filmed, "render_mode", None) == _PICTURES
+        return self.filmed is not None and _PICTURES in self.filmed.metadata.get("render_modes", ())
 
     def render(self) -> np.ndarray | None:
-        return np.asarray(self.filmed.render()) if self.can_render else None
+        """The env has a render mode only meanwhile, since with one, some draw at every step or need a display."""
+        if not self.can_render:
+            return None
+        env = getattr(self.filmed, "unwrapped", self.filmed)
+        mode, env.render_mode = getattr(env, "render_mode", None), _PICTURES
+        try:
+            return np.array(env.render(), np.uint8)
+        finally:
+            env.render_mode = mode
 
     def build(self) -> None:
         self.infos = np.full(self.n_agents, {}, object)

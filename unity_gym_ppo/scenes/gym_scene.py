@@ -1,12 +1,11 @@
 """The source ``gym:ID``."""
 
-from functools import partial
 from typing import Any, ClassVar
 
 import gymnasium
 import numpy as np
 
-from unity_gym_ppo.scenes.env_scene import EnvScene, class_fields, made_to_film
+from unity_gym_ppo.scenes.env_scene import EnvScene, class_fields
 
 
 class GymScene(EnvScene):
@@ -17,8 +16,8 @@ class GymScene(EnvScene):
 
     def build(self) -> None:
         super().build()
-        self.filmed = made_to_film(partial(make_env, self.env_id))
-        self._envs = [self.filmed, *(make_env(self.env_id) for _ in self.seats[1:])]
+        self._envs = [make_env(self.env_id) for _ in self.seats]
+        self.filmed = self._envs[0]
         self._seeds: list[int | None] = self.rng.integers(2**31, size=self.n_agents).tolist()
         self._has_mask_method = self._envs[0].has_wrapper_attr("action_masks")
 
@@ -50,9 +49,9 @@ class GymScene(EnvScene):
         self.show(seat, observation, info)
 
 
-def make_env(env_id: str, **options: Any) -> gymnasium.Env[Any, Any]:
+def make_env(env_id: str) -> gymnasium.Env[Any, Any]:
     try:
-        return gymnasium.make(env_id, **options)
+        return gymnasium.make(env_id)
     except gymnasium.error.Error as error:
         raise ValueError(f"Cannot make gym:{env_id}. {error}") from None
     except ModuleNotFoundError as error:

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from unity_gym_ppo._arguments import check_choice
-from unity_gym_ppo.scenes.env_scene import EnvScene, class_fields, made_to_film
+from unity_gym_ppo.scenes.env_scene import EnvScene, class_fields
 from unity_gym_ppo.scenes.scene import Scene
 
 _COPIES = 8
@@ -21,7 +21,7 @@ class Role(EnvScene):
     """
 
     names: ClassVar[list[Any]]
-    make_env: ClassVar[Callable[..., Any]]
+    make_env: ClassVar[Callable[[], Any]]
 
     def __init__(self, rng: np.random.Generator, ids: Iterator[int], n_agents: int | None = None) -> None:
         super().__init__(rng, ids, (n_agents or _COPIES) * len(self.names))
@@ -35,8 +35,7 @@ class Role(EnvScene):
             seats = {
                 name: (role, index * len(role.names) + place) for role in roles for place, name in enumerate(role.names)
             }
-            env = type(self).make_env() if index else made_to_film(type(self).make_env)
-            self._copies.append(_Copy(env, seats, int(self.rng.integers(2**31))))
+            self._copies.append(_Copy(type(self).make_env(), seats, int(self.rng.integers(2**31))))
             self.filmed = self._copies[0].env
 
     def reset(self) -> None:
@@ -115,12 +114,12 @@ def pettingzoo_scenes(module_name: str, teams: Sequence[str] | None) -> tuple[ty
     if not hasattr(module, "parallel_env") and not hasattr(module, "env"):
         raise ValueError(f"The module {module_name} has no function parallel_env or env, as a PettingZoo env does.")
 
-    def make_env(**options: Any) -> Any:
+    def make_env() -> Any:
         if hasattr(module, "parallel_env"):
-            return module.parallel_env(**options)
+            return module.parallel_env()
         from pettingzoo.utils.conversions import turn_based_aec_to_parallel
 
-        env = turn_based_aec_to_parallel(module.env(**options))
+        env = turn_based_aec_to_parallel(module.env())
         env.metadata = {**env.metadata, "takes_turns": True}
         return env
 

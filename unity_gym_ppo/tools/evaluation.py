@@ -21,17 +21,17 @@ from unity_gym_ppo.players.agent_slots import grown
 from unity_gym_ppo.players.behaviors import without_team
 from unity_gym_ppo.players.fixed_policy import FixedPolicy, Predictor, describe_spaces
 from unity_gym_ppo.players.pool import PlayerPool
-from unity_gym_ppo.results.folder import find_model, find_models, run_around
+from unity_gym_ppo.results.folder import find_model, find_models, run_of
 from unity_gym_ppo.results.record import Record
 from unity_gym_ppo.training.devices import playing
 
 
 def others_as_in_training(source: Path, behavior: str | None) -> dict[str, Path]:
-    """A model plays its behavior's other teams too, and a run's folder has models for its other behaviors."""
+    """A model plays its behavior's other teams too, and its run has models for the other behaviors."""
     if behavior is None:
         return {}
     own = without_team(behavior)
-    models = find_models(run_around(local_path(source).expanduser()) or source)
+    models = find_models(run_of(local_path(source)) or source)
     paths = {own: find_model(source, own)} if own != behavior else {}
     paths |= {name: files[0] for name, files in models.items() if name is not None and name != own}
     return {name: path for name, path in paths.items() if not may_need_game(path)}
@@ -73,7 +73,7 @@ class Scores:
             student = 1.96 + 2.4 / freedom + 2.5 / freedom**2 + 5.8 / freedom**5  # Within 3% of Student's t.
             interval = [record.mean_reward + sign * student * record.std_reward / freedom**0.5 for sign in (-1, 1)]
         return {
-            **record.model_dump(exclude={"at_start", "in_play", "drift"}),
+            **record.summary(),
             "interval": interval,
             "rewards": self.returns,
         }
@@ -99,6 +99,7 @@ def play_episodes(
     returns: list[float] = []
     pictures: list[np.ndarray] = []
     n_begun = n_steps = n_timeouts = 0
+    skips_starts = pool.n_resets > 1  # That reset has played their first step, with actions that nobody chose.
     while len(returns) < n_episodes:
         if n_steps > max_steps:
             raise EndlessEpisodes(
@@ -117,11 +118,15 @@ def play_episodes(
         episodes = list(itertools.compress(slot_update.episodes, is_counted))
         returns += [episode["r"] for episode in episodes]
         n_timeouts += int(reports.interrupted[endings[is_counted]].sum())
-        recorder.add(reports, slot_update, episodes, collect_stats)
         starting = slot_update.slots[slot_update.starts]
         counts = grown(counts, fixed.agent_slots.n_slots)
+        counts[starting] = False
+        if skips_starts and len(starting):
+            starting, skips_starts = starting[:0], False
         counts[starting] = n_begun + np.arange(len(starting)) < n_episodes
         n_begun, n_steps = n_begun + len(starting), n_steps + reports.n_deciding
+        if n_begun:
+            recorder.add(reports, slot_update, episodes, collect_stats)
         if len(pictures) < n_pictures and reports.n_deciding:
             picture = pool.players[0].render()
             pictures.append(

@@ -50,7 +50,6 @@ class Collector(ABC):
     ) -> None:
         self._trainer, self._state, self._policy = trainer, trainer.state, trainer.state.policy
         self._calls, self._feed, self.experience, self._stats_reader = calls, feed, experience, stats_reader
-        self._state.stop_recording()
         self._sensor_keys = list(self._policy.inputs.shapes)
         self._agent_slots, self._noise = AgentSlots(), ActionNoise(self._policy.action_spec)
         self._order = EpisodeOrder(self._agent_slots)

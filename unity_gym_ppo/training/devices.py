@@ -3,6 +3,7 @@
 import ctypes
 import math
 import os
+import re
 import sys
 import warnings
 from collections.abc import Iterator
@@ -39,7 +40,8 @@ def check_device(device: torch.device | str) -> torch.device:
     except (RuntimeError, TypeError):
         raise ValueError(f"Unknown device {device!r}. Choices: 'auto', 'cpu', 'cuda', 'cuda:1', 'mps', ...") from None
     if checked.type == "cuda" and not torch.cuda.is_available():
-        warnings.warn(f"The device {str(device)!r} is not available, so the CPU is used.", stacklevel=3)
+        reason = " This torch was built without CUDA. pytorch.org has one with it." * (torch.version.cuda is None)
+        warnings.warn(f"The device {str(device)!r} is not available, so the CPU is used.{reason}", stacklevel=3)
         return torch.device("cpu")
     checked = _own_gpu() if checked == torch.device("cuda") else checked
     if fault := _fault_of(checked):
@@ -75,7 +77,7 @@ def choose_device(network: torch.nn.Module, batch_size: int) -> torch.device:
     if not has_gpus:
         return torch.device("cpu")
     if fault := _fault_of(gpu := _own_gpu()):
-        warnings.warn(f"The CPU is used, since the GPU does not work with this build of torch: {fault}", stacklevel=2)
+        warnings.warn(f"The CPU is used, since torch cannot compute on the GPU: {fault}", stacklevel=2)
         return torch.device("cpu")
     return gpu
 
@@ -106,7 +108,9 @@ def make_cuda_repeatable() -> None:
 def explaining_full_gpu() -> Iterator[None]:
     try:
         yield
-    except torch.OutOfMemoryError as error:
+    except RuntimeError as error:  # Only torch's own allocator for CUDA raises a class of its own.
+        if not re.search("out of memory|ALLOC_FAILED", str(error)):
+            raise
         raise MemoryError(
             "The GPU has run out of memory. Close other programs that use it, lower batch_size or hidden_units, or "
             "train on the CPU with --torch-device cpu."

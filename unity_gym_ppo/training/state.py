@@ -77,7 +77,7 @@ class TrainingState:
     trained_streams: list[str] | None = None
     #: Notes how it plays. It starts at an update, so that all which it sees is played under ``trained_under``.
     recorder: Recorder | None = None
-    #: How the present weights played before they were saved, or before the game changed.
+    #: How it played before a save or a change of the game. It stands until the recorder has seen enough.
     record: Record | None = None
     run: RunState = field(default_factory=RunState)
 
@@ -118,7 +118,7 @@ class TrainingState:
         return not self.progress.n_updates and self.trained_streams is None
 
     def latest_record(self) -> Record | None:
-        return self.recorder.record() if self.recorder else self.record
+        return (self.recorder and self.recorder.record()) or self.record
 
     def stop_recording(self) -> None:
         """What is played from now on may be another game."""

@@ -8,9 +8,8 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any
 
-import numpy as np
-
 from unity_gym_ppo._arguments import check_choice, check_integer
+from unity_gym_ppo.unity.reports import numbers_in
 from unity_gym_ppo.unity.side_channel import IncomingMessage, OutgoingMessage, SideChannel
 
 ENGINE_ID = uuid.UUID("e951342c-4f7e-11ea-b238-784f4387d1f7")
@@ -176,9 +175,8 @@ class StatsChannel(SideChannel):
     def add_infos(self, infos: Iterable[Mapping[Any, Any]]) -> None:
         """The numbers in the ``info`` of a Gymnasium or PettingZoo game are its statistics."""
         by_key: dict[Any, list[float]] = {}
-        for key, value in (pair for info in infos for pair in info.items()):
-            if isinstance(value, int | float | np.integer | np.floating | np.bool_):
-                by_key.setdefault(key, []).append(float(value))
+        for key, value in (pair for info in infos for pair in numbers_in(info)):
+            by_key.setdefault(key, []).append(float(value))
         for key, values in by_key.items():
             self._add(str(key), values, Aggregation.MEAN)
 

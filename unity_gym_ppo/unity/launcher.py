@@ -70,11 +70,11 @@ def find_executable(build: str | os.PathLike[str], platform: str = sys.platform)
     )
 
 
-def describe_exit(code: int, platform: str = sys.platform) -> str:
+def describe_exit(code: int, platform: str = sys.platform, has_connected: bool = False) -> str:
     """A player's exit code, with its meaning where the system gives it one."""
     if code in _WINDOWS_CRASHES:
         return f"0x{code:X} ({_WINDOWS_CRASHES[code]})"
-    if platform == "darwin" and code == 128 + 9:
+    if platform == "darwin" and code == 128 + 9 and not has_connected:
         return f"{code} (macOS has killed it. If the build was downloaded, run xattr -dr com.apple.quarantine on it)"
     return f"0x{code:X}" if code >= 2**31 else str(code)
 

@@ -1,6 +1,6 @@
 """The one batch type that every source yields."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
@@ -8,6 +8,7 @@ import numpy as np
 from mlagents_envs.base_env import ActionSpec, ActionTuple, BehaviorSpec
 
 _ID_BITS = 32
+_NUMBERS = (float, int, np.floating, np.integer, np.bool_)
 
 
 def agent_keys(player: int | np.ndarray, ids: np.ndarray) -> np.ndarray:
@@ -26,6 +27,10 @@ def ids_of(keys: np.ndarray) -> np.ndarray:
 def sensor_key(index: int) -> str:
     """A sensor's name in observations and ONNX files. Unity's own sensor names need not be unique."""
     return f"obs_{index}"
+
+
+def numbers_in(info: Mapping[Any, Any]) -> list[tuple[Any, Any]]:
+    return [pair for pair in info.items() if isinstance(pair[1], _NUMBERS)]
 
 
 def idle_actions(spec: ActionSpec, masks: np.ndarray) -> ActionTuple:

@@ -263,8 +263,8 @@ class WirePlayer(Player):
             )
         else:
             cause = "while running. It crashed or was killed."
-        message = f"{self._title} exited with code {describe_exit(code)} {cause}"
-        return UnityEnvironmentException(self._with_log(message))
+        described = describe_exit(code, has_connected=self._greeting is not None)
+        return UnityEnvironmentException(self._with_log(f"{self._title} exited with code {described} {cause}"))
 
     def _silence_error(self) -> Exception:
         waited = f"{self._options.timeout:g} s"

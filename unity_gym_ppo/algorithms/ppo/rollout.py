@@ -27,6 +27,7 @@ from unity_gym_ppo.training.ranks import Ranks
 # What one pass without gradients may take, which bounds its memory.
 _ROWS_PER_PASS, _VALUES_PER_PASS = 1024, 2**21
 _VALUES_PER_RELEASE = 2**24
+_BYTES_ON_DEVICE = 2**28  # More observations than this go to a GPU a minibatch at a time.
 _MOST_WEIGHT = 2  # Of a used row, however much likelier its action has become.
 # Of a log-probability. From further down, a ratio could overflow if the update makes that action likely again.
 _DEEPEST_FALL = 40
@@ -93,8 +94,9 @@ class Rollout:
             self.advantages, self._rows_per_pass = np.empty(0, np.float32), 1
             self._compute_rewards(streams, signals)
             return
-        # They stay on the CPU, since a buffer of images may be larger than a GPU's memory.
-        self._observations = {key: torch.from_numpy(column[: self._size]) for key, column in self.stored.items()}
+        fits = sum(column[: self._size].nbytes for column in self.stored.values()) <= _BYTES_ON_DEVICE
+        self._home = self._device if fits else torch.device("cpu")
+        self._observations = {key: to_device(column[: self._size], self._home) for key, column in self.stored.items()}
         row_size = sum(column[0].numel() for column in self._observations.values())
         self._image_size = sum(column[0].numel() for column in self._observations.values() if column.ndim == 4)
         if self._image_size * len(self.rows) < _VALUES_PER_RELEASE:
@@ -204,8 +206,12 @@ class Rollout:
         if self._values_since_release > _VALUES_PER_RELEASE:
             release_freed_memory()
             self._values_since_release = 0
+        if self._home == self._device:
+            return {key: column.index_select(0, rows) for key, column in self._observations.items()}
         rows = rows.cpu()
-        return {key: column.index_select(0, rows).to(self._device) for key, column in self._observations.items()}
+        return {
+            key: to_device(column.index_select(0, rows), self._device) for key, column in self._observations.items()
+        }
 
     def _present_log_probs(self, policy: UnityPolicy) -> np.ndarray:
         """[N, A], of the actions that were taken."""

@@ -13,7 +13,6 @@ class StoppingHook(RunHook):
     def __init__(self, curriculum: Curriculum) -> None:
         self._curriculum = curriculum
         self._best: dict[str, tuple[tuple[int, float], int]] = {}  # Each behavior's lesson and score, and their step.
-        self._done: set[str] = set()
 
     def on_game_changed(self) -> None:
         self._best.clear()
@@ -23,13 +22,14 @@ class StoppingHook(RunHook):
         if is_judged and (reason := self._reason(behavior)):
             behavior.must_stop = True
             log.info(f"{behavior.name} stops at step {behavior.step}, since {reason}.")
-        if behavior.is_done and behavior.name not in self._done:
-            self._done.add(behavior.name)
-            self._warn_if_short(behavior)
 
-    def _warn_if_short(self, behavior: BehaviorRun) -> None:
+    def warn_if_short(self, behavior: BehaviorRun) -> None:
         goal, mean = behavior.settings.stop_at_reward, behavior.returns.mean
-        if goal is None or (mean is not None and mean >= goal and not self._curriculum.waiting()):
+        if (
+            goal is None
+            or behavior.step == behavior.first_step
+            or (mean is not None and mean >= goal and not self._curriculum.waiting())
+        ):
             return
         outcome = "It has no mean reward yet" if mean is None else f"Its mean reward is {mean:.3f}"
         warnings.warn(

@@ -18,26 +18,20 @@ _MOST_SHARE = 0.75  # Of the record in the spread. With more, two or three rare 
 _SLACK = 0.02
 
 
-def least_reward(then: Record, now: Record) -> float:
-    """The lowest mean reward that chance explains."""
+def margin(then: Record, now: Record) -> float:
+    """The largest change of the mean reward that chance explains."""
     # If nothing has changed, both have one spread. Either may have missed a rare failure, and so understate it.
     share = min(then.episodes / (then.episodes + now.episodes), _MOST_SHARE)
     pooled = share * then.std_reward**2 + (1 - share) * now.std_reward**2
     variance = pooled * (1 / then.episodes + 1 / now.episodes) + then.drift**2
-    return then.mean_reward - _BEYOND_CHANCE * math.sqrt(variance) - _SLACK * abs(then.mean_reward)
+    return _BEYOND_CHANCE * math.sqrt(variance) + _SLACK * abs(then.mean_reward)
 
 
 def why_no_comparison(about: About | None) -> str | None:
     if about is not None and about.rating is not None:
-        return (
-            "It was trained in self-play, so its reward depends on its rival. Give the other team a fixed one with "
-            "--other, and judge it with --min-reward"
-        )
+        return "It was trained in self-play, so its reward depends on its rival, which --other can fix"
     if about is None or about.record is None:
-        return (
-            "It has no record of how it played. A model gets one by training for 20 episodes or more in this "
-            "library, from version 0.3.0 on. Judge it with --min-reward"
-        )
+        return "It has no record of how it played, which a model gets in 20 episodes of training with 0.3.0 or later"
     return None
 
 

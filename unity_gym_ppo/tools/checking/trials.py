@@ -1,14 +1,12 @@
-"""``eval --check``: play a model, and compare that with its record."""
+"""Trying out suspects, by playing with each one undone."""
 
 import math
-from dataclasses import dataclass, field
 from typing import Any
 
 from unity_gym_ppo.diagnosis.columns import Columns
 from unity_gym_ppo.envs.vec_env import UnityVecEnv
 from unity_gym_ppo.results.record import Record
-from unity_gym_ppo.tools.checking.suspects import Suspect, Undoing, moved_columns, suspects
-from unity_gym_ppo.tools.checking.verdict import least_reward
+from unity_gym_ppo.tools.checking.suspects import Suspect, Undoing, suspects
 from unity_gym_ppo.tools.evaluation import EndlessEpisodes, Scores, play_episodes
 
 _MOST_SUSPECTS, _BUDGET = 30, 5  # The search may play so many times the decisions of the check.
@@ -16,23 +14,7 @@ _MOST_SUSPECTS, _BUDGET = 30, 5  # The search may play so many times the decisio
 _HALF, _MOST, _NEARLY_ALL = 0.5, 0.75, 0.9
 
 
-@dataclass
-class Check:
-    then: Record
-    least_reward: float
-    is_worse: bool
-    moved: list[str] = field(default_factory=list)
-    cause: str | None = None
-
-
-def compare_with_record(sensors: list[Columns], then: Record, now: Record) -> Check:
-    least = least_reward(then, now)
-    return Check(then, least, now.mean_reward < least, moved_columns(sensors, then, now))
-
-
-def find_cause(
-    policy: Any, env: UnityVecEnv, sensors: list[Columns], then: Record, scores: Scores, deterministic: bool
-) -> str | None:
+def find_cause(policy: Any, env: UnityVecEnv, sensors: list[Columns], then: Record, scores: Scores) -> str | None:
     """The change of a sensor whose undoing brings most of the reward back, if one is found."""
     now = scores.record
     loss, steps = then.mean_reward - now.mean_reward, max(scores.n_steps, then.mean_length * now.episodes)
@@ -43,7 +25,7 @@ def find_cause(
     def recovery(suspect: Suspect, n_episodes: int) -> float:
         nonlocal left
         try:
-            played = play_episodes(Undoing(policy, suspect), env, n_episodes, deterministic, int(2 * steps))
+            played = play_episodes(Undoing(policy, suspect), env, n_episodes, False, int(2 * steps))
         except EndlessEpisodes:
             left -= 2 * steps
             return 0
