@@ -22,7 +22,7 @@ from unity_gym_ppo.diagnosis.recorder import Recorder
 from unity_gym_ppo.scenes import ball, catalog, gridworld, seeker
 
 N_MODELS, N_SEEDS = 5, 20
-FIRST_SEED = 10  # The check's limits were set on models of the seeds 0 to 4.
+FIRST_SEED = 20  # The check's limits were set on models of lower seeds.
 SCENES = {  # Each one's class, and the steps that it trains for with the preset. None takes its own settings.
     "ball": (ball.Ball, 80_000),
     "seeker": (seeker.Seeker, 30_000),
