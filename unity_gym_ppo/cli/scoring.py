@@ -1,6 +1,7 @@
 """What the commands that score models share: their flags, and starting the game that those ask for."""
 
 import argparse
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -87,6 +88,8 @@ def settings_from_run(options: argparse.Namespace, source: Path, is_gate: bool) 
             print(f"Playing {game.env_path}, as in training.", flush=True)
     elif not is_gate or scene_name(options.env) != scene_name(game.env_path):
         return {}
+    if game.env_args and not options.env_args and not is_trusted:
+        warnings.warn(f"{folder} is from another computer, so give its --env-args again: {game.env_args}", stacklevel=1)
     options.env_args = options.env_args or (game.env_args if is_trusted else [])
     options.no_graphics |= engine.no_graphics
     if isinstance(options.time_scale, int):  # The default. One that is typed is a float.

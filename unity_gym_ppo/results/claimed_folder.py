@@ -8,7 +8,6 @@ import shutil
 import socket
 import warnings
 from collections.abc import Iterable, Iterator
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -201,9 +200,12 @@ def _delete(file: Path) -> bool:
     with contextlib.suppress(OSError):
         if not file.is_symlink() and file.stat().st_nlink == 1:
             file.chmod(0o600)  # Windows deletes no read-only file.
-    for remove in (partial(file.unlink, missing_ok=True), *[partial(os.truncate, file, 0)] * _is_events(file)):
-        with contextlib.suppress(OSError):
-            remove()
+    with contextlib.suppress(OSError):
+        file.unlink(missing_ok=True)
+        return True
+    with contextlib.suppress(OSError):
+        if _is_events(file):
+            os.truncate(file, 0)
             return True
     return False
 

@@ -21,7 +21,7 @@ from unity_gym_ppo.players.agent_slots import grown
 from unity_gym_ppo.players.behaviors import without_team
 from unity_gym_ppo.players.fixed_policy import FixedPolicy, Predictor, describe_spaces
 from unity_gym_ppo.players.pool import PlayerPool
-from unity_gym_ppo.results.folder import find_model, find_models, run_of
+from unity_gym_ppo.results.folder import ResultsFolder, find_model, find_models, run_of
 from unity_gym_ppo.results.record import Record
 from unity_gym_ppo.training.devices import playing
 
@@ -31,7 +31,8 @@ def others_as_in_training(source: Path, behavior: str | None) -> dict[str, Path]
     if behavior is None:
         return {}
     own = without_team(behavior)
-    models = find_models(run_of(local_path(source)) or source)
+    run = run_of(local_path(source))
+    models = find_models(run if run and ResultsFolder.around(run).behaviors() else source)
     paths = {own: find_model(source, own)} if own != behavior else {}
     paths |= {name: files[0] for name, files in models.items() if name is not None and name != own}
     return {name: path for name, path in paths.items() if not may_need_game(path)}
@@ -72,11 +73,7 @@ class Scores:
         if (freedom := record.episodes - 1) > 0:
             student = 1.96 + 2.4 / freedom + 2.5 / freedom**2 + 5.8 / freedom**5  # Within 3% of Student's t.
             interval = [record.mean_reward + sign * student * record.std_reward / freedom**0.5 for sign in (-1, 1)]
-        return {
-            **record.summary(),
-            "interval": interval,
-            "rewards": self.returns,
-        }
+        return {**record.summary(), "interval": interval, "rewards": self.returns}
 
 
 @playing()

@@ -130,13 +130,10 @@ def _changes_of_columns(columns: Columns, pairs: _Pairs) -> Iterator[Suspect]:
     n_swappable = size if columns.n_tags is None else min(columns.n_tags, size)
     for (first, second), length in itertools.product(itertools.combinations(firsts, 2), lengths):
         if first + length <= second <= n_swappable - length:
-            order = np.arange(size)
-            order[np.r_[first : first + length, second : second + length]] = np.r_[
-                second : second + length, first : first + length
-            ]
-            yield suspect(
-                f"{describe(first, length)} and {describe(second, length)} look swapped", order, np.ones(size)
-            )
+            order, places = np.arange(size), np.add.outer([first, second], np.arange(length))
+            order[places] = places[::-1]
+            pair = f"{describe(first, length)} and {describe(second, length)}"
+            yield suspect(f"{pair} look swapped", order, np.ones(size))
 
     runs = {(first, length) for first in firsts for length in lengths if first + length <= size} | {(0, size)}
     for first, length in sorted(runs) if columns.n_tags is None else [(size - 1, 1)]:
