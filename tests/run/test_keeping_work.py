@@ -22,9 +22,8 @@ RUN = Path("results/ppo")
 
 def files(folder=RUN):
     """All but the logs."""
-    found = (
-        path for path in folder.rglob("*") if path.is_file() and not path.name.startswith((".", "events", "format"))
-    )
+    logs = (".", "events", "format", "console")
+    found = (path for path in folder.rglob("*") if path.is_file() and not path.name.startswith(logs))
     return {path.relative_to(folder).as_posix(): path.read_bytes() for path in found}
 
 

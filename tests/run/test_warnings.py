@@ -90,9 +90,10 @@ def test_in_eval_a_run_plays_its_other_behaviors_and_a_file_warns_of_those_that_
     train(quick_config(max_steps=80), "scene:unequalteams")
     arguments = ["--env", "scene:unequalteams", "--behavior", "Toy", "--episodes", "2"]
     capsys.readouterr()
-    assert main(["eval", "results/ppo", *arguments]) == 0
-    assert not capsys.readouterr().err
-    assert main(["eval", "results/ppo/Toy.onnx", *arguments]) == 0
+    for model in ("results/ppo", "results/ppo/Toy.onnx"):
+        assert main(["eval", model, *arguments]) == 0
+        assert not capsys.readouterr().err
+    assert main(["eval", shutil.copy("results/ppo/Toy.onnx", "."), *arguments]) == 0
     assert "--other 'Keeper?team=1' MODEL" in capsys.readouterr().err
 
 
