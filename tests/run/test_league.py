@@ -1,6 +1,7 @@
 """Self-play in a league: who plays which game, the rating, the averaged weights and the best model."""
 
 import itertools
+import shutil
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -228,8 +229,15 @@ def test_the_best_model_stays_once_training_has_fallen_apart():
     best = UnityPPO.load(Path("results/ppo/Toy/best.zip"))
     assert best.policy.action_head.mean.bias > 1 > -1 > result.models["Toy"].policy.action_head.mean.bias
     assert result.best_scores["Toy"] > result.scores["Toy"]
+    snapshots = result.models["Toy"].training_state.run.self_play.snapshots
+    champion, about = max(snapshots, key=lambda one: one.elo), OnnxPolicy("results/ppo/Toy-best.onnx").about
+    assert (about.step, about.rating, about.record) == (champion.step, champion.elo, None)
     train(config, "scene:tworivals", resume=True)
     assert weights(UnityPPO.load("results/ppo/Toy/best.zip")).equal(weights(best))
+    shutil.copyfile("results/ppo/Toy/best.zip", "results/ppo/Toy/checkpoint.zip")
+    config["default_settings"]["max_steps"] = champion.step + 300
+    gone_back = train(config, "scene:tworivals", resume=True).models["Toy"]
+    assert gone_back.policy.action_head.mean.bias > 1, "going back to it trains on from the champion"
 
     config = quick_config(self_play=LEAGUE | {"save_steps": 500}, max_steps=1200, hyperparameters={"learning_rate": 0})
     started = train(config, "scene:tworivals", seed=0, run_id="next", initialize_from="results/ppo/Toy/best.zip")

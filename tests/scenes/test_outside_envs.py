@@ -6,6 +6,7 @@ import sys
 import gymnasium
 import numpy as np
 import pytest
+from gymnasium import spaces
 from PIL import Image
 from stable_baselines3.common.vec_env import VecMonitor
 
@@ -15,6 +16,7 @@ from tests.helpers import game_stats, quick_config
 from unity_gym_ppo import OnnxPolicy, UnityVecEnv, train
 from unity_gym_ppo.cli.main import main
 from unity_gym_ppo.scenes import catalog
+from unity_gym_ppo.scenes.env_scene import class_fields
 
 COUNTER, PACK = "gym:tests.scenes.outside_envs:Tests/Counter-v0", "pettingzoo:tests.scenes.outside_envs"
 
@@ -129,6 +131,12 @@ def test_a_board_game_trains_with_self_play_and_plays_a_match_from_the_command_l
 def test_a_wrong_name_is_explained(source, message):
     with pytest.raises(ValueError, match=message):
         UnityVecEnv(source)
+
+
+@pytest.mark.parametrize("space", [spaces.Sequence(spaces.Discrete(2)), spaces.Space()], ids=["list", "made up"])
+def test_an_observation_that_no_sensor_can_hold_is_named(space):
+    with pytest.raises(ValueError, match="fixed count of numbers"):
+        class_fields(spaces.Dict({"mission": space}), spaces.Discrete(2))
 
 
 @pytest.mark.parametrize("trainer_type", ["ppo", "sac", "poca"])

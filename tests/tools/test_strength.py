@@ -174,6 +174,8 @@ def test_an_opponent_is_built_for_a_board_and_looks_as_far_ahead_as_the_bot(monk
         ("match a.zip a.zip --exploit", "takes one model"),
         ("match a.zip a.zip --steps 5000", "is for --exploit"),
         ("match a.zip --exploit --env scene:tworivals", "cannot play this game"),
+        ("export a.zip -o b --games 50", "are for --win-rate"),
+        ("export a.zip -o b --parameter size 2", "are for --win-rate"),
         ("export a.zip -o b --win-rate 30", "between 0 and 1"),
         ("export a.zip -o b --win-rate 0.3 --temperature 2", "leave out --temperature"),
         ("export a.zip -o b --win-rate 0.3 --env scene:toy", "two Team Ids"),

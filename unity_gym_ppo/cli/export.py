@@ -9,6 +9,8 @@ from unity_gym_ppo._arguments import check_choice, check_integer
 from unity_gym_ppo.cli.match import game_for
 from unity_gym_ppo.cli.options import add_game, import_modules, rng_of
 
+_GAMES = 1000
+
 
 def add_command(commands: Any) -> None:
     parser = commands.add_parser("export", help="write a saved model as an .onnx for Unity", allow_abbrev=False)
@@ -32,9 +34,7 @@ def add_command(commands: Any) -> None:
     parser.add_argument(
         "--win-rate", type=float, metavar="SHARE", help="find the temperature that wins this against the model"
     )
-    parser.add_argument(
-        "--games", type=int, default=1000, metavar="N", help="decided ones that check it (default: 1000)"
-    )
+    parser.add_argument("--games", type=int, metavar="N", help=f"decided ones that check it (default: {_GAMES})")
     parser.add_argument("--best", action="store_true", help="take a run's best model, in place of its latest")
     parser.add_argument("--snapshot", type=int, metavar="STEP", help="a self-play snapshot, which inspect lists")
     parser.add_argument("--value", action="store_true", help="add the critic's estimate and the actions' probabilities")
@@ -47,19 +47,20 @@ def run(options: argparse.Namespace) -> None:
     from unity_gym_ppo.algorithms.opening import may_need_game, open_model
     from unity_gym_ppo.results.folder import find_best_model, find_model
 
+    plays = options.win_rate is not None
+    if not plays and (options.games is not None or options.parameter):
+        raise ValueError("--games and --parameter are for --win-rate. Without it, no game is played.")
     import_modules(options.modules)
     path = (find_best_model if options.best else find_model)(options.model, options.behavior)
-    plays = options.win_rate is not None
     arguments = {key: getattr(options, key) for key in ("behavior", "transport", "no_graphics", "env_args")}
     game = options.env and (not plays or may_need_game(path)) and UnityVecEnv(options.env, **arguments)
     with game or contextlib.nullcontext() as env:
         model = open_model(path, env)
         if options.scrambled:
             _scramble(model, options.scrambled)
-        if options.snapshot is not None:
-            _go_back(model, options)
-    temperature = _temperature_by_result(model, path, options) if plays else options.temperature
-    written = model.export_onnx(options.output, temperature=temperature, value=options.value)
+    with contextlib.nullcontext() if options.snapshot is None else _as_snapshot(model, options):
+        temperature = _temperature_by_result(model, path, options) if plays else options.temperature
+        written = model.export_onnx(options.output, temperature=temperature, value=options.value)
     print(f"Model for Unity: {written}")
 
 
@@ -72,7 +73,8 @@ def _temperature_by_result(model: Any, path: Path, options: argparse.Namespace) 
     from unity_gym_ppo.tools.match.contestants import Contestant, lessons_of
     from unity_gym_ppo.tools.match.difficulty import Sparring, find_temperature
 
-    check_integer("--games", options.games, 20)
+    n_games = _GAMES if options.games is None else options.games
+    check_integer("--games", n_games, 20)
     if not 0 < options.win_rate < 1:
         raise ValueError(f"--win-rate is a share between 0 and 1, such as 0.3, not {options.win_rate:g}.")
     if options.temperature != 1:
@@ -86,7 +88,7 @@ def _temperature_by_result(model: Any, path: Path, options: argparse.Namespace) 
     full = Contestant(str(path), {**others, behavior: model}, lessons_of(path, model))
     with game_for(options, [full]) as (pool, referee, _):
         sparring = Sparring(referee, full, behavior, pool.specs, rng, options.value)
-        return find_temperature(sparring.play, options.win_rate, options.games)
+        return find_temperature(sparring.play, options.win_rate, n_games)
 
 
 def _scramble(model: Any, sensors: list[str]) -> None:
@@ -101,7 +103,7 @@ def _scramble(model: Any, sensors: list[str]) -> None:
     model.training_state.float_orders = {}
 
 
-def _go_back(model: Any, options: argparse.Namespace) -> None:
+def _as_snapshot(model: Any, options: argparse.Namespace) -> contextlib.AbstractContextManager[None]:
     state = model.training_state
     snapshots = {one.step: one for one in state.run.self_play.snapshots} if state.run.self_play else {}
     if options.value:
@@ -109,7 +111,4 @@ def _go_back(model: Any, options: argparse.Namespace) -> None:
     if not snapshots:
         raise ValueError(f"{options.model} has no snapshots. Only the .zip of a run with self_play has.")
     check_choice("snapshot", options.snapshot, snapshots)
-    snapshot = snapshots[options.snapshot]
-    model.policy.load_state_dict(snapshot.weights, strict=False)
-    state.trained_under = snapshot.trained_under or state.trained_under
-    state.progress.num_timesteps, state.run.self_play.elo, state.record = snapshot.step, snapshot.elo, None
+    return state.as_earlier_actor(snapshots[options.snapshot])

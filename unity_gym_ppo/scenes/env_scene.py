@@ -24,9 +24,10 @@ def _sensor(name: str | None, space: spaces.Space[Any]) -> ObservationSpec:
     if _is_picture(space):
         height, width, channels = space.shape or ()
         return sensor_spec((channels, height, width), name or "Camera")
-    if not space.is_np_flattenable:
-        raise ValueError(f"A Unity sensor has a fixed size, so it cannot hold {space}.")
-    return vector_sensor(spaces.flatdim(space), name)
+    try:
+        return vector_sensor(spaces.flatdim(space), name)
+    except (NotImplementedError, ValueError):  # The first is for a space that a library has made up, such as a text.
+        raise ValueError(f"A Unity sensor is a fixed count of numbers, so it cannot hold {space}.") from None
 
 
 def class_fields(observation_space: spaces.Space[Any], action_space: spaces.Space[Any]) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 import contextlib
 import warnings
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from dataclasses import replace
 from enum import Enum, auto
 from pathlib import Path
@@ -19,7 +19,6 @@ from unity_gym_ppo.results.record import LEAST_EPISODES
 from unity_gym_ppo.run.hooks.base import BehaviorRun
 from unity_gym_ppo.run.scoring_player import ScoringPlayer
 from unity_gym_ppo.training.run_state import Snapshot, Standing
-from unity_gym_ppo.training.state import TrainingState
 
 _FIRST_FORMAT_WITH_FAIR_ELO = 3  # Earlier zips were rated by the sign of one side's reward.
 # To be scored again, a best model plays so many episodes, or fewer if they take this share of `summary_freq`.
@@ -101,8 +100,8 @@ class BestModel:
         if self._measure == "league" and (league := behavior.state.self_play):
             # A rating is too noisy to prefer an earlier model on its word alone.
             champion = next((one for one in league.snapshots if one.step == league.champion), None)
-            with behavior.as_shipped(), _acting_as(champion, behavior.model.training_state):
-                self._replace(Standing(self._measure, lesson, champion.elo if champion else score))
+            with behavior.as_shipped(), holding_signals():
+                self._replace(Standing(self._measure, lesson, champion.elo if champion else score), champion)
         elif is_first or ((best := self.standing) and (lesson, score) >= (best.lesson, best.score)):
             self._replace(Standing(self._measure, lesson, score))
 
@@ -136,7 +135,7 @@ class BestModel:
         log.info(f"It gets no score, since {reason.rstrip('.')}.")
         self._score, self._behavior.stand_in = _Score.USELESS, None
 
-    def _replace(self, standing: Standing) -> None:
+    def _replace(self, standing: Standing, champion: Snapshot | None = None) -> None:
         behavior = self._behavior
         if self._score == _Score.USELESS and self._file.is_file():
             kept = set_aside(self._file)[self._file]
@@ -146,22 +145,9 @@ class BestModel:
             self._earlier.append((self._step, self._standing, content))
             del self._earlier[1:-2]
         behavior.state.standing = standing
-        self._file = written_to(self._path, behavior.model.save)
+        with behavior.model.training_state.as_earlier_actor(champion) if champion else contextlib.nullcontext():
+            self._file = written_to(self._path, behavior.model.save)
         self._standing, self._score, self.onnx_file, self._step = standing, _Score.CURRENT, None, behavior.step
-
-
-@contextlib.contextmanager
-def _acting_as(snapshot: Snapshot | None, state: TrainingState) -> Iterator[None]:
-    policy, own, recorded = state.policy, state.policy.actor_state(), (state.record, state.recorder)
-    with holding_signals():
-        try:
-            if snapshot:
-                policy.load_state_dict(snapshot.weights, strict=False)
-                state.record = state.recorder = None
-            yield
-        finally:
-            policy.load_state_dict(own, strict=False)
-            state.record, state.recorder = recorded
 
 
 def export_or_warn(model: UnityAlgorithm, path: Path) -> Path | None:
