@@ -20,9 +20,9 @@ pytestmark = pytest.mark.extras
 RUN = Path("results/ppo")
 
 
-def files(folder=RUN):
-    """All but the logs."""
-    logs = (".", "events", "format", "console")
+def files(folder=RUN, with_console=True):
+    """All but the curves. A run that fails adds its error to the console's log."""
+    logs = (".", "events", "format") + ("console",) * (not with_console)
     found = (path for path in folder.rglob("*") if path.is_file() and not path.name.startswith(logs))
     return {path.relative_to(folder).as_posix(): path.read_bytes() for path in found}
 
@@ -142,10 +142,10 @@ def test_a_status_that_was_edited_by_hand_does_not_stop_a_resume(entry):
 
 def test_a_resume_that_ruins_the_weights_writes_and_prunes_nothing():
     train(sac_config(), "scene:cue", seed=0)
-    before = files()
+    before = files(with_console=False)
     with pytest.warns(UserWarning, match="goes back to step 200"), pytest.raises(FloatingPointError):
         train(sac_config(learning_rate=1e4, max_steps=5000), "scene:cue", resume=True)
-    assert files() == before
+    assert files(with_console=False) == before
 
 
 def test_checkpoints_from_the_way_to_nan_do_not_stay():
@@ -165,13 +165,13 @@ def test_a_huge_reward_in_the_saved_replay_buffer_is_named():
     model = train(sac_config(), "scene:cue", seed=0).models["Toy"]
     model.replay_buffer.columns["rewards"][:100] = 1e22
     model.save_replay_buffer(RUN / "Toy/replay_buffer.zip")
-    before = files()
+    before = files(with_console=False)
     with (
         pytest.warns(UserWarning, match="goes back to step 200"),
         pytest.raises(FloatingPointError, match=r"replay buffer holds a reward of size 1e\+22.*replay_buffer.zip"),
     ):
         train(sac_config(max_steps=5000), "scene:cue", resume=True)
-    assert files() == before
+    assert files(with_console=False) == before
 
 
 def test_resuming_without_a_file_takes_the_runs_own_settings_seed_and_rewards():

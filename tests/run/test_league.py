@@ -217,6 +217,12 @@ def test_a_run_ships_the_average_and_resumes_from_the_learners_own_weights():
 
 @pytest.mark.extras
 @pytest.mark.filterwarnings("ignore:.*Updates move too far")
+def test_a_run_that_goes_back_to_a_snapshot_goes_back_to_its_lessons():
+    snapshot = Snapshot(100, 1300, {}, {"size": {"value": 1.0, "lesson": 0}})
+    run = RunState(lessons={"size": 2, "added": 1}, self_play=league_of([1200]).state)
+    assert (run.as_it_was_at(snapshot).lessons, run.lessons["size"]) == ({"size": 0, "added": 1}, 2)
+
+
 def test_the_best_model_stays_once_training_has_fallen_apart():
     def ruin(*_):
         head = watch.model.policy.action_head.mean
@@ -235,9 +241,13 @@ def test_the_best_model_stays_once_training_has_fallen_apart():
     train(config, "scene:tworivals", resume=True)
     assert weights(UnityPPO.load("results/ppo/Toy/best.zip")).equal(weights(best))
     shutil.copyfile("results/ppo/Toy/best.zip", "results/ppo/Toy/checkpoint.zip")
-    config["default_settings"]["max_steps"] = champion.step + 300
+    config["default_settings"]["max_steps"] = champion.step + 600
     gone_back = train(config, "scene:tworivals", resume=True).models["Toy"]
-    assert gone_back.policy.action_head.mean.bias > 1, "going back to it trains on from the champion"
+    assert gone_back.policy.action_head.mean.bias > 1, "going back to it starts from the champion"
+    assert (weights(gone_back) - weights(best)).abs().max() > 1e-4, "and its schedules have gone back too"
+    state = gone_back.training_state
+    assert state.progress.lifetime_steps == gone_back.num_timesteps
+    assert all((np.diff([point[0] for point in line]) > 0).all() for line in (state.run.curve, state.run.ratings))
 
     config = quick_config(self_play=LEAGUE | {"save_steps": 500}, max_steps=1200, hyperparameters={"learning_rate": 0})
     started = train(config, "scene:tworivals", seed=0, run_id="next", initialize_from="results/ppo/Toy/best.zip")

@@ -229,11 +229,11 @@ def test_a_crashed_players_log_outlasts_its_restart_and_inference():
     config = quick_config(environment_parameters={"fault": 0, "once": 1})
     with pytest.warns(UserWarning, match="Restart 1"):
         train(config, build)
-    logs = {path: path.read_text() for path in RUN.glob("run_logs/Player-*.log")}
-    assert len(set(logs.values())) == 2
+    logs = {path: path.read_bytes() for path in RUN.glob("run_logs/*.log")}
+    assert len({data for path, data in logs.items() if path.name.startswith("Player")}) == 2
     with command(config, "--env", build, "--resume", "--inference") as run:
         read_until(run, "not training")
-    assert {path: path.read_text() for path in RUN.glob("run_logs/Player-*.log")} == logs
+    assert {path: path.read_bytes() for path in RUN.glob("run_logs/*.log")} == logs
 
 
 def test_a_killed_program_leaves_no_temporary_folder(tmp_path):

@@ -65,6 +65,18 @@ class RunState:
     standing: Standing | None = None
     self_play: SelfPlayState | None = None
 
+    def as_it_was_at(self, snapshot: Snapshot) -> "RunState":
+        assert self.self_play is not None
+        step, conditions = snapshot.step, snapshot.trained_under or {}
+        earlier = [one for one in self.self_play.snapshots if one.step <= step]
+        return replace(
+            self,
+            lessons={name: conditions.get(name, {}).get("lesson", now) for name, now in self.lessons.items()},
+            curve=[point for point in self.curve if point[0] <= step],
+            ratings=[point for point in self.ratings if point[0] <= step],
+            self_play=SelfPlayState(snapshot.elo, earlier, saved_at=step, team_since=step, ghost_steps=0),
+        )
+
     @classmethod
     def from_stored(cls, stored: Any) -> "RunState":
         return _ADAPTER.validate_python(stored)

@@ -18,7 +18,7 @@ from unity_gym_ppo.results.record import Record
 from unity_gym_ppo.rewards.reward_streams import RewardStreams
 from unity_gym_ppo.training.cloning import BehavioralCloning
 from unity_gym_ppo.training.finite import all_or_nothing, copy_state
-from unity_gym_ppo.training.run_state import RunState, SelfPlayState, Snapshot
+from unity_gym_ppo.training.run_state import RunState, Snapshot
 
 
 class NormalizerStage(str, Enum):
@@ -158,22 +158,18 @@ class TrainingState:
 
     @contextmanager
     def as_earlier_actor(self, actor: Snapshot) -> Iterator[None]:
-        """Within it, the model has that snapshot's weights, step, rating and parameters, and so has any file of it."""
-        self_play = self.run.self_play
-        assert self_play is not None
-        weights, step = self.policy.actor_state(), actor.step
-        own = self.progress, self.trained_under, self.record, self.recorder
+        """Within it, the model and any file of it have that snapshot's weights, step, rating and lessons."""
+        weights, progress, later = self.policy.actor_state(), self.progress, self.progress.num_timesteps - actor.step
+        own = progress, self.run, self.trained_under, self.record, self.recorder
         try:
             self.policy.load_state_dict(actor.weights, strict=False)
-            earlier = [one for one in self_play.snapshots if one.step <= step]
-            self.run.self_play = SelfPlayState(actor.elo, earlier, saved_at=step, team_since=step, ghost_steps=0)
-            self.progress = replace(self.progress, num_timesteps=step)
-            self.trained_under, self.record, self.recorder = actor.trained_under or self.trained_under, None, None
+            self.progress = replace(progress, num_timesteps=actor.step, lifetime_steps=progress.lifetime_steps - later)
+            self.run, self.record, self.recorder = self.run.as_it_was_at(actor), None, None
+            self.trained_under = actor.trained_under or self.trained_under
             yield
         finally:
             self.policy.load_state_dict(weights, strict=False)
-            self.run.self_play = self_play
-            self.progress, self.trained_under, self.record, self.recorder = own
+            self.progress, self.run, self.trained_under, self.record, self.recorder = own
 
     def count_step(self) -> None:
         self.progress.num_timesteps += self.progress.n_envs
