@@ -156,7 +156,9 @@ def test_envs_open_side_by_side_and_over_and_over_on_loopback_only():
     with UnityVecEnv("player:toy") as first, UnityVecEnv("player:toy") as second:
         ports = {env.player_pool.players[0].port for env in (first, second)}
         listening = [link.laddr for link in psutil.Process().net_connections() if link.status == psutil.CONN_LISTEN]
-        assert (len(ports), len(running_players())) == (2, 4)  # Each has its watchdog.
+        # Each player has its watchdog. In a venv on Windows, python.exe is a stub that starts the real one.
+        processes_per_python = 2 if sys.platform == "win32" and sys.prefix != sys.base_prefix else 1
+        assert (len(ports), len(running_players())) == (2, 4 * processes_per_python)
         assert {address.port for address in listening} == ports
         assert {address.ip.removeprefix("::ffff:") for address in listening} <= {"127.0.0.1", "::1"}
         with pytest.raises(UnityEnvironmentException, match="another trainer or program is using it"):
