@@ -155,7 +155,10 @@ def test_a_cell_that_is_run_again_takes_the_editor_over():
 def test_envs_open_side_by_side_and_over_and_over_on_loopback_only():
     with UnityVecEnv("player:toy") as first, UnityVecEnv("player:toy") as second:
         ports = {env.player_pool.players[0].port for env in (first, second)}
-        listening = [link.laddr for link in psutil.Process().net_connections() if link.status == psutil.CONN_LISTEN]
+        links = psutil.Process().net_connections()
+        if IS_WINE:  # It does not tell whose a socket is.
+            links = [link for link in psutil.net_connections() if link.laddr.port in ports]
+        listening = [link.laddr for link in links if link.status == psutil.CONN_LISTEN]
         # Each player has its watchdog. In a venv on Windows, python.exe is a stub that starts the real one.
         processes_per_python = 2 if sys.platform == "win32" and sys.prefix != sys.base_prefix else 1
         assert (len(ports), len(running_players())) == (2, 4 * processes_per_python)
